@@ -1,0 +1,66 @@
+"""The pipeline: target, snapshot, static scan and trial, policy, report."""
+
+from dataclasses import dataclass
+
+from envaudit.intake import open_snapshot
+from envaudit.model.errors import SandboxError
+from envaudit.model.finding import Gap, Observations
+from envaudit.model.progress import Progress, silent
+from envaudit.model.report import Failure, Report
+from envaudit.model.snapshot import Snapshot
+from envaudit.model.trial import TrialRequest
+from envaudit.policy import Policy, judge
+from envaudit.static import StaticScan
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditOptions:
+    policy: Policy
+    trial: TrialRequest | None = None
+    """None for a static scan."""
+    baseline: Report | None = None
+    examine_everything: bool = False
+    """Leave nothing of a working checkout out, as the registry gate requires."""
+    jobs: int | None = None
+    use_cache: bool = True
+    progress: Progress = silent
+
+
+def audit(target: str, options: AuditOptions) -> Report:
+    with open_snapshot(
+        target,
+        options.policy.input,
+        everything=options.examine_everything,
+        progress=options.progress,
+    ) as snapshot:
+        return audit_snapshot(snapshot, options)
+
+
+def audit_snapshot(snapshot: Snapshot, options: AuditOptions) -> Report:
+    policy, progress = options.policy, options.progress
+    scan = StaticScan(
+        snapshot, policy.input, jobs=options.jobs, use_cache=options.use_cache, progress=progress
+    )
+    trial = failure = None
+    if options.trial is None:
+        seen = scan.observations()
+    else:
+        from envaudit.trial import corroborate, run_trial  # Linux only, and slow to import.
+
+        try:
+            trial = run_trial(snapshot, scan.inventory, options.trial, policy.trial, progress)
+        except SandboxError as error:
+            failure = Failure(message=error.message, remedy=error.remedy)
+            gap = Gap(path=None, kind="no-trial", reason=error.message, remedy=error.remedy)
+            seen = Observations.merge([scan.observations(), Observations(gaps=(gap,))])
+        else:
+            seen = corroborate(scan.observations(also_loaded=trial.loaded_paths), trial)
+    return judge(
+        snapshot,
+        Observations.merge([snapshot.observations, seen]),
+        declared=scan.inventory.environments,
+        trial=trial,
+        failure=failure,
+        policy=policy,
+        baseline=options.baseline,
+    )

@@ -1,0 +1,1 @@
+"""Typed access to `rules/`, where envaudit keeps what it knows as data."""

@@ -1,0 +1,1 @@
+"""The types that the stages share. They are immutable and import nothing else of envaudit."""

@@ -1,0 +1,50 @@
+"""What the static scan found for the trial to run."""
+
+from enum import StrEnum
+
+from envaudit.model.record import Record
+from envaudit.model.vocabulary import Framework
+
+
+class Declaration(StrEnum):
+    REGISTRATION = "registration"  # A call such as `gymnasium.register(...)`.
+    CLASS = "class"  # A subclass of a framework's environment class, direct or not.
+    FACTORY = "factory"  # `env()`, `make_env()`, `load_environment()`, `create_app(...)`.
+    MANIFEST = "manifest"  # `task.toml` and the like.
+
+
+class DeclaredEnvironment(Record, frozen=True, kw_only=True):
+    framework: Framework
+    declaration: Declaration
+    path: str
+    line: int | None = None
+    module: str | None = None
+    """The importable name of the module at `path`."""
+    id: str | None = None
+    """The registered id, where it is a constant."""
+    entry_point: str | None = None
+    """`module:name` of the class or factory, where it is known."""
+
+
+class PickleLoader(StrEnum):
+    PICKLE = "pickle"
+    JOBLIB = "joblib"
+    NUMPY = "numpy"
+    TORCH = "torch"
+    STABLE_BASELINES3 = "stable-baselines3"
+
+
+class PickleFile(Record, frozen=True, kw_only=True):
+    """A file that holds at least one pickle."""
+
+    path: str
+    loader: PickleLoader
+    modules: tuple[str, ...] = ()
+    """The modules that loading it imports."""
+
+
+class Inventory(Record, frozen=True, kw_only=True):
+    environments: tuple[DeclaredEnvironment, ...] = ()
+    pickles: tuple[PickleFile, ...] = ()
+    imports: tuple[str, ...] = ()
+    """The top-level modules from outside the submission that its loadable code imports."""

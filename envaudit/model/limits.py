@@ -1,0 +1,40 @@
+"""The limits that a policy can change. Their defaults are stated here and nowhere else."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from envaudit.model.record import Record
+
+MIB = 1024 * 1024
+
+Count = Annotated[int, Meta(gt=0)]
+Seconds = Annotated[float, Meta(gt=0)]
+
+
+class InputLimits(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    total_mib: Count = 4096
+    file_mib: Count = 2048
+    files: Count = 100_000
+    expansion_ratio: Count = 200
+    nesting: Count = 8
+    """Containers inside containers."""
+
+
+class TrialLimits(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    memory_mib: Count = 2048
+    disk_mib: Count = 512
+    processes: Count = 128
+    """Processes and threads together."""
+    output_mib: Count = 16
+    call_seconds: Seconds = 30
+    """For each construct, reset, step, render or close."""
+    import_seconds: Seconds = 180
+    install_seconds: Seconds = 600
+    total_seconds: Seconds = 900
+    """For one sandbox, from start to end."""
+    steps: Count = 200
+    step_budget_seconds: Seconds = 5
+    """An environment is stepped no further after this long."""
+    further_ids_seconds: Seconds = 20
+    """Further ids of stepped entry points are tried until the trial has run this long."""

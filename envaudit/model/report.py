@@ -1,0 +1,62 @@
+"""The approval report. Every output format is made from this alone."""
+
+from datetime import datetime
+
+from envaudit.model.decisions import Changes, WaiverStatus
+from envaudit.model.finding import Finding, Gap
+from envaudit.model.record import Record
+from envaudit.model.snapshot import Subject
+from envaudit.model.trial import EnvironmentResult, TrialSummary
+from envaudit.model.vocabulary import Scope, Verdict
+
+SCHEMA_VERSION = 1
+
+
+class Tool(Record, frozen=True, kw_only=True):
+    version: str
+    rules_sha256: str
+
+
+class PolicyIdentity(Record, frozen=True, kw_only=True):
+    name: str
+    sha256: str
+
+
+class RuleSummary(Record, frozen=True, kw_only=True):
+    id: str
+    title: str
+    explanation: str
+    remedy: str
+
+
+class Failure(Record, frozen=True, kw_only=True):
+    """Why envaudit could not finish its job."""
+
+    message: str
+    remedy: str | None = None
+
+
+class Report(Record, frozen=True, kw_only=True):
+    schema_version: int = SCHEMA_VERSION
+    subject: Subject
+    scope: Scope
+    verdict: Verdict
+    findings: tuple[Finding, ...]
+    """The most important first."""
+    gaps: tuple[Gap, ...]
+    environments: tuple[EnvironmentResult, ...]
+    created: datetime
+    tool: Tool
+    policy: PolicyIdentity
+    rules: tuple[RuleSummary, ...] = ()
+    """The rules that the findings name."""
+    trial: TrialSummary | None = None
+    waivers: WaiverStatus = WaiverStatus()
+    changes: Changes | None = None
+    failure: Failure | None = None
+
+    @property
+    def exit_code(self) -> int:
+        if self.failure:
+            return 4
+        return {Verdict.APPROVE: 0, Verdict.REJECT: 1, Verdict.REVIEW: 3}[self.verdict]

@@ -1,0 +1,108 @@
+"""The exact bytes that are hashed, scanned and tried."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from envaudit.model.finding import Observations
+from envaudit.model.record import Record
+
+
+class FileKind(StrEnum):
+    PYTHON = "python"
+    NOTEBOOK = "notebook"
+    BYTECODE = "bytecode"
+    NATIVE = "native"
+    SCRIPT = "script"  # For a shell or another interpreter.
+    TEXT = "text"
+    BINARY = "binary"
+
+
+class SnapshotFile(Record, frozen=True, kw_only=True):
+    """A regular file. `path` is relative to the root, with forward slashes."""
+
+    path: str
+    size: int
+    sha256: str
+    executable: bool
+    kind: FileKind
+
+
+class SubjectKind(StrEnum):
+    FOLDER = "folder"
+    FILE = "file"
+    WHEEL = "wheel"
+    SDIST = "sdist"
+    ARCHIVE = "archive"
+
+
+class Subject(Record, frozen=True, kw_only=True):
+    """What a report is about."""
+
+    name: str
+    sha256: str
+    kind: SubjectKind
+    target: str
+    """As the operator typed it, less any credentials."""
+    version: str | None = None
+    commit: str | None = None
+    files: int = 0
+    bytes: int = 0
+    left_out: tuple[str, ...] = ()
+    """The parts of a working checkout that are not in the snapshot, such as `.git/`."""
+    requirements: tuple[str, ...] = ()
+    """The direct dependencies that it declares."""
+
+
+class Requirement(Record, frozen=True, kw_only=True):
+    """A dependency as declared. `text` is the submitter's: it may be a URL, a path or an option."""
+
+    text: str
+    path: str
+    line: int | None = None
+    extra: str | None = None
+
+
+class EntryPoint(Record, frozen=True, kw_only=True):
+    group: str
+    name: str
+    value: str
+    path: str
+
+
+class Project(Record, frozen=True, kw_only=True):
+    """The submission's packaging metadata, read without running any of it."""
+
+    name: str | None = None
+    version: str | None = None
+    requires_python: str | None = None
+    requirements: tuple[Requirement, ...] = ()
+    build_requirements: tuple[Requirement, ...] = ()
+    buildable: bool = False
+    """Installing it runs a build: it has a `setup.py`, or a `pyproject.toml` for a package."""
+    build_backend: str | None = None
+    backend_path: tuple[str, ...] = ()
+    entry_points: tuple[EntryPoint, ...] = ()
+    import_roots: tuple[str, ...] = ("",)
+    """The folders that go on `sys.path`, such as `src`. The empty string is the root."""
+    root_package: str | None = None
+    """The name to import the root by, when the root is itself a package."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    """A private, read-only copy of a submission. No link in it leads outside `root`."""
+
+    root: Path
+    subject: Subject
+    project: Project
+    files: dict[str, SnapshotFile]
+    """By path, in sorted order."""
+    observations: Observations
+    """What intake itself noticed, such as a member that leaves the root."""
+
+    def read(self, path: str) -> bytes:
+        return (self.root / path).read_bytes()
+
+    def of_kind(self, *kinds: FileKind) -> list[SnapshotFile]:
+        return [file for file in self.files.values() if file.kind in kinds]

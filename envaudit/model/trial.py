@@ -1,0 +1,102 @@
+"""What the operator asks of a trial, and what the trial reports."""
+
+from pathlib import Path
+from typing import Any
+
+from envaudit.model.finding import Observations
+from envaudit.model.record import Record
+from envaudit.model.vocabulary import Capability, EnvironmentStatus, Phase
+
+
+class TrialRequest(Record, frozen=True, kw_only=True):
+    environments: tuple[str, ...] = ()
+    """`--env`: registered ids or `module:callable`. Empty means all that can be found."""
+    env_kwargs: dict[str, Any] | None = None
+    requirements: tuple[str, ...] = ()
+    """`--with`."""
+    python: Path | None = None
+    """`--python`: use this interpreter's packages and install none."""
+    rootfs: Path | None = None
+    """`--rootfs`: a root file system to use in place of the host's system folders."""
+
+
+class EnvironmentResult(Record, frozen=True, kw_only=True):
+    id: str
+    status: EnvironmentStatus
+    steps: int = 0
+    framework: str | None = None
+    entry_point: str | None = None
+    reason: str | None = None
+    """Why it failed or was not tried."""
+
+
+class Dependency(Record, frozen=True, kw_only=True):
+    name: str
+    version: str
+    built_from_source: bool = False
+
+
+class ResourceUse(Record, frozen=True, kw_only=True):
+    name: str
+    """Such as `memory` or `slowest step`."""
+    unit: str
+    """`bytes`, `seconds` or `count`."""
+    used: float
+    limit: float | None = None
+    enforced_by: str | None = None
+    breached: bool = False
+
+
+class TimelineEntry(Record, frozen=True, kw_only=True):
+    """A stretch of the trial, or with a `capability`, a moment at which something was seen."""
+
+    start_seconds: float
+    seconds: float
+    phase: Phase
+    environment: str | None = None
+    capability: Capability | None = None
+    detail: str = ""
+
+
+class Coverage(Record, frozen=True, kw_only=True):
+    """How much of the submission's code ran, on the guest's word."""
+
+    modules_run: int
+    modules: int
+    functions_run: int
+    functions: int
+
+
+class PickleLoad(Record, frozen=True, kw_only=True):
+    path: str
+    loaded: bool
+    detail: str
+    """The type that came out, or the error."""
+
+
+class TrialSummary(Record, frozen=True, kw_only=True):
+    gvisor_version: str
+    gvisor_outdated: bool
+    """Older than the release that `envaudit setup` pins."""
+    python_version: str
+    seconds: float
+    narrowed_to: tuple[str, ...] = ()
+    """The `--env` choices. Other environments were not tried."""
+    options: tuple[str, ...] = ()
+    """The command-line words that repeat this trial's request."""
+    events: int = 0
+    dependencies: tuple[Dependency, ...] = ()
+    resources: tuple[ResourceUse, ...] = ()
+    timeline: tuple[TimelineEntry, ...] = ()
+    coverage: Coverage | None = None
+    pickles: tuple[PickleLoad, ...] = ()
+    notes: tuple[str, ...] = ()
+    """Worth knowing but no gap: a failed render, a pin that was relaxed."""
+
+
+class TrialOutcome(Record, frozen=True, kw_only=True):
+    summary: TrialSummary
+    observations: Observations
+    environments: tuple[EnvironmentResult, ...]
+    loaded_paths: frozenset[str]
+    """The submission's modules that the trial loaded, which are therefore loadable."""

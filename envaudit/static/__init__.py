@@ -1,0 +1,43 @@
+"""The static scan: source, pickles and packaging. It reads the snapshot and runs none of it."""
+
+from collections.abc import Set
+
+from envaudit.model.finding import Observations
+from envaudit.model.inventory import Inventory
+from envaudit.model.limits import InputLimits
+from envaudit.model.progress import Progress
+from envaudit.model.snapshot import Snapshot
+from envaudit.static.package import scan_package
+from envaudit.static.pickles import scan_pickles
+from envaudit.static.source import analyse_source
+
+
+class StaticScan:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        limits: InputLimits,
+        *,
+        jobs: int | None,
+        use_cache: bool,
+        progress: Progress,
+    ) -> None:
+        self._snapshot = snapshot
+        self._source = analyse_source(snapshot, jobs=jobs, use_cache=use_cache, progress=progress)
+        self._pickles = scan_pickles(snapshot, self._source, limits, progress)
+        self.inventory = Inventory(
+            environments=self._source.environments,
+            pickles=self._pickles.files,
+            imports=self._source.external_imports,
+        )
+
+    def observations(self, also_loaded: Set[str] = frozenset()) -> Observations:
+        """The findings and gaps, given further paths that are known to be loadable."""
+        loaded = also_loaded | self._pickles.loaded_paths
+        return Observations.merge(
+            [
+                self._source.observations(loaded),
+                self._pickles.observations,
+                scan_package(self._snapshot, self._source, loaded),
+            ]
+        )

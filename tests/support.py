@@ -1,0 +1,41 @@
+"""Helpers that tests of every part share."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "fixtures"
+ENVAUDIT = str(Path(sys.executable).with_name("envaudit"))
+
+
+def write_files(folder, files):
+    """Write `{path: text or bytes}` under `folder`, and return the folder."""
+    for name, content in files.items():
+        file = folder / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder
+
+
+def scan(target, **options):
+    """The report of a static scan under the default policy, made in this process."""
+    from envaudit.audit import AuditOptions, audit
+    from envaudit.policy import default_policy
+
+    defaults = {"policy": default_policy(), "use_cache": False, "jobs": 1}
+    return audit(str(target), AuditOptions(**defaults | options))
+
+
+def run(*arguments, timeout=600, **options):
+    """Run the real command."""
+    command = [ENVAUDIT, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
+
+
+def run_json(*arguments, **options):
+    """Run the real command, and return its exit code and JSON report."""
+    result = run(*arguments, "--format", "json", **options)
+    assert result.stdout, result.stderr
+    return result.returncode, json.loads(result.stdout)
