@@ -1,0 +1,178 @@
+"""What the commands write: results on stdout, errors and progress on stderr."""
+
+import os
+import shutil
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TextIO
+
+import click
+
+from envaudit.model.errors import EnvauditError
+from envaudit.model.progress import Progress
+from envaudit.render.display import Display
+from envaudit.render.text import inert
+
+QUIET_SECONDS = 2.0
+"""In a log, work that is over sooner than this says nothing, and lines come no faster."""
+
+_NARROWEST, _WIDEST = 40, 120
+
+
+def show_error(error: BaseException) -> None:
+    debugging = os.environ.get("ENVAUDIT_DEBUG") == "1"
+    if debugging:
+        for line in "".join(traceback.format_exception(error)).splitlines():
+            click.echo(inert(line), err=True)
+    if isinstance(error, EnvauditError):
+        message, remedy = error.message, error.remedy
+    else:
+        message = f"envaudit failed and gives no verdict: {type(error).__name__}: {error}"
+        remedy = "This is a bug in envaudit. Please report it"
+        remedy += "." if debugging else ", with the traceback that ENVAUDIT_DEBUG=1 shows."
+    # Further lines are indented, so that a file name in the message cannot pose as our output.
+    first, *others = [inert(line, 2000) for line in f"{message}\n{remedy or ''}".split("\n")]
+    click.echo(f"{click.style('Error:', fg='red', bold=True)} {first}", err=True, color=_tint())
+    for line in filter(None, others):
+        click.echo(f"  {line}", err=True)
+
+
+def _tint() -> bool:
+    return _wants_color(sys.stderr)
+
+
+@contextmanager
+def progress_display() -> Iterator[Progress]:
+    """A spinner on a terminal, and in a log, a line now and then."""
+    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+        yield _ProgressLog()
+        return
+    spinner = _Spinner()
+    try:
+        yield spinner.show
+    finally:
+        spinner.stop()
+
+
+class _ProgressLog:
+    def __init__(self) -> None:
+        self._started = self._last_written = time.monotonic()
+
+    def __call__(self, message: str) -> None:
+        now = time.monotonic()
+        if now - self._last_written >= QUIET_SECONDS:
+            self._last_written = now
+            click.echo(f"[{now - self._started:3.0f} s] {inert(message, 200)}", err=True)
+
+
+class _Spinner:
+    """One line that is redrawn in place.
+
+    It writes straight to the descriptor and imports nothing, so it holds no lock that a worker
+    process could inherit at a fork.
+    """
+
+    def __init__(self) -> None:
+        self._message = ""
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._spin, daemon=True)
+        self._thread.start()
+
+    def show(self, message: str) -> None:
+        self._message = inert(message, 200)
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._thread.join()
+
+    def _spin(self) -> None:
+        frames = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏" if _takes_unicode(sys.stderr) else "|/-\\"
+        started, drawn = time.monotonic(), 0
+        with suppress(OSError):
+            while not self._stopped.wait(0.1):
+                elapsed = time.monotonic() - started
+                if elapsed < 0.4:
+                    continue
+                room = (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1
+                frame = frames[int(elapsed * 10) % len(frames)]
+                message = self._message.encode("ascii", "replace").decode()  # One cell each.
+                line = f"{frame} {elapsed:.0f} s  {message}"[:room]
+                self._draw(line.ljust(min(drawn, room)))
+                drawn = len(line)
+            if drawn:
+                self._draw(" " * drawn + "\r")
+
+    @staticmethod
+    def _draw(line: str) -> None:
+        os.write(sys.stderr.fileno(), f"\r{line}".encode())
+
+
+def display_for(
+    output: Path | None, *, verbose: bool = False, carried_options: tuple[str, ...] = ()
+) -> Display:
+    """How to draw for a file, or with None, for stdout."""
+    if output is not None:
+        return Display(verbose=verbose, carried_options=carried_options)
+    columns = shutil.get_terminal_size((Display.width, 24)).columns
+    return Display(
+        width=max(_NARROWEST, min(columns, _WIDEST)),
+        color=_wants_color(sys.stdout),
+        unicode=_takes_unicode(sys.stdout),
+        verbose=verbose,
+        carried_options=carried_options,
+    )
+
+
+def _wants_color(stream: TextIO) -> bool:
+    if os.environ.get("NO_COLOR"):
+        return False
+    if os.environ.get("FORCE_COLOR", "0") not in ("", "0"):
+        return True
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def _takes_unicode(stream: TextIO) -> bool:
+    # Python writes UTF-8 in a C locale, which says nothing of what the terminal can show.
+    if os.environ.get("LC_ALL") in ("C", "POSIX") or sys.platform == "win32":
+        return False
+    return (stream.encoding or "").lower().replace("-", "") == "utf8"
+
+
+def write_output(text: str, output: Path | None) -> None:
+    """Write a result to a file, or with None, to stdout."""
+    try:
+        if output is None:
+            _write_stdout(text)
+        else:
+            output.parent.mkdir(parents=True, exist_ok=True)
+            output.write_bytes(text.encode("utf-8", "backslashreplace"))
+    except OSError as error:
+        raise EnvauditError(
+            f"Cannot write to {output or 'stdout'}: {error.strerror}.",
+            "Choose another place with --output.",
+        ) from error
+
+
+def _write_stdout(text: str) -> None:
+    encoding = sys.stdout.encoding or "ascii"
+    try:
+        click.echo(text.encode(encoding, "backslashreplace").decode(encoding), nl=False, color=True)
+    except OSError as error:
+        # Python flushes once more as it exits, and a failure there would replace the exit code.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):  # `| head` has read all that it wants.
+            raise
+
+
+def repository_path(target: str) -> str | None:
+    """Where a local target lies in the repository that holds the working folder, if it does."""
+    if not os.path.exists(target):
+        return None
+    here, path = Path.cwd().resolve(), Path(target).resolve()
+    root = next((up for up in (here, *here.parents) if os.path.exists(up / ".git")), here)
+    return path.relative_to(root).as_posix() if path.is_relative_to(root) else None

@@ -1,0 +1,14 @@
+"""How a report is to be shown, as opposed to what it says."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Display:
+    width: int = 100
+    color: bool = False
+    unicode: bool = True
+    verbose: bool = False
+    """Fold nothing."""
+    carried_options: tuple[str, ...] = ()
+    """The operator's words that a suggested command should repeat, such as `--policy`, `p.toml`."""
