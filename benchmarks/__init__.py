@@ -1,0 +1,1 @@
+"""envaudit measured beside other scanners. Run `python -m benchmarks --help`."""
