@@ -1,0 +1,163 @@
+"""The tables in `rules/apis/`: what a call into the standard library or a package can do."""
+
+from collections import defaultdict
+from enum import StrEnum
+from fnmatch import fnmatchcase
+from functools import cache, lru_cache
+from typing import Literal
+
+from envaudit.knowledge.files import load_folder
+from envaudit.model.record import Record
+from envaudit.model.vocabulary import Capability
+
+Argument = tuple[int | str, ...]
+"""The position and the keywords by which one argument can be given."""
+
+
+class Use(StrEnum):
+    """What a call does with its subject, the argument that `Api.argument` names."""
+
+    SHELL = "shell"  # Gives it to a shell.
+    COMMAND = "command"  # Starts it: a program, or a list of a program and its arguments.
+    WORKER = "worker"  # Starts more Python processes.
+    NETWORK = "network"  # Connects to it or listens on it.
+    CODE = "code"  # Runs it as Python.
+    CODE_FILE = "code-file"  # Runs the file at that path as Python.
+    EXPRESSION = "expression"  # Evaluates it as a formula, by way of `eval`.
+    REMOTE_CODE = "remote-code"  # Runs the code of that hub repository.
+    IMPORT = "import"  # Imports the module, or the object, of that name.
+    LOADER = "loader"  # Deserializes it in a format that can run code.
+    NATIVE = "native"
+    OPEN = "open"  # Reads or writes that path, as `Api.mode` says.
+    READ = "read"
+    WRITE = "write"
+    DELETE = "delete"
+    SECRET_STORE = "secret-store"
+    TAMPER = "tamper"
+    PROBE = "probe"
+    ALLOCATE = "allocate"  # Takes `Api.item_bytes` for each of that many items.
+    SLEEP = "sleep"
+
+
+_CAPABILITIES = {
+    Capability.PROCESS: (Use.SHELL, Use.COMMAND, Use.WORKER),
+    Capability.NETWORK: (Use.NETWORK,),
+    Capability.DYNAMIC_CODE: (Use.CODE, Use.CODE_FILE, Use.EXPRESSION, Use.REMOTE_CODE, Use.IMPORT),
+    Capability.DESERIALIZE: (Use.LOADER,),
+    Capability.NATIVE: (Use.NATIVE,),
+    Capability.FILESYSTEM: (Use.OPEN, Use.WRITE, Use.DELETE),
+    Capability.SECRETS: (Use.SECRET_STORE,),
+    Capability.TAMPERING: (Use.TAMPER, Use.PROBE),
+}
+
+
+class Condition(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    argument: Argument
+    test: Literal["may-be-true", "may-be-false", "is-url", "is-not-local", "is-unsafe-yaml"]
+
+
+class Api(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Callables that behave alike. `rules/apis/README.md` describes the fields."""
+
+    use: Use
+    names: tuple[str, ...]
+    argument: Argument = ()
+    only_if: Condition | None = None
+    mode: Argument = ()
+    gives: Literal["download", "dataset", "answer"] | None = None
+    saves_to: Argument = ()
+    target: str | None = None
+    handle: bool = False
+    variadic: bool = False
+    item_bytes: int = 1
+
+    @property
+    def capability(self) -> Capability | None:
+        return next((found for found, uses in _CAPABILITIES.items() if self.use in uses), None)
+
+
+class _ApiFile(Record, frozen=True, forbid_unknown_fields=True):
+    api: tuple[Api, ...] = ()
+    aliases: dict[str, str] = {}  # noqa: RUF012 - msgspec copies defaults.
+    sensitive_modules: tuple[str, ...] = ()
+
+
+class _Tables:
+    def __init__(self) -> None:
+        self.aliases: dict[str, str] = {}
+        self.sensitive: set[str] = set()
+        self.exact: dict[str, list[Api]] = defaultdict(list)
+        self.patterns: dict[str, list[tuple[str, Api]]] = defaultdict(list)
+        for file in load_folder("apis", _ApiFile):
+            self.aliases |= file.aliases
+            self.sensitive.update(file.sensitive_modules)
+            for api in file.api:
+                for name in api.names:
+                    self._add(name, api)
+        self.packages = {name.partition(".")[0] for name in (*self.exact, *self.patterns)}
+
+    def _add(self, name: str, api: Api) -> None:
+        if ".**." in name:
+            self._add(name.replace(".**.", "."), api)
+            self._add(name.replace(".**.", ".*."), api)
+        elif "*" in name:
+            self.patterns[name.partition(".")[0]].append((name, api))
+        else:
+            self.exact[name].append(api)
+
+
+_tables = cache(_Tables)
+
+
+def capability_of(dotted_name: str) -> Capability | None:
+    """What calling this can do, given the worst arguments. Any spelling of the name will do."""
+    apis = sorted(apis_of(canonical(dotted_name)), key=lambda api: api.only_if is not None)
+    # A keyword that any callable of a package might take says nothing about one of them.
+    apis = [api for api in apis if not (api.use is Use.REMOTE_CODE and api.only_if)]
+    return next((api.capability for api in apis if api.capability), None)
+
+
+@lru_cache(maxsize=1 << 16)
+def apis_of(name: str) -> tuple[Api, ...]:
+    """The entries for a canonical name."""
+    tables = _tables()
+    found = list(tables.exact.get(name, ()))
+    for pattern, api in tables.patterns.get(name.partition(".")[0], ()):
+        # A star never stands for a call: `pkg.*` is not about the methods of what `pkg.f` returns.
+        same_depth = pattern.count("()") == name.count("()")
+        if same_depth and fnmatchcase(name, pattern) and all(api.use != f.use for f in found):
+            found.append(api)
+    return tuple(found)
+
+
+def canonical(dotted_name: str) -> str:
+    """The name that the tables use: `posix.system` and `shutil.os.system` are `os.system`."""
+    name, *attributes = dotted_name.split(".")
+    name = _tables().aliases.get(name, name)
+    for attribute in attributes:
+        name = member(name, attribute)
+    return name
+
+
+@lru_cache(maxsize=1 << 16)
+def member(owner: str, attribute: str) -> str:
+    """The canonical name of an attribute of something that has a canonical name."""
+    if attribute in ("__call__", "__func__", "__wrapped__"):
+        return owner
+    tables = _tables()
+    if attribute == "__self__" and "." in owner:
+        return owner.rpartition(".")[0]
+    name = f"{owner}.{attribute}"
+    if name in tables.aliases or name in tables.exact:
+        return tables.aliases.get(name, name)
+    module = tables.aliases.get(attribute, attribute.removeprefix("_"))
+    return module if module in tables.sensitive and "()" not in owner else name
+
+
+def is_sensitive_module(name: str) -> bool:
+    """Whether a name picked from this module at run time could be a dangerous one."""
+    return name in _tables().sensitive
+
+
+def is_known_package(name: str) -> bool:
+    return name in _tables().packages or name in _tables().aliases
