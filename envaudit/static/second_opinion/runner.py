@@ -1,0 +1,106 @@
+"""Running bandit's tests on a text.
+
+bandit's manager is left out: it reads configuration and `# nosec` comments, only logs a test's
+errors, and spends most of its time on nodes that no chosen test looks at.
+"""
+
+import ast
+import hashlib
+import io
+import re
+import warnings
+from functools import cache
+from typing import Any
+
+from envaudit.static.second_opinion.choice import chosen_tests
+from envaudit.static.second_opinion.opinion import Remark
+
+_format_warning = warnings.formatwarning
+from bandit.core import config, metrics, node_visitor, test_set  # noqa: E402
+
+warnings.formatwarning = _format_warning  # Importing bandit replaces it for the whole process.
+
+_NAME = "submission/module.py"  # bandit looks around the path that it is given.
+
+
+@cache
+def _test_set() -> Any:
+    tests = test_set.BanditTestSet(config.BanditConfig(), {"include": set(chosen_tests())})
+    loaded = {plugin.plugin._test_id for plugin in tests.plugins}
+    for plugin in tests.plugins:
+        if plugin.name == "blacklist":
+            loaded |= {entry["id"] for entry in plugin.plugin._config["Call"]}
+    if missing := sorted(chosen_tests().keys() - loaded):
+        raise LookupError(f"this bandit lacks {', '.join(missing)}")
+    return tests
+
+
+def run_bandit(text: str) -> tuple[Remark, ...]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Such as an invalid escape in the submission.
+        nodes = list(ast.walk(ast.parse(text)))
+    lines = re.split(rb"\r\n|\r|\n", text.encode())
+    own_names = {name for node in nodes for name in _names_bound_by(node)}
+
+    visitor = node_visitor.BanditNodeVisitor(
+        _NAME, io.BytesIO(), None, _test_set(), False, {}, metrics.Metrics()
+    )
+    errors: list[tuple[str, Exception]] = []
+    visitor.tester.report_error = lambda test, _, error: errors.append((test, error))
+
+    remarks = []
+    wanted = [node for node in nodes if isinstance(node, ast.Call | ast.Import | ast.ImportFrom)]
+    for node in sorted(wanted, key=lambda node: (node.lineno, node.col_offset)):
+        visitor.pre_visit(node)
+        visitor.visit(node)
+        visitor.post_visit(node)
+        results = [(issue.test_id, issue.text, False) for issue in visitor.tester.results]
+        results += [(test, f"{type(error).__name__}: {error}", True) for test, error in errors]
+        visitor.tester.results.clear()
+        errors.clear()
+        remarks += [
+            Remark(
+                test=test,
+                text=_steady(message),
+                failed=failed,
+                callee=visitor.context.get("qualname", ""),
+                line=node.lineno,
+                end_line=node.end_lineno or node.lineno,
+                column=len(lines[node.lineno - 1][: node.col_offset].decode()) + 1,
+                code_sha256=_code_digest(node, lines),
+                shadowed=_is_shadowed(node, test, own_names),
+            )
+            for test, message, failed in results
+        ]
+    return tuple(remarks)
+
+
+def _steady(message: str) -> str:
+    """Some messages hold the repr of a node, whose address differs from run to run."""
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", message)[:300]
+
+
+def _code_digest(node: ast.expr | ast.stmt, lines: list[bytes]) -> str:
+    code = lines[node.lineno - 1 : node.end_lineno]
+    code[-1] = code[-1][: node.end_col_offset]
+    code[0] = code[0][node.col_offset :]
+    return hashlib.sha256(b"".join(line.strip() for line in code)).hexdigest()
+
+
+def _names_bound_by(node: ast.AST) -> list[str]:
+    match node:
+        case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name) | ast.ClassDef(name=name):
+            return [name]
+        case ast.Name(id=name, ctx=ast.Store()) | ast.arg(arg=name):
+            return [name]
+        case ast.ImportFrom(level=level, names=names) if level:
+            return [alias.asname or alias.name for alias in names]
+    return []
+
+
+def _is_shadowed(call: ast.AST, test: str, own_names: set[str]) -> bool:
+    node = call.func if isinstance(call, ast.Call) else None
+    while isinstance(node, ast.Attribute):
+        node = node.value
+    by_method = test in chosen_tests() and chosen_tests()[test].method
+    return not by_method and isinstance(node, ast.Name) and node.id in own_names
