@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from envaudit.intake import open_snapshot
+from envaudit.model.decisions import Waiver
 from envaudit.model.errors import SandboxError
 from envaudit.model.finding import Gap, Observations
 from envaudit.model.progress import Progress, silent
@@ -18,6 +19,7 @@ class AuditOptions:
     policy: Policy
     trial: TrialRequest | None = None
     """None for a static scan."""
+    waivers: tuple[Waiver, ...] = ()
     baseline: Report | None = None
     examine_everything: bool = False
     """Leave nothing of a working checkout out, as the registry gate requires."""
@@ -58,9 +60,10 @@ def audit_snapshot(snapshot: Snapshot, options: AuditOptions) -> Report:
     return judge(
         snapshot,
         Observations.merge([snapshot.observations, seen]),
-        declared=scan.inventory.environments,
+        inventory=scan.inventory,
         trial=trial,
         failure=failure,
         policy=policy,
+        waivers=options.waivers,
         baseline=options.baseline,
     )

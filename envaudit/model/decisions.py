@@ -12,6 +12,8 @@ class Waiver(Record, frozen=True, kw_only=True):
     reason: str
     reviewer: str
     expires: date
+    project: str | None = None
+    """If set, the waiver holds only for a submission that declares this name."""
     about: str = ""
     """What was waived, for people who read the file. Matching ignores it."""
 

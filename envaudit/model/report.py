@@ -1,5 +1,6 @@
 """The approval report. Every output format is made from this alone."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from envaudit.model.decisions import Changes, WaiverStatus
@@ -60,3 +61,8 @@ class Report(Record, frozen=True, kw_only=True):
         if self.failure:
             return 4
         return {Verdict.APPROVE: 0, Verdict.REJECT: 1, Verdict.REVIEW: 3}[self.verdict]
+
+
+def combined_exit_code(codes: Iterable[int]) -> int:
+    """The exit code of a run over several targets."""
+    return min(codes, key=(4, 2, 1, 3, 0).index, default=0)

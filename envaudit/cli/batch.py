@@ -1,0 +1,128 @@
+"""Examining targets one after another, and writing their reports where they were asked for."""
+
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from envaudit.cli.console import (
+    display_for,
+    progress_display,
+    repository_path,
+    show_error,
+    write_output,
+)
+from envaudit.cli.options import Destination
+from envaudit.model.errors import EnvauditError
+from envaudit.model.report import Failure, Report, combined_exit_code
+from envaudit.model.trial import TrialRequest
+from envaudit.render import load_report, render, render_many
+
+if TYPE_CHECKING:  # The pipeline is imported late, which keeps `--help` quick.
+    from envaudit.audit import AuditOptions
+
+
+def audit_options(
+    trial: TrialRequest | None,
+    policy: str | None,
+    waivers: Path | None,
+    baseline: Path | None,
+    *,
+    jobs: int | None,
+    no_cache: bool,
+) -> "AuditOptions":
+    from envaudit.audit import AuditOptions
+    from envaudit.policy import load_policy, load_waivers
+
+    return AuditOptions(
+        policy=load_policy(policy),
+        waivers=load_waivers(waivers),
+        baseline=load_report(baseline) if baseline else None,
+        trial=trial,
+        jobs=jobs,
+        use_cache=not no_cache,
+    )
+
+
+class Batch:
+    """The reports of one run. Neither a bad target nor a failed write stops the rest."""
+
+    def __init__(
+        self,
+        destinations: list[Destination],
+        *,
+        several: bool,
+        verbose: bool = False,
+        carried_options: tuple[str, ...] = (),
+    ) -> None:
+        self._destinations = destinations
+        self._several = several
+        self._verbose = verbose
+        self._carried_options = carried_options
+        self._reports: list[Report] = []
+        self._paths: list[str | None] = []
+        self._codes: list[int] = []
+
+    def examine(self, target: str, options: "AuditOptions") -> None:
+        from envaudit.audit import audit
+
+        try:
+            with progress_display() as progress:
+                report = audit(target, dataclasses.replace(options, progress=progress))
+        except Exception as error:
+            self.fail(target, error, options)
+        else:
+            if report.failure and not self._shows_terminal_report():
+                show_error(EnvauditError(report.failure.message, report.failure.remedy))
+            self.add(report, repository_path(target))
+
+    def fail(self, target: str, error: Exception, options: "AuditOptions") -> None:
+        from envaudit.policy import unexamined_report
+
+        show_error(error)
+        if not isinstance(error, EnvauditError):
+            error = EnvauditError(f"envaudit failed: {type(error).__name__}: {error}")
+        if not self._several:
+            # The error says it all, but a file must not keep an earlier run's approval.
+            self._destinations = [each for each in self._destinations if each.file]
+        message = error.message.encode("utf-8", "backslashreplace").decode()
+        remedy = error.remedy and error.remedy.encode("utf-8", "backslashreplace").decode()
+        report = unexamined_report(target, Failure(message=message, remedy=remedy), options.policy)
+        self.add(report, repository_path(target), code=None if self._several else error.exit_code)
+
+    def add(self, report: Report, path: str | None, *, code: int | None = None) -> None:
+        """`path` is where the target lies in the repository."""
+        self._reports.append(report)
+        self._paths.append(path)
+        self._codes.append(code or report.exit_code)
+        for destination in filter(self._streams, self._destinations):
+            self._write(destination, [report], [path])
+
+    def finish(self) -> int:
+        """Write what is still to be written, and give the exit code."""
+        for destination in self._destinations:
+            if not self._streams(destination):
+                self._write(destination, self._reports, self._paths)
+        return combined_exit_code(self._codes)
+
+    def _shows_terminal_report(self) -> bool:
+        return Destination("terminal", None) in self._destinations
+
+    def _streams(self, destination: Destination) -> bool:
+        return self._several and destination == Destination("json", None)
+
+    def _write(
+        self, destination: Destination, reports: list[Report], paths: list[str | None]
+    ) -> None:
+        name = destination.format_name
+        display = display_for(
+            destination.file, verbose=self._verbose, carried_options=self._carried_options
+        )
+        try:
+            if self._several:
+                text = render_many(reports, name, display=display, target_paths=paths)
+            else:
+                text = render(reports[0], name, display=display, target_path=paths[0])
+            write_output(text, destination.file)
+        except Exception as error:
+            show_error(error)
+            self._codes.append(EnvauditError.exit_code)

@@ -1,0 +1,227 @@
+"""The options that several commands share, and their checks. All run before any long work."""
+
+import json
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from envaudit.model.errors import UsageError
+from envaudit.model.trial import TrialRequest
+from envaudit.render import FORMATS
+from envaudit.render.text import inert
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+REMOTE_PREFIXES = ("pypi:", "git+")
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+policy_option = click.option(
+    "--policy",
+    metavar="FILE",
+    help="A policy file, or the profile `default` or `strict`. Without it, policy.toml in your"
+    " configuration folder, if there is one.",
+)
+
+waivers_option = click.option(
+    "--waivers",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A waiver file. Without it, waivers.toml in your configuration folder.",
+)
+
+baseline_option = click.option(
+    "--baseline",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="REPORT.json",
+    help="The JSON report of an earlier version, to show what changed.",
+)
+
+work_options = _together(
+    click.option(
+        "--jobs",
+        "-j",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="How many processes may work at once.",
+    ),
+    click.option("--no-cache", is_flag=True, help="Neither read nor write cached scan results."),
+)
+
+trial_options = _together(
+    click.option(
+        "--env",
+        multiple=True,
+        metavar="ID",
+        help="Try only this environment: a registered id or module:callable. Repeatable.",
+    ),
+    click.option("--env-kwargs", metavar="JSON", help="Keyword arguments for the constructor."),
+    click.option(
+        "--with",
+        "requirements",
+        multiple=True,
+        metavar="REQUIREMENT",
+        help="Also install this from the package index. Repeatable.",
+    ),
+    click.option("--python", metavar="EXE", help="Use this interpreter's packages; install none."),
+    click.option(
+        "--rootfs",
+        type=click.Path(exists=True, file_okay=False, path_type=Path),
+        help="A root file system for the sandbox, in place of this machine's system folders.",
+    ),
+)
+"""Their values are the arguments of `trial_request`."""
+
+output_options = _together(
+    click.option(
+        "--format",
+        "format_name",
+        type=click.Choice(FORMATS),
+        default="terminal",
+        show_default=True,
+        help="The form of the report.",
+    ),
+    click.option("--output", "-o", metavar="FILE", help="Write the report here, not to stdout."),
+    click.option(
+        "--also",
+        multiple=True,
+        metavar="FORMAT=FILE",
+        help="Write a further format from the same run, as in sarif=out.sarif. Repeatable.",
+    ),
+    click.option("--verbose", "-v", is_flag=True, help="Show every finding in full."),
+)
+
+
+def trial_request(
+    *,
+    env: tuple[str, ...],
+    env_kwargs: str | None,
+    requirements: tuple[str, ...],
+    python: str | None,
+    rootfs: Path | None,
+) -> TrialRequest:
+    if not all(name.strip() for name in env):
+        raise UsageError("--env is empty.", "Give a registered id or module:callable.")
+    if python is not None and requirements:
+        raise UsageError(
+            "--python installs nothing, so it cannot be combined with --with.",
+            "Install the package for that interpreter, or leave out --python.",
+        )
+    return TrialRequest(
+        environments=tuple(dict.fromkeys(env)),
+        env_kwargs=None if env_kwargs is None else _keyword_arguments(env_kwargs),
+        requirements=tuple(map(_index_requirement, requirements)),
+        python=None if python is None else _interpreter(python),
+        rootfs=rootfs.resolve() if rootfs else None,
+    )
+
+
+def check_targets(targets: Iterable[str]) -> None:
+    for target in targets:
+        if target.startswith(REMOTE_PREFIXES) or os.path.lexists(target):
+            continue
+        if "://" in target:
+            raise UsageError("A bare URL is not a target.", "For a repository, write git+URL.")
+        remedy = "A target is a folder, a file, an archive, pypi:NAME or git+URL."
+        raise UsageError(f"There is no file or folder {target!r}.", remedy)
+
+
+def warn_if_submitted(files: Iterable[str | Path | None], targets: Iterable[str]) -> None:
+    """The operator may name any file, but should know when the submitter could have written it."""
+    folders = [Path(target).resolve() for target in targets if os.path.isdir(target)]
+    for file in files:
+        if file and os.path.isfile(file):
+            places = (Path(file).resolve(), Path(os.path.abspath(file)))
+            if any(place.is_relative_to(folder) for place in places for folder in folders):
+                warning = f"{file} is inside the target, so its author may have written it."
+                click.echo(f"Warning: {inert(warning)}", err=True)
+
+
+def carried(**options: str | Path | None) -> tuple[str, ...]:
+    """The words that repeat these options in a suggested command."""
+    given = {name: str(value) for name, value in options.items() if value is not None}
+    return tuple(word for name, value in given.items() for word in (f"--{name}", value))
+
+
+@dataclass(frozen=True)
+class Destination:
+    format_name: str
+    file: Path | None
+    """None is stdout."""
+
+
+def destinations(
+    format_name: str, output: str | None, also: Iterable[str], inputs: Iterable[str | Path | None]
+) -> list[Destination]:
+    """Where each format goes. None of them may overwrite one of `inputs`, or another."""
+    chosen = [Destination(format_name, None if output in (None, "-") else Path(output or ""))]
+    for pair in also:
+        name, _, file = pair.partition("=")
+        if name not in FORMATS or file in ("", "-"):
+            remedy = f"Write FORMAT=FILE, with one of: {', '.join(FORMATS)}."
+            raise UsageError(f"--also cannot be {pair!r}.", remedy)
+        chosen.append(Destination(name, Path(os.path.expanduser(file))))
+    taken = {os.path.realpath(file) for file in inputs if file}
+    for path in (destination.file for destination in chosen if destination.file):
+        check_writable(path)
+        if os.path.realpath(path) in taken and not path.is_char_device():
+            raise UsageError(f"This run already reads or writes {path}.", "Choose another name.")
+        taken.add(os.path.realpath(path))
+    return chosen
+
+
+def check_writable(file: Path) -> None:
+    nearest = next(path for path in (file, *file.absolute().parents) if os.path.exists(path))
+    if nearest == file and file.is_dir():
+        raise UsageError(f"{file} is a folder.", "Name a file.")
+    if nearest != file and not nearest.is_dir():
+        raise UsageError(f"Cannot write {file}: {nearest} is not a folder.")
+    if not os.access(nearest, os.W_OK):
+        raise UsageError(f"Cannot write {file}: {nearest} is read-only.", "Choose another place.")
+
+
+def _keyword_arguments(text: str) -> dict[str, Any]:
+    remedy = """Write a JSON object in single quotes, such as '{"size": 5, "hard": true}'."""
+    try:
+        arguments = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"--env-kwargs is not valid JSON: {error}.", remedy) from error
+    if not isinstance(arguments, dict):
+        raise UsageError("--env-kwargs is not a JSON object.", remedy)
+    return arguments
+
+
+def _index_requirement(text: str) -> str:
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    remedy = "Name a package of the index, such as 'pygame>=2.5', and not a path, URL or option."
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement as error:
+        raise UsageError(f"--with {text!r} is not a requirement.", remedy) from error
+    # Installers read a name with one of these endings as a file.
+    if requirement.url or requirement.name.lower().endswith((".whl", ".zip", ".tar.gz", ".tgz")):
+        raise UsageError(f"--with {text!r} is not from the package index.", remedy)
+    return str(requirement)
+
+
+def _interpreter(name: str) -> Path:
+    import shutil
+
+    found = name if os.path.dirname(name) else shutil.which(name)
+    if not found or not os.path.isfile(found):
+        remedy = "Name an interpreter, such as .venv/bin/python."
+        raise UsageError(f"--python: there is no program {name!r}.", remedy)
+    # Not resolved: a virtual environment is known by where its link to the interpreter lies.
+    return Path(os.path.abspath(found))

@@ -1,0 +1,92 @@
+"""`envaudit vet` and `envaudit scan`."""
+
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from envaudit.cli import options
+from envaudit.cli.batch import Batch, audit_options
+from envaudit.model.errors import UsageError
+from envaudit.model.trial import TrialRequest
+
+
+@click.command()
+@click.argument("targets", nargs=-1, required=True, metavar="TARGET...")
+@options.trial_options
+@options.policy_option
+@options.waivers_option
+@options.baseline_option
+@options.output_options
+@options.work_options
+def vet(
+    env: tuple[str, ...],
+    env_kwargs: str | None,
+    requirements: tuple[str, ...],
+    python: str | None,
+    rootfs: Path | None,
+    **shared: Any,
+) -> NoReturn:
+    """Scan each TARGET, try it in gVisor and give a verdict.
+
+    A TARGET is a folder, a source, notebook or pickle file, a wheel, an sdist, a zip or tar
+    archive, pypi:NAME[==VERSION] or git+URL[@REF].
+
+    Exit codes: 0 approve, 1 reject, 2 wrong usage, 3 review, 4 envaudit could not do its job.
+    With several targets, the first of 4, 1, 3, 0 that applies.
+    """
+    request = options.trial_request(
+        env=env, env_kwargs=env_kwargs, requirements=requirements, python=python, rootfs=rootfs
+    )
+    _examine(request, **shared)
+
+
+@click.command()
+@click.argument("targets", nargs=-1, required=True, metavar="TARGET...")
+@options.policy_option
+@options.waivers_option
+@options.baseline_option
+@options.output_options
+@options.work_options
+def scan(**shared: Any) -> NoReturn:
+    """Scan each TARGET without running any of it. This needs no gVisor.
+
+    A TARGET is a folder, a source, notebook or pickle file, a wheel, an sdist, a zip or tar
+    archive, pypi:NAME[==VERSION] or git+URL[@REF].
+
+    Exit codes: 0 approve, 1 reject, 2 wrong usage, 3 review, 4 envaudit could not do its job.
+    With several targets, the first of 4, 1, 3, 0 that applies.
+    """
+    _examine(None, **shared)
+
+
+def _examine(
+    trial: TrialRequest | None,
+    *,
+    targets: tuple[str, ...],
+    policy: str | None,
+    waivers: Path | None,
+    baseline: Path | None,
+    format_name: str,
+    output: str | None,
+    also: tuple[str, ...],
+    verbose: bool,
+    jobs: int | None,
+    no_cache: bool,
+) -> NoReturn:
+    options.check_targets(targets)
+    if baseline and len(targets) > 1:
+        # Otherwise every target would share in one submission's approval.
+        raise UsageError("A baseline belongs to one target.", "Run the command once for each.")
+    chosen = audit_options(trial, policy, waivers, baseline, jobs=jobs, no_cache=no_cache)
+    inputs = (policy, waivers, baseline)
+    options.warn_if_submitted(inputs, targets)
+    batch = Batch(
+        options.destinations(format_name, output, also, (*targets, *inputs)),
+        several=len(targets) > 1,
+        verbose=verbose,
+        carried_options=options.carried(policy=policy, waivers=waivers, baseline=baseline),
+    )
+    for target in targets:
+        batch.examine(target, chosen)
+    raise click.exceptions.Exit(batch.finish())

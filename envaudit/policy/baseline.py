@@ -1,0 +1,181 @@
+"""Upgrades: what differs from an earlier report, and what its approval still covers."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from datetime import date
+
+from msgspec.structs import replace
+
+from envaudit.model.decisions import Changes, Difference, Differences
+from envaudit.model.finding import Finding
+from envaudit.model.report import Report
+from envaudit.model.vocabulary import Action, Capability, Origin, Phase, Verdict
+from envaudit.policy.names import normal_name, requirement_name
+from envaudit.policy.verdict import verdict_of
+
+
+def was_approved(baseline: Report) -> bool:
+    stated, derived = baseline.verdict, verdict_of(baseline.findings, baseline.gaps)
+    return stated == derived == Verdict.APPROVE and baseline.failure is None
+
+
+def accept_unchanged(findings: Iterable[Finding], baseline: Report, today: date) -> list[Finding]:
+    """Lower to a note each `review` finding that an approved baseline had in the same form."""
+    if not was_approved(baseline):
+        return list(findings)
+    earlier = {finding.fingerprint: finding for finding in baseline.findings}
+    label = f"{baseline.subject.name} {baseline.subject.version or baseline.subject.sha256[:12]}"
+    return [
+        _accept(finding, earlier.get(finding.fingerprint), label, today) for finding in findings
+    ]
+
+
+def compare(baseline: Report, report: Report) -> Changes:
+    """What is new, changed and gone. This lowers no finding."""
+    # A static scan cannot say that what an earlier trial saw is gone.
+    before = [f for f in baseline.findings if report.trial or f.origin != Origin.TRIAL]
+    findings = _finding_differences(before, list(report.findings))
+    with_installed = bool(baseline.trial and report.trial)
+    return Changes(
+        baseline_name=baseline.subject.name,
+        baseline_version=baseline.subject.version,
+        baseline_sha256=baseline.subject.sha256,
+        baseline_approved=was_approved(baseline),
+        capabilities=_differences(_capabilities(before), _capabilities(report.findings)),
+        findings=findings,
+        dependencies=_differences(
+            _dependencies(baseline, with_installed), _dependencies(report, with_installed)
+        ),
+        unchanged_findings=len(report.findings) - len(findings.new) - len(findings.changed),
+    )
+
+
+def _is_unchanged(old: Finding, new: Finding) -> bool:
+    return old.fingerprint == new.fingerprint and (old.phase == Phase.UNUSED) == (
+        new.phase == Phase.UNUSED
+    )
+
+
+def _accept(finding: Finding, old: Finding | None, label: str, today: date) -> Finding:
+    if finding.action != Action.REVIEW or old is None or not _is_unchanged(old, finding):
+        return finding
+    # The waiver travels from report to report, so that a chain of baselines cannot outlast it.
+    if old.waiver and old.waiver.expires < today:
+        reason = f"Unchanged since {label}, but its waiver expired on {old.waiver.expires}."
+        return replace(finding, action_reason=reason)
+    reason = f"Unchanged since {label}, which was approved."
+    return replace(finding, action=Action.NOTE, action_reason=reason, waiver=old.waiver)
+
+
+# Ways to recognise an edited finding, the surest first.
+_LIKENESSES: tuple[Callable[[Finding], Hashable], ...] = (
+    lambda finding: finding.fingerprint,
+    lambda finding: (finding.path, finding.rule, _code(finding)),
+    lambda finding: (finding.path, finding.capability, finding.api, _function(finding)),
+    lambda finding: (finding.path, finding.capability, finding.api or finding.rule),
+    lambda finding: (finding.rule, _code(finding)),
+)
+
+
+def _finding_differences(before: list[Finding], after: list[Finding]) -> Differences:
+    changed = []
+    for likeness in _LIKENESSES:
+        waiting: defaultdict[Hashable, list[Finding]] = defaultdict(list)
+        for old in reversed(before):
+            waiting[likeness(old)].append(old)
+        unmatched = []
+        for new in after:
+            if not (candidates := waiting[likeness(new)]):
+                unmatched.append(new)
+            elif not _is_unchanged(old := candidates.pop(), new):
+                changed.append(_difference(new, *_contrast(old, new)))
+        left = {id(old) for candidates in waiting.values() for old in candidates}
+        before, after = [old for old in before if id(old) in left], unmatched
+    return Differences(
+        new=tuple(_difference(new, None, _code(new)) for new in after),
+        changed=tuple(changed),
+        gone=tuple(_difference(old, _code(old), None) for old in before),
+    )
+
+
+def _difference(finding: Finding, before: str | None, after: str | None) -> Difference:
+    return Difference(
+        summary=finding.message,
+        before=before,
+        after=after,
+        fingerprint=finding.fingerprint,
+        path=finding.path,
+        line=finding.line,
+    )
+
+
+def _contrast(old: Finding, new: Finding) -> tuple[str, str]:
+    """The first respect in which a reader could tell the two apart."""
+    for before, after in (
+        (_code(old), _code(new)),
+        (f"phase {old.phase}", f"phase {new.phase}"),
+        (old.message, new.message),
+    ):
+        if before != after:
+            return before, after
+    return _code(old), "the same line, but what it uses or how it is reached has changed"
+
+
+def _code(finding: Finding) -> str:
+    if finding.frame is None or finding.line is None:
+        return finding.message
+    start = finding.line - finding.frame.first_line
+    end = (finding.end_line or finding.line) - finding.frame.first_line
+    code = " ".join(line.strip() for line in finding.frame.lines[start : end + 1])
+    return code or finding.message
+
+
+def _function(finding: Finding) -> str:
+    return finding.call_path[-1].label if finding.call_path else ""
+
+
+def _capabilities(findings: Iterable[Finding]) -> dict[str, str]:
+    """Each capability with the phases in which it is used."""
+    phases: defaultdict[Capability, set[Phase | None]] = defaultdict(set)
+    for finding in findings:
+        phases[finding.capability].add(finding.phase)
+    return {
+        capability.value: ", ".join(phase for phase in Phase if phase in used) or "present"
+        for capability, used in phases.items()
+    }
+
+
+def _dependencies(report: Report, with_installed: bool) -> dict[str, str]:
+    forms: defaultdict[str, list[str]] = defaultdict(list)
+    for requirement in sorted(set(report.subject.requirements)):
+        forms[requirement_name(requirement)].append(_normal_requirement(requirement))
+    if with_installed and report.trial:
+        for dependency in report.trial.dependencies:
+            forms[normal_name(dependency.name)].append(f"installed {dependency.version}")
+    return {name: ", ".join(dict.fromkeys(texts)) for name, texts in forms.items()}
+
+
+def _normal_requirement(text: str) -> str:
+    """Build tools respell requirements: `Numpy (>=1.0)` is `numpy>=1.0`."""
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    try:
+        requirement = Requirement(text)
+    except (InvalidRequirement, RecursionError):
+        return text
+    requirement.name = normal_name(requirement.name)
+    return str(requirement)
+
+
+def _differences(before: dict[str, str], after: dict[str, str]) -> Differences:
+    def among(names: Iterable[str]) -> tuple[Difference, ...]:
+        return tuple(
+            Difference(summary=name, before=before.get(name), after=after.get(name))
+            for name in sorted(names)
+        )
+
+    return Differences(
+        new=among(after.keys() - before.keys()),
+        changed=among(name for name in before.keys() & after.keys() if before[name] != after[name]),
+        gone=among(before.keys() - after.keys()),
+    )

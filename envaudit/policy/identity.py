@@ -1,0 +1,61 @@
+"""Giving each finding and gap a fingerprint of its own, so that one waiver accepts one thing."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from envaudit.model.finding import Finding, Gap, Location, fingerprint
+from envaudit.model.snapshot import Snapshot
+
+_TWINS_SHOWN = 5
+
+
+def distinguish_findings(findings: Iterable[Finding]) -> list[Finding]:
+    """Number the findings that share a fingerprint, so that a copy of waived code is open."""
+    groups: defaultdict[str, list[Finding]] = defaultdict(list)
+    for finding in sorted(findings, key=_position):
+        groups[finding.fingerprint].append(finding)
+    return [
+        _numbered(group, position) for group in groups.values() for position in range(len(group))
+    ]
+
+
+def identify_gaps(gaps: Iterable[Gap], snapshot: Snapshot) -> list[Gap]:
+    """Tie each gap to its file's bytes, or else to the whole submission's."""
+    seen: Counter[str] = Counter()
+    identified = []
+    for gap in sorted(dict.fromkeys(gaps), key=lambda g: (g.path or "", g.line or 0, g.reason)):
+        # Any file can change what an environment that was never tried would do.
+        file = None if gap.environments else snapshot.files.get(gap.path or "")
+        content = file.sha256 if file else f"{snapshot.subject.sha256}/{gap.path or ''}"
+        # The reason stays out, because it may quote a time or an address that differs by run.
+        mark = fingerprint("gap", gap.kind, content, str(gap.line), *sorted(gap.environments))
+        seen[mark] += 1
+        identified.append(replace(gap, fingerprint=_copy(mark, seen[mark]), waiver=None))
+    return identified
+
+
+def _position(finding: Finding) -> tuple[bool, str, int, int, int]:
+    # Unused copies come last, so that adding one leaves the waivers of loadable ones in place.
+    place = (finding.line or 0, finding.column or 0, finding.offset or 0)
+    return (finding.phase == "unused", finding.path or "", *place)
+
+
+def _numbered(group: list[Finding], position: int) -> Finding:
+    finding = group[position]
+    if len(group) == 1:
+        return finding
+    # The open copy need not be the one that was added, so the reviewer is shown the others.
+    others = [other for other in group[: _TWINS_SHOWN + 1] if other is not finding]
+    twins = tuple(
+        Location(path=other.path, line=other.line, label="the same code")
+        for other in others[:_TWINS_SHOWN]
+        if position and other.path and (other.path, other.line) != (finding.path, finding.line)
+    )
+    mark = _copy(finding.fingerprint, position + 1)
+    return replace(finding, fingerprint=mark, related=finding.related + twins)
+
+
+def _copy(mark: str, number: int) -> str:
+    return mark if number == 1 else fingerprint(mark, str(number))

@@ -1,0 +1,14 @@
+"""Comparing the names of projects and dependencies."""
+
+import re
+
+
+def normal_name(name: str) -> str:
+    """`Sumo_RL` and `sumo-rl` are one project. A pattern's wildcards pass through."""
+    return re.sub(r"[-_.]+", "-", name.strip()).lower()
+
+
+def requirement_name(requirement: str) -> str:
+    """The project that a requirement names, or all of it if it is a path, URL or option."""
+    named = re.match(r"\s*([A-Za-z0-9][\w.-]*)\s*(?:$|[\[(<>=!~;@])", requirement)
+    return normal_name(named[1]) if named else requirement.strip()

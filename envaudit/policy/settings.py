@@ -1,0 +1,78 @@
+"""What a policy can say. These types are also the shape of a policy file."""
+
+import hashlib
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from envaudit.model.limits import InputLimits, TrialLimits
+from envaudit.model.record import Record
+from envaudit.model.vocabulary import Action, Capability
+
+Text = Annotated[str, Meta(min_length=1)]
+
+
+class Actions(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Actions that replace the catalogue's. One for a rule wins over one for its capability."""
+
+    rules: dict[str, Action] = msgspec.field(default_factory=dict)
+    capabilities: dict[Capability, Action] = msgspec.field(default_factory=dict)
+
+
+class Grant(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Leave to use one capability on the named programs, hosts or files."""
+
+    capability: Literal["process", "network", "filesystem", "native"]
+    targets: Annotated[tuple[Text, ...], Meta(min_length=1)]
+    projects: tuple[Text, ...] = ()
+    """If any, the grant holds only for submissions that declare one of these names."""
+    reason: str = ""
+
+
+class Sources(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Where submissions may come from. Being allowed skips no examination."""
+
+    allowed: tuple[Text, ...] | None = None
+    """If given, every other source is refused."""
+    blocked: tuple[Text, ...] = ()
+
+
+class RegistryPolicy(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The settings of the registry gate."""
+
+    sign_static: bool = False
+    """Whether a result without a trial may be signed as approved."""
+    minimum_gvisor: Text | None = None
+    """The oldest gVisor release whose trial counts, such as `20250113` or `20250113.0`."""
+    approval_days: Annotated[int, Meta(gt=0, le=36_500)] = 365
+    known_dependencies: tuple[Text, ...] | None = None
+    """The direct dependencies that need no review. If not given, the list that envaudit ships."""
+    extra_known_dependencies: tuple[Text, ...] = ()
+    """Additions to `known_dependencies`."""
+
+
+class Policy(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What the operator accepts. Get one from `load_policy` or `default_policy`."""
+
+    version: Literal[1] = 1
+    name: Text = "default"
+    extends: Text = "default"
+    """The shipped profile that supplies whatever the file leaves out."""
+    unused_code: Literal["note", "review"] = "note"
+    """What a `review` finding becomes in a module that nothing loadable imports."""
+    pickles: Literal["examine", "reject"] = "examine"
+    actions: Actions = msgspec.field(default_factory=Actions)
+    grants: tuple[Grant, ...] = msgspec.field(default=(), name="grant")
+    sources: Sources = Sources()
+    input: InputLimits = InputLimits()
+    trial: TrialLimits = TrialLimits()
+    registry: RegistryPolicy = RegistryPolicy()
+
+    @property
+    def digest(self) -> str:
+        """Covers the settings in effect, so not comments, layout, or how they were arrived at."""
+        # Converting spells each number one way: a default of 30 and a file's 30.0 are the same.
+        settings = msgspec.to_builtins(msgspec.convert(msgspec.to_builtins(self), Policy))
+        del settings["name"], settings["extends"]
+        return hashlib.sha256(msgspec.json.encode(settings, order="sorted")).hexdigest()

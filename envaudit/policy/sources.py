@@ -1,0 +1,138 @@
+"""What a policy refuses outright: certain sources, or every pickle."""
+
+import os
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+from urllib.parse import unquote
+
+from envaudit.knowledge.catalogue import rule
+from envaudit.model.finding import Finding
+from envaudit.model.inventory import PickleFile
+from envaudit.model.snapshot import Snapshot, Subject
+from envaudit.model.trial import Dependency
+from envaudit.policy.names import normal_name, requirement_name
+from envaudit.policy.settings import Sources
+
+_PATTERN = re.compile(
+    r"pypi:[\w.*-]+(==[\w.*+!-]+)?|git\+\S+|sha256:[0-9a-fA-F]{64}|path:([/~*]|\w:).*"
+)
+_GIT_URL = re.compile(r"git\+(?:\w+://)?(?:[^/]*@)?(?P<host>[^/:]*)(?::\d+(?=/))?:?(?P<path>[^@]*)")
+
+
+def source_pattern_fault(pattern: str) -> str | None:
+    """What to write instead of `pattern`, or None if it is right."""
+    if _PATTERN.fullmatch(pattern):
+        return None
+    return "Write `pypi:NAME[==VERSION]`, `git+URL`, `sha256:DIGEST` or `path:/ABSOLUTE/PATH`."
+
+
+def refused_sources(
+    sources: Sources, snapshot: Snapshot, installed: tuple[Dependency, ...]
+) -> list[Finding]:
+    subject, project = snapshot.subject, snapshot.project
+    # A name that the submission gives itself can get it blocked, but never allowed.
+    claimed = [("pypi", normal_name(project.name), project.version)] if project.name else []
+    origins = _origins(subject)
+    findings = []
+    if pattern := _first_match(sources.blocked, origins + claimed):
+        findings.append(_refusal(f"The policy blocks {pattern}."))
+    elif sources.allowed is not None and not _first_match(sources.allowed, origins):
+        findings.append(_refusal("This source is not one that the policy allows."))
+
+    declared = {
+        requirement_name(requirement.text): requirement
+        for requirement in project.requirements + project.build_requirements
+    }
+    versions = {normal_name(dependency.name): dependency.version for dependency in installed}
+    for name in sorted(declared.keys() | versions.keys()):
+        requirement = declared.get(name)
+        text = requirement.text if requirement else ""
+        if pattern := _first_match(sources.blocked, _dependency(name, text, versions.get(name))):
+            place = (requirement.path, requirement.line) if requirement else (None, None)
+            findings.append(_refusal(f"Depends on {name}; the policy blocks {pattern}.", *place))
+    return findings
+
+
+def refused_pickles(snapshot: Snapshot, pickles: tuple[PickleFile, ...]) -> list[Finding]:
+    return [
+        rule("pickle-refused").finding(
+            "This file holds a pickle, and the policy accepts none.",
+            identity=[snapshot.files[path].sha256 if path in snapshot.files else path],
+            path=path,
+        )
+        for path in sorted({pickle.path for pickle in pickles})
+    ]
+
+
+_Origin = tuple[str, str, str | None]
+"""A scheme, what it names, and a version."""
+
+
+def _refusal(message: str, path: str | None = None, line: int | None = None) -> Finding:
+    return rule("source-refused").finding(message, identity=[message], path=path, line=line)
+
+
+def _origins(subject: Subject) -> list[_Origin]:
+    scheme, name, _ = _parse(subject.target)
+    if scheme not in ("pypi", "git"):
+        scheme, name = "path", Path(subject.target).resolve().as_posix()
+    return [(scheme, name, subject.version), ("sha256", subject.sha256, None)]
+
+
+def _dependency(name: str, text: str, installed: str | None) -> list[_Origin]:
+    pinned = re.search(r"===?\s*([\w.+!-]+)", text.partition(";")[0])
+    origins: list[_Origin] = [("pypi", name, installed or (pinned[1] if pinned else None))]
+    if url := re.search(r"git\+[^\s#]+", text):
+        origins.append(_parse(url[0]))
+    return origins
+
+
+def _parse(source: str) -> _Origin:
+    if url := _GIT_URL.match(source):
+        # One repository has many spellings: protocol, user, port, case, `.git`, `..`, `%2e`.
+        parts: list[str] = []
+        for part in unquote(re.split(r"[?#]", url["path"])[0]).replace("\\", "/").split("/"):
+            if part == "..":
+                del parts[-1:]
+            elif part not in ("", "."):
+                parts.append(part)
+        place = "/".join([url["host"].rstrip("."), *parts])
+        return "git", place.lower().removesuffix(".git"), None
+    scheme, _, rest = source.partition(":")
+    if scheme == "pypi":
+        name, _, version = rest.partition("==")
+        return scheme, normal_name(name), version or None
+    if scheme == "path":
+        return scheme, Path(os.path.expanduser(rest)).as_posix(), None
+    return scheme, rest.lower(), None
+
+
+def _first_match(patterns: tuple[str, ...], origins: list[_Origin]) -> str | None:
+    for pattern in patterns:
+        scheme, name, version = _parse(pattern)
+        if any(
+            scheme == origin_scheme
+            and _name_matches(origin_name, name, scheme)
+            and (version is None or _version_matches(origin_version, version))
+            for origin_scheme, origin_name, origin_version in origins
+        ):
+            return pattern
+    return None
+
+
+def _name_matches(name: str, pattern: str, scheme: str) -> bool:
+    if scheme == "git":  # A wildcard in the host must not reach into the path.
+        host, _, path = name.partition("/")
+        host_pattern, _, path_pattern = pattern.partition("/")
+        return fnmatchcase(host, host_pattern) and fnmatchcase(path, path_pattern or "*")
+    return fnmatchcase(name, pattern)
+
+
+def _version_matches(version: str | None, pattern: str) -> bool:
+    from packaging.utils import canonicalize_version
+
+    return version is not None and (
+        fnmatchcase(version, pattern)
+        or canonicalize_version(version) == canonicalize_version(pattern)
+    )

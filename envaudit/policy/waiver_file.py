@@ -1,0 +1,113 @@
+"""The TOML file in which waivers are kept."""
+
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from envaudit.model.decisions import Waiver
+from envaudit.model.errors import EnvauditError
+from envaudit.model.record import Record
+from envaudit.policy.document import Document, read_document
+from envaudit.policy.loading import config_folder
+
+_HEADER = "# Findings and gaps that a reviewer has accepted. `envaudit review` adds to this file.\n"
+
+
+class WaiverFile(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    version: Literal[1] = 1
+    waivers: tuple[Waiver, ...] = msgspec.field(default=(), name="waiver")
+
+
+def own_waivers_path() -> Path:
+    return config_folder() / "waivers.toml"
+
+
+def load_waivers(path: str | os.PathLike[str] | None = None) -> tuple[Waiver, ...]:
+    """The waivers in the file that is named, else the operator's own, if there are any."""
+    if path is None:
+        path = own_waivers_path()
+        if not os.path.lexists(path):
+            return ()
+    return _waivers_in(read_document(Path(path), "waiver file"))
+
+
+def add_waivers(path: Path, waivers: Sequence[Waiver]) -> None:
+    """Add to the file, keeping its comments. It is whole at every moment, whoever else writes."""
+    import tomlkit
+
+    path = path.resolve()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with _locked(path.parent):
+            text = f"{_HEADER}version = 1\n"
+            if path.exists():
+                document = read_document(path, "waiver file")
+                _waivers_in(document)
+                text = document.text if document.text.strip() else text
+            entries = [
+                {key: value for key, value in msgspec.structs.asdict(waiver).items() if value}
+                for waiver in waivers
+            ]
+            content = tomlkit.parse(text)
+            for entry in entries:
+                content.setdefault("waiver", tomlkit.aot()).append(entry)
+            _replace(
+                path, re.sub(r"(?<=[^\n])\n(?=\[\[waiver]]\nfinger)", "\n\n", content.as_string())
+            )
+    except OSError as error:
+        raise EnvauditError(
+            f"Cannot write the waiver file {path}: {error.strerror}.",
+            "What it held is unchanged. Name another file with --waivers.",
+        ) from error
+
+
+def _waivers_in(document: Document) -> tuple[Waiver, ...]:
+    waivers = document.convert(WaiverFile).waivers
+    for number, waiver in enumerate(waivers):
+        if not re.fullmatch(r"[0-9a-f]{32}", waiver.fingerprint):
+            raise document.error(
+                ("waiver", number, "fingerprint"),
+                f"`{waiver.fingerprint}` is not a fingerprint.",
+                "Copy all 32 characters from the JSON report, or use `envaudit review`.",
+            )
+        for key in ("reason", "reviewer"):
+            if not getattr(waiver, key).strip():
+                place = ("waiver", number, key)
+                raise document.error(place, f"`{key}` is empty.", f"Every waiver needs a {key}.")
+    return waivers
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Lock the folder, since the file itself is replaced and a lock file would be left behind."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _replace(path: Path, text: str) -> None:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".envaudit-") as folder:
+        draft = Path(folder, path.name)
+        with draft.open("wb") as file:
+            file.write(text.encode())
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
