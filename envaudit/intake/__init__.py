@@ -1,0 +1,63 @@
+"""Intake: a target becomes one bounded, private snapshot with a digest. Nothing of it runs."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from envaudit.intake.local import take_snapshot
+from envaudit.model.errors import TargetError
+from envaudit.model.limits import InputLimits
+from envaudit.model.progress import Progress, silent
+from envaudit.model.snapshot import Snapshot, Subject
+
+
+@contextmanager
+def open_snapshot(
+    target: str, limits: InputLimits, *, everything: bool = False, progress: Progress = silent
+) -> Iterator[Snapshot]:
+    """The snapshot of a target, removed again on leaving.
+
+    `everything` keeps the parts of a working checkout that are otherwise left out.
+    """
+    with _workspace() as workspace:
+        try:
+            progress(f"Reading {target}")
+            snapshot = take_snapshot(target, workspace, limits, everything=everything)
+        except OSError as error:
+            raise _unreadable(error, workspace) from error
+        yield snapshot
+
+
+def digest_target(target: str, limits: InputLimits) -> Subject:
+    """Name and hash a target with nothing left out, as the registry gate does."""
+    with open_snapshot(target, limits, everything=True) as snapshot:
+        return snapshot.subject
+
+
+@contextmanager
+def _workspace() -> Iterator[Path]:
+    """A folder that only the operator can enter."""
+    try:
+        folder = Path(tempfile.mkdtemp(prefix="envaudit-snapshot-"))
+    except OSError as error:
+        raise TargetError(f"There is no room for a snapshot: {error}.", _ELSEWHERE) from error
+    try:
+        yield folder.resolve()
+    finally:
+        try:
+            shutil.rmtree(folder, ignore_errors=True)
+        except KeyboardInterrupt:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+
+
+_ELSEWHERE = "Set TMPDIR to a writable folder with enough space."
+
+
+def _unreadable(error: OSError, workspace: Path) -> TargetError:
+    cause = error.strerror or str(error)
+    if error.filename is None or Path(error.filename).is_relative_to(workspace):
+        return TargetError(f"The snapshot could not be made: {cause}.", _ELSEWHERE)
+    return TargetError(f"Cannot read {error.filename!r}: {cause}.", "Check its permissions.")

@@ -1,0 +1,104 @@
+"""Makes the snapshot of a folder or a file on this machine."""
+
+import os
+import re
+import stat
+from pathlib import Path
+
+from envaudit.intake import store
+from envaudit.intake.budget import Budget
+from envaudit.intake.folder import copy_folder, open_regular
+from envaudit.intake.metadata import read_project
+from envaudit.intake.names import reportable, storable
+from envaudit.intake.tree import Tree
+from envaudit.model.errors import TargetError, UsageError
+from envaudit.model.finding import Observations
+from envaudit.model.limits import InputLimits
+from envaudit.model.snapshot import Snapshot, Subject, SubjectKind
+
+_WHEEL_MARKER = re.compile(r"[^/]+\.dist-info/WHEEL")
+
+
+def take_snapshot(
+    target: str, workspace: Path, limits: InputLimits, *, everything: bool
+) -> Snapshot:
+    try:
+        mode = os.stat(target).st_mode
+    except (FileNotFoundError, NotADirectoryError, ValueError) as error:
+        raise UsageError(
+            f"There is no file or folder {target!r}.",
+            "A target is a path, pypi:NAME[==VERSION] or git+URL[@REF].",
+        ) from error
+    name = storable(os.path.basename(os.path.abspath(target))) or "root"
+    location = Path(target).resolve()
+    left_out: tuple[str, ...] = ()
+    if stat.S_ISDIR(mode):
+        tree = Tree(workspace / "root", Budget(limits))
+        kind, digest = SubjectKind.FOLDER, copy_folder(location, tree, lambda entry: False)
+    elif stat.S_ISREG(mode):
+        tree, kind, digest = _take_file(location, name, workspace, limits)
+    else:
+        raise TargetError(
+            f"{target!r} is a pipe, a socket or a device.", "Save it as a file first."
+        )
+
+    tree.replace_links()
+    if not tree.files and tree.observations == Observations():
+        raise TargetError(f"There is nothing to examine in {target!r}.", "Check the path.")
+    store.publish_folders(tree.root)
+    files = dict(sorted(tree.files.items()))
+    project, gaps = read_project(
+        tree.root, files, name if kind is SubjectKind.FOLDER else tree.root.name
+    )
+    subject = Subject(
+        name=project.name or name,
+        sha256=digest,
+        kind=kind,
+        target=reportable(target),
+        version=project.version,
+        files=len(files),
+        bytes=sum(file.size for file in files.values()),
+        left_out=left_out,
+        requirements=tuple(
+            dict.fromkeys(item.text for item in project.requirements if not item.extra)
+        ),
+    )
+    return Snapshot(
+        root=tree.root,
+        subject=subject,
+        project=project,
+        files=files,
+        observations=Observations.merge([tree.observations, Observations(gaps=gaps)]),
+    )
+
+
+def _take_file(
+    location: Path, name: str, workspace: Path, limits: InputLimits
+) -> tuple[Tree, SubjectKind, str]:
+    from envaudit.intake.archive import unpack  # Its libraries are slow to import.
+
+    size = location.stat().st_size
+    if size == 0:
+        raise TargetError(f"{name!r} is empty.", "Check the path, or get a fresh copy.")
+    # Unpack a private copy, so that the bytes that are hashed are the bytes that are read.
+    single = Tree(workspace / "file", Budget(limits))
+    with open_regular(location) as content:
+        digest = single.add_file(name, content, size, executable=False)
+    tree = Tree(workspace / "root", Budget(limits, size))
+    if not single.files or not unpack(single.root / name, name, tree):
+        return single, SubjectKind.FILE, digest
+    (single.root / name).unlink()
+    if any(map(_WHEEL_MARKER.fullmatch, tree.files)):
+        return tree, SubjectKind.WHEEL, digest
+    _drop_wrapper(tree)
+    return tree, SubjectKind.SDIST if "PKG-INFO" in tree.files else SubjectKind.ARCHIVE, digest
+
+
+def _drop_wrapper(tree: Tree) -> None:
+    """Start inside an archive's one folder, unless that folder is the package to import."""
+    top = tree.top_level()
+    if len(top) != 1 or not tree.is_folder(folder := top.pop()):
+        return
+    is_project = any(f"{folder}/{name}" in tree.files for name in ("setup.py", "pyproject.toml"))
+    if is_project or not (folder.isidentifier() and f"{folder}/__init__.py" in tree.files):
+        tree.descend(folder)

@@ -1,0 +1,140 @@
+"""What the readers of packaging files share: the files, and what has been read so far."""
+
+import codecs
+import posixpath
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from envaudit.intake.names import is_absolute, reportable
+from envaudit.model.finding import Gap
+from envaudit.model.limits import MIB
+from envaudit.model.snapshot import EntryPoint, Requirement, SnapshotFile
+
+_MAX_BYTES = 4 * MIB
+_MAX_PLACED = 2000
+
+
+class Unreadable(Exception):
+    """A packaging file is too large, or does not have the shape that its format asks for."""
+
+
+@dataclass
+class Draft:
+    """One project's metadata. Paths are relative to the snapshot's root."""
+
+    root: Path
+    files: Mapping[str, SnapshotFile]
+    folder: str
+    name: str | None = None
+    version: str | None = None
+    requires_python: str | None = None
+    requirements: list[Requirement] = field(default_factory=list)
+    build_requirements: list[Requirement] = field(default_factory=list)
+    buildable: bool = False
+    build_backend: str | None = None
+    backend_path: list[str] = field(default_factory=list)
+    entry_points: list[EntryPoint] = field(default_factory=list)
+    import_roots: list[str] = field(default_factory=list)
+    root_package: str | None = None
+    gaps: list[Gap] = field(default_factory=list)
+    requirement_files: set[tuple[str, str | None]] = field(default_factory=set)
+    _texts: dict[str, str] = field(default_factory=dict)
+
+    def locate(self, relative: str, start: str | None = None) -> str | None:
+        """The snapshot's path for one that a packaging file gives. None if it leaves the root."""
+        start = self.folder if start is None else start
+        path = posixpath.normpath(posixpath.join(start, relative.replace("\\", "/")))
+        if is_absolute(relative) or path.partition("/")[0] == "..":
+            return None
+        return "" if path == "." else reportable(path)
+
+    def text(self, path: str) -> str:
+        if path not in self._texts:
+            if self.files[path].size > _MAX_BYTES:
+                raise Unreadable(f"it is larger than {_MAX_BYTES // MIB} MiB")
+            content = (self.root / path).read_bytes()
+            wide = content.startswith(
+                (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+            )  # PowerShell's `>`.
+            text = content.decode("utf-16" if wide else "utf-8-sig", "replace")
+            self._texts[path] = re.sub(r"\r\n?", "\n", text)
+        return self._texts[path]
+
+    def describe(self, name: object, version: object, requires_python: object) -> None:
+        """The first file to state a value wins."""
+        self.name = self.name or _short_text(name)
+        self.version = self.version or _short_text(version)
+        self.requires_python = self.requires_python or _short_text(requires_python)
+
+    def requirement(
+        self, text: str, path: str, extra: str | None = None, *, written_as: str | None = None
+    ) -> Requirement:
+        line = None
+        if len(self.requirements) + len(self.build_requirements) < _MAX_PLACED:
+            line = _line_of(written_as or text, self.text(path))
+        extra = extra and reportable(extra)
+        return Requirement(text=reportable(text), path=path, line=line, extra=extra)
+
+    def require(self, texts: Iterable[str], path: str, extra: str | None = None) -> None:
+        for text in texts:
+            self.requirements.append(self.requirement(text, path, extra))
+
+    def require_for_build(self, texts: Iterable[str], path: str) -> None:
+        for text in texts:
+            self.build_requirements.append(self.requirement(text, path))
+
+    def add_entry_points(self, group: str, lines: Iterable[str], path: str) -> None:
+        """Each line is `name = value`."""
+        for line in lines:
+            name, equals, value = reportable(line).partition("=")
+            if equals:
+                self.entry_points.append(
+                    EntryPoint(
+                        group=reportable(group), name=name.strip(), value=value.strip(), path=path
+                    )
+                )
+
+    def add_import_root(self, relative: str) -> None:
+        if (path := self.locate(relative)) is not None:
+            self.import_roots.append(path)
+
+    def add_package_folder(self, package: str, relative: str) -> None:
+        """Take in one item of setuptools' `package_dir`."""
+        path, tail = self.locate(relative), package.replace(".", "/")
+        if path is None:
+            return
+        if not package:
+            self.import_roots.append(path)
+        elif path == tail or path.endswith(f"/{tail}"):
+            self.import_roots.append(path.removesuffix(tail).rstrip("/"))
+        elif path == "" and package.isidentifier():
+            self.root_package = package
+
+
+def lines_of(value: object) -> list[str]:
+    """The items of a setting that is a list, or a text with one item a line, less comments."""
+    items = value if isinstance(value, list | tuple | set) else [value]
+    lines = (line for item in items if isinstance(item, str) for line in item.splitlines())
+    return [line for raw in lines if (line := re.split(r"(?:^|\s)#", raw, maxsplit=1)[0].strip())]
+
+
+def table(value: object, *keys: str) -> dict[str, object]:
+    """The table under these keys. Empty if there is none, or if something else is there."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    if not isinstance(value, dict):
+        return {}
+    return {key: item for key, item in value.items() if isinstance(key, str)}
+
+
+def _short_text(value: object) -> str | None:
+    return reportable(value.strip()[:200]) or None if isinstance(value, str) else None
+
+
+def _line_of(item: str, text: str) -> int | None:
+    for form in (f'"{item}"', f"'{item}'", f"{item}\n", item):
+        if (position := text.find(form)) >= 0:
+            return text.count("\n", 0, position + len(form) - 1) + 1
+    return None

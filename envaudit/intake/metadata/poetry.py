@@ -1,0 +1,72 @@
+"""Reads `[tool.poetry]`, putting its own way of writing dependencies into the standard one."""
+
+import re
+
+from envaudit.intake.metadata.draft import Draft, lines_of, table
+
+_CONSTRAINT = re.compile(r"(\^|~=|~|[<>=!]=|[<>=])?\s*v?(\d[\w.*+!-]*)")
+
+
+def read_poetry(draft: Draft, poetry: dict[str, object], path: str) -> None:
+    dependencies = table(poetry, "dependencies")
+    python = dependencies.pop("python", None)
+    draft.describe(poetry.get("name"), poetry.get("version"), python and specifier(str(python)))
+    extras_of: dict[str, list[str | None]] = {}
+    for extra, names in table(poetry, "extras").items():
+        for name in lines_of(names):
+            extras_of.setdefault(name.lower(), []).append(extra)
+    for name, value in dependencies.items():
+        for choice in value if isinstance(value, list) else [value]:
+            details = table(choice) or {"version": choice}
+            optional = details.get("optional") is True
+            for wanted_by in extras_of.get(name.lower(), ["optional"]) if optional else [None]:
+                text = _requirement(name, details)
+                draft.requirements.append(
+                    draft.requirement(text, path, wanted_by, written_as=f"\n{name} ")
+                )
+
+    groups = table(poetry, "plugins") | {"console_scripts": poetry.get("scripts")}
+    for group, entries in groups.items():
+        lines = [
+            f"{name}={value}" for name, value in table(entries).items() if isinstance(value, str)
+        ]
+        draft.add_entry_points(group, lines, path)
+    packages = poetry.get("packages")
+    for package in packages if isinstance(packages, list) else ():
+        draft.add_import_root(str(table(package).get("from", "")))
+
+
+def specifier(constraint: str) -> str:
+    """`^1.2` as `>=1.2,<2`. Alternatives have no standard form, so they allow any version."""
+    if "|" in constraint:
+        return ""
+    return ",".join(_clause(*match) for match in _CONSTRAINT.findall(constraint))
+
+
+def _clause(operator: str, version: str) -> str:
+    if operator not in ("^", "~"):
+        return f"{'==' if operator in ('', '=') else operator}{version}"
+    version = version.removesuffix(".*")
+    numbers = [int(part[:9]) for part in re.split(r"[^\d.]", version)[0].split(".") if part]
+    last = len(numbers) - 1
+    raised = (
+        min(1, last) if operator == "~" else next((i for i, n in enumerate(numbers) if n), last)
+    )
+    return f">={version},<{'.'.join(map(str, [*numbers[:raised], numbers[raised] + 1]))}"
+
+
+def _requirement(name: str, details: dict[str, object]) -> str:
+    if extras := lines_of(details.get("extras")):
+        name += f"[{','.join(extras)}]"
+    if "git" in details:
+        revision = details.get("rev") or details.get("tag") or details.get("branch")
+        return f"{name} @ git+{details['git']}" + (f"@{revision}" if revision else "")
+    if location := details.get("url") or details.get("path"):
+        return f"{name} @ {location}"
+    markers = [f"({marker})" for marker in lines_of(details.get("markers"))]
+    markers += [f"sys_platform == '{platform}'" for platform in lines_of(details.get("platform"))]
+    for operator, version in _CONSTRAINT.findall(specifier(str(details.get("python", "")))):
+        variable = "python_full_version" if version.count(".") > 1 else "python_version"
+        markers.append(f"{variable} {operator} '{version}'")
+    text = name + specifier(str(details.get("version", "")))
+    return f"{text}; {' and '.join(markers)}" if markers else text

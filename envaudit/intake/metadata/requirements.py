@@ -1,0 +1,42 @@
+"""Reads a pip requirements file, and the files that it includes."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+
+from envaudit.intake.metadata.draft import Draft, lines_of
+from envaudit.model.snapshot import Requirement
+
+_INCLUDE = re.compile(r"(?:-r|--requirement)[\s=]*(\S+)")
+_CONSTRAINTS = re.compile(r"(?:-c|--constraint)[\s=]*(\S+)")
+_ITSELF = re.compile(r"(?:(?:-e|--editable)[\s=]*)?\./?(?:\[[\w ,.-]*\])?")
+_HASH = re.compile(r"\s--hash[= ]\S+")
+
+
+def read_requirements(draft: Draft, path: str, extra: str | None = None) -> None:
+    pending = [(path, extra)]
+    while pending:
+        path, extra = reading = pending.pop()
+        if reading in draft.requirement_files:
+            continue
+        draft.requirement_files.add(reading)
+        for number, text in _logical_lines(draft.text(path)):
+            other = _INCLUDE.fullmatch(text) or _CONSTRAINTS.fullmatch(text)
+            included = other and draft.locate(other[1], posixpath.dirname(path))
+            if other and included and included in draft.files:
+                pending.append((included, extra if other.re is _INCLUDE else "constraints"))
+            elif not _ITSELF.fullmatch(text):
+                draft.requirements.append(
+                    Requirement(text=text, path=path, line=number, extra=extra)
+                )
+
+
+def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+    parts: list[str] = []
+    for number, line in enumerate([*text.splitlines(), ""], 1):
+        if line.endswith("\\") and not line.lstrip().startswith("#"):
+            parts.append(line[:-1])
+            continue
+        for item in lines_of("".join([*parts, line])):
+            yield number - len(parts), _HASH.sub("", item).strip()
+        parts = []

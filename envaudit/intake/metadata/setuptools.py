@@ -1,0 +1,125 @@
+"""Reads `setup.cfg`, and those arguments of `setup()` in `setup.py` that are written out."""
+
+import ast
+import configparser
+from collections.abc import Mapping
+
+from envaudit.intake import syntax
+from envaudit.intake.metadata.core import add_entry_point_sections
+from envaudit.intake.metadata.draft import Draft, Unreadable, lines_of, table
+from envaudit.intake.metadata.requirements import read_requirements
+
+_MAX_STEPS = 50_000
+
+
+def read_setup_cfg(draft: Draft, path: str) -> None:
+    parser = configparser.ConfigParser(interpolation=None, strict=False)
+    parser.optionxform = str  # type: ignore[assignment,method-assign]
+    try:
+        parser.read_string(draft.text(path))
+    except configparser.Error as error:
+        raise Unreadable(error.message.splitlines()[0]) from error
+    sections = {name: dict(section) for name, section in parser.items()}
+    options = table(sections, "metadata") | table(sections, "options")
+    options = {key.lower().replace("-", "_"): value for key, value in options.items()}
+    if str(options.get("version")).startswith(("attr:", "file:")):
+        del options["version"]
+    pairs = (line.rpartition("=") for line in lines_of(options.get("package_dir")))
+    options["package_dir"] = {package.strip(): folder.strip() for package, _, folder in pairs}
+    options["extras_require"] = table(sections, "options.extras_require")
+    options["entry_points"] = table(sections, "options.entry_points")
+    _apply(draft, options, path)
+    for folder in lines_of(table(sections, "options.packages.find").get("where")):
+        draft.add_import_root(folder)
+
+
+def read_setup_py(draft: Draft, path: str) -> None:
+    draft.buildable = True
+    module = syntax.parse(draft.text(path).encode())
+    if module is None:
+        return  # The source analysis reports it.
+    literals = _Literals(module)
+    for node in ast.walk(module):
+        if isinstance(node, ast.Call) and _called_name(node) == "setup":
+            _apply(draft, literals.keywords(node), path)
+
+
+def _apply(draft: Draft, options: Mapping[str, object], path: str) -> None:
+    draft.describe(options.get("name"), options.get("version"), options.get("python_requires"))
+    _require(draft, options.get("install_requires"), path, None)
+    for key, items in table(options.get("extras_require")).items():
+        extra, _, marker = key.partition(":")
+        marked = [f"{item}; {marker}" for item in lines_of(items)] if marker else items
+        _require(draft, marked, path, extra or None)
+    draft.require_for_build(lines_of(options.get("setup_requires")), path)
+    for link in lines_of(options.get("dependency_links")):
+        draft.requirements.append(draft.requirement(f"--find-links {link}", path, written_as=link))
+    entry_points = options.get("entry_points")
+    if isinstance(entry_points, str):
+        add_entry_point_sections(draft, entry_points, path)
+    for group, lines in table(entry_points).items():
+        draft.add_entry_points(group, lines_of(lines), path)
+    for package, folder in table(options.get("package_dir")).items():
+        if isinstance(folder, str):
+            draft.add_package_folder(package, folder)
+
+
+def _require(draft: Draft, value: object, path: str, extra: str | None) -> None:
+    if isinstance(value, str) and value.strip().startswith("file:"):
+        for name in value.strip().removeprefix("file:").split(","):
+            if (listed := draft.locate(name.strip())) and listed in draft.files:
+                read_requirements(draft, listed, extra)
+    else:
+        draft.require(lines_of(value), path, extra)
+
+
+def _called_name(call: ast.Call) -> str:
+    return getattr(call.func, "id", None) or getattr(call.func, "attr", "")
+
+
+class _Literals:
+    """The values of expressions made of literals, and of names assigned from them."""
+
+    def __init__(self, module: ast.Module) -> None:
+        self._steps = 0
+        self._assigned: dict[str, ast.expr] = {}
+        for node in ast.walk(module):
+            match node:
+                case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(
+                    ast.Name(name), _, ast.expr() as value
+                ):
+                    self._assigned.setdefault(name, value)
+
+    def keywords(self, call: ast.Call, depth: int = 0) -> dict[str, object]:
+        found: dict[str, object] = {}
+        for keyword in call.keywords:
+            value = self._value(keyword.value, depth)
+            found |= {keyword.arg: value} if keyword.arg else table(value)
+        return found
+
+    def _value(self, node: ast.expr | None, depth: int) -> object:
+        """None for what only running the script would tell."""
+        self._steps += 1
+        depth += 1
+        if depth > 30 or self._steps > _MAX_STEPS:
+            return None
+        match node:
+            case ast.Constant(str(text)):
+                return text
+            case ast.Name(name):
+                return self._value(self._assigned.get(name), depth)
+            case ast.Starred(inner):
+                return self._value(inner, depth)
+            case ast.List(items) | ast.Tuple(items) | ast.Set(items):
+                return [line for item in items for line in lines_of(self._value(item, depth))]
+            case ast.Dict(keys, values):
+                pairs = zip(keys, values, strict=True)
+                return {str(self._value(k, depth)): self._value(v, depth) for k, v in pairs if k}
+            case ast.BinOp(left, ast.Add(), right):
+                sides = self._value(left, depth), self._value(right, depth)
+                return [item for side in sides if isinstance(side, list) for item in side] or None
+            case ast.Subscript(container, key):
+                return table(self._value(container, depth)).get(str(self._value(key, depth)))
+            case ast.Call() if _called_name(node) == "dict":
+                return self.keywords(node, depth)
+        return None

@@ -1,0 +1,198 @@
+"""Builds the snapshot's tree from submitted files, folders and links, noting what is odd."""
+
+import hashlib
+import os
+import posixpath
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from envaudit.intake import kinds
+from envaudit.intake.budget import Budget
+from envaudit.intake.links import Nowhere, resolve
+from envaudit.intake.names import folded, reportable, storable
+from envaudit.intake.store import Readable, write_file
+from envaudit.knowledge.catalogue import rule
+from envaudit.model.finding import Finding, Gap, Observations
+from envaudit.model.limits import MIB
+from envaudit.model.snapshot import SnapshotFile
+
+
+class Tree:
+    """Takes paths from `names.storable`. Links become copies, so the result holds none."""
+
+    def __init__(self, root: Path, budget: Budget) -> None:
+        root.mkdir()
+        self.root = root
+        self.budget = budget
+        self.files: dict[str, SnapshotFile] = {}
+        self._folders = {""}
+        self._links: dict[str, str] = {}
+        self._by_folded_path: dict[str, str] = {}
+        self._findings: list[Finding] = []
+        self._gaps: list[Gap] = []
+
+    @property
+    def observations(self) -> Observations:
+        return Observations(findings=tuple(self._findings), gaps=tuple(self._gaps))
+
+    def add_folder(self, path: str) -> bool:
+        """False if a file is in the way."""
+        if path in self._folders:
+            return True
+        if not self.add_folder(posixpath.dirname(path)):
+            return False
+        try:
+            (self.root / path).mkdir(exist_ok=True)
+        except FileExistsError:
+            return False
+        self.budget.count_entries()
+        self._folders.add(path)
+        return True
+
+    def add_file(self, path: str, content: Readable, size: int, *, executable: bool) -> str:
+        """Returns the file's SHA-256."""
+        self.budget.count_entries()
+        self.budget.count_file(path, size)
+        head = content.read(MIB)
+        if len(head) == size < MIB and kinds.is_finder_file(path, head):
+            return hashlib.sha256(head).hexdigest()
+
+        rival = self.files.get(self._by_folded_path.get(folded(path), ""))
+        stored = self._make_room(path)
+        digest = write_file(f"{self.root}/{stored}", head, content, size, executable=executable)
+        kind = kinds.kind_of(path, head, size)
+        self._record(
+            SnapshotFile(path=stored, size=size, sha256=digest, executable=executable, kind=kind)
+        )
+        if stored != path and rival is not None and (rival.path, rival.sha256) == (path, digest):
+            (self.root / self.files.pop(stored).path).unlink()  # A harmless repeat.
+        elif stored != path or rival is not None:
+            self._note_collision(path, stored, rival, digest)
+        if kinds.is_lfs_pointer(head):
+            reason = "This is a Git LFS pointer. The file that it stands for was not examined."
+            self.add_gap(
+                stored, "lfs-pointer", reason, "Run `git lfs pull` in a clone, and scan that."
+            )
+        return digest
+
+    def add_link(self, path: str, target: str) -> None:
+        self.budget.count_entries()
+        if self._links.setdefault(path, target) != target:
+            self.add_finding(
+                "colliding-paths", path, "The archive has two links of this name.", target
+            )
+
+    def add_special_file(self, path: str) -> None:
+        self.budget.count_entries()
+        reason = "This is a pipe, a socket or a device, so it was not opened."
+        self.add_gap(path, "special-file", reason, "Remove it from the submission.")
+
+    def add_finding(self, rule_id: str, path: str | None, message: str, *identity: str) -> None:
+        identity = (path or "", *map(reportable, identity))
+        self._findings.append(
+            rule(rule_id).finding(reportable(message), identity=identity, path=path)
+        )
+
+    def add_gap(self, path: str | None, kind: str, reason: str, remedy: str) -> None:
+        self._gaps.append(Gap(path=path, kind=kind, reason=reportable(reason), remedy=remedy))
+
+    def top_level(self) -> set[str]:
+        return {path.partition("/")[0] for path in (*self.files, *self._links)}
+
+    def descend(self, folder: str) -> None:
+        """Make the one top-level folder the root."""
+
+        def inner(path: str | None) -> str | None:
+            return path and path.removeprefix(f"{folder}/")
+
+        start = len(folder) + 1
+        self.root /= folder
+        files, self.files, self._by_folded_path = self.files, {}, {}
+        for file in files.values():
+            self._record(replace(file, path=file.path[start:]))
+        self._links = {path[start:]: target for path, target in self._links.items()}
+        self._folders = {
+            path[start:] for path in self._folders if f"{path}/"[:start] == f"{folder}/"
+        }
+        self._findings = [replace(item, path=inner(item.path)) for item in self._findings]
+        self._gaps = [replace(item, path=inner(item.path)) for item in self._gaps]
+
+    def is_folder(self, path: str) -> bool:
+        return path in self._folders and path not in self._links
+
+    def replace_links(self) -> None:
+        """Put a copy where each link was, so that a file is examined under every name it has."""
+        children: dict[str, list[str]] = {}
+        for path in (
+            sorted({*self.files, *self._folders, *self._links} - {""}) if self._links else ()
+        ):
+            children.setdefault(posixpath.dirname(path), []).append(path)
+        taken = {*self.files, *self._folders}
+        for path, target in sorted(self._links.items()):
+            source = resolve(path, self._links)
+            if source is Nowhere.OUTSIDE:
+                message = f"This link leads to {target}, outside the submission."
+                self.add_finding("link-leaves-root", path, message, target)
+            elif path in taken:
+                message = f"The archive has a link to {target} and other members under this name."
+                self.add_finding("colliding-paths", path, message, target)
+            elif problem := self._copy(path, path, children, ()):
+                reason = f"This link to {target} {problem}."
+                self.add_gap(path, "broken-link", reason, "Mend or remove the link.")
+
+    def _copy(
+        self, path: str, to: str, children: dict[str, list[str]], within: tuple[str, ...]
+    ) -> str | None:
+        """Copy what `path` leads to. Returns what was wrong, if anything."""
+        source = resolve(path, self._links)
+        if isinstance(source, Nowhere):
+            return "leads round in a loop" if source is Nowhere.LOOP else None
+        if file := self.files.get(source):
+            with open(self.root / source, "rb") as content:
+                self.add_file(storable(to), content, file.size, executable=file.executable)
+            return None
+        if source not in self._folders:
+            return "leads to nothing that is in the snapshot"
+        if source in within or not source or to.startswith(f"{source}/"):
+            return "leads round in a loop"
+        self.add_folder(storable(to))
+        problems = [
+            self._copy(child, f"{to}/{posixpath.basename(child)}", children, (*within, source))
+            for child in children.get(source, ())
+        ]
+        return next(filter(None, problems), None)
+
+    def _record(self, file: SnapshotFile) -> None:
+        self.files[file.path] = file
+        self._by_folded_path.setdefault(folded(file.path), file.path)
+
+    def _make_room(self, path: str) -> str:
+        """The path itself if it is free. Otherwise one beside it, so that both files are read."""
+        folder, name = posixpath.split(path)
+        blocked = not self.add_folder(folder)
+        if not blocked and not os.path.lexists(f"{self.root}/{path}"):
+            return path
+        stem, suffix = posixpath.splitext(name)
+        number = len(self.files)
+        while True:
+            aside = posixpath.join("" if blocked else folder, f"{stem[:40]}~{number}{suffix[:12]}")
+            if not os.path.lexists(self.root / aside):
+                return aside
+            number += 1
+
+    def _note_collision(
+        self, path: str, stored: str, rival: SnapshotFile | None, digest: str
+    ) -> None:
+        if rival is None:
+            message = "The archive uses one name for both a file and a folder."
+        elif rival.path == path:
+            message = "The archive has two different files of this name."
+        else:
+            other = posixpath.basename(rival.path)
+            message = (
+                f"On macOS and Windows, this file and the one named {other} are the same file."
+            )
+        if stored != path:
+            message += f" This one was examined as {posixpath.basename(stored)}."
+        self.add_finding("colliding-paths", path, message, digest, rival.sha256 if rival else "")
