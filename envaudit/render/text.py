@@ -31,14 +31,13 @@ def inert(text: str, limit: int | None = None) -> str:
     """
     if limit is not None:
         text = shorten(text, limit)
-    text = _NOT_PLAIN_ASCII.sub(_visible, text)
+    return without_log_commands(_NOT_PLAIN_ASCII.sub(_visible, text))
+
+
+def without_log_commands(text: str) -> str:
+    """Break up what a CI runner would obey. Joining or wrapping inert texts can make more."""
     text = _BRACKET_COMMAND.sub(r"\1\\[", text)
-    return guard_line_starts(_COLON_COMMAND.sub(r":\\:", text))
-
-
-def guard_line_starts(text: str) -> str:
-    """Break up a `::` that begins a line, which GitHub would obey. Wrapping can put one there."""
-    return _LEADING_COLONS.sub(r"\1:\\:", text)
+    return _LEADING_COLONS.sub(r"\1:\\:", _COLON_COMMAND.sub(r":\\:", text))
 
 
 def ascii_only(text: str) -> str:

@@ -1,0 +1,55 @@
+"""What differs from the baseline."""
+
+from dataclasses import dataclass
+
+from envaudit.model.decisions import Changes, Difference
+from envaudit.render.text import count, place
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: str
+    """`new`, `changed` or `gone`."""
+    subject: str
+    """`capability`, `finding` or `dependency`."""
+    summary: str
+    where: str
+    before: str | None
+    after: str | None
+
+
+def title(changes: Changes) -> str:
+    return f"Changes since {changes.baseline_name} {changes.baseline_version or ''}".strip()
+
+
+def summary(changes: Changes) -> str:
+    kinds = [change.kind for change in listed(changes)]
+    counts = [f"{kinds.count(kind)} {kind}" for kind in dict.fromkeys(kinds)]
+    sentences = [", ".join(counts) or "No capability, finding or dependency has changed"]
+    if changes.unchanged_findings:
+        sentences.append(f"{count(changes.unchanged_findings, 'finding')} unchanged")
+    if not changes.baseline_approved:
+        sentences.append("The baseline was not approved, so it excuses nothing")
+    return ". ".join(sentences) + "."
+
+
+def listed(changes: Changes) -> list[Change]:
+    subjects = {
+        "capability": changes.capabilities,
+        "finding": changes.findings,
+        "dependency": changes.dependencies,
+    }
+    return [
+        _change(kind, subject, difference)
+        for kind in ("new", "changed", "gone")
+        for subject, differences in subjects.items()
+        for difference in getattr(differences, kind)
+    ]
+
+
+def _change(kind: str, subject: str, difference: Difference) -> Change:
+    where = place(difference.path, difference.line)
+    before, after = difference.before, difference.after
+    if kind != "changed" or before == after:
+        before = after = None
+    return Change(kind, subject, difference.summary, where, before, after)

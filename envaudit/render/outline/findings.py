@@ -1,0 +1,147 @@
+"""Findings and gaps in groups, each with the facts that explain it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from envaudit.model.decisions import Waiver
+from envaudit.model.finding import Finding, Gap, Location
+from envaudit.model.report import Report, RuleSummary
+from envaudit.model.vocabulary import Confirmation, Phase
+from envaudit.render.text import listing, paragraph, place
+
+_WHEN = {
+    Phase.INSTALL: "at install",
+    Phase.IMPORT: "at import",
+    Phase.LOAD: "when the file is loaded",
+    Phase.CONSTRUCT: "when an environment is constructed",
+    Phase.UNCALLED: "only if it is called: the module can be loaded, but no caller was found",
+    Phase.UNUSED: "only if someone runs or imports the module: nothing loadable does",
+}
+_CONFIRMATIONS = {
+    Confirmation.CONFIRMED: "seen in the trial too",
+    Confirmation.NOT_REACHED: "not reached in the trial",
+    Confirmation.TRIAL_ONLY: "seen in the trial, though the static scan did not find it",
+}
+_MOST_LINES = 6
+_MOST_NAMES = 3
+
+
+@dataclass(frozen=True)
+class Fact:
+    label: str
+    lines: tuple[str, ...]
+    verbatim: bool = False
+    """The lines are code, paths or events, not prose."""
+
+
+@dataclass(frozen=True)
+class FindingGroup:
+    """Findings of one rule that weigh the same."""
+
+    rule: RuleSummary
+    findings: tuple[Finding, ...]
+
+
+def group_findings(
+    findings: Iterable[Finding], report: Report, *, by_severity: bool = True
+) -> list[FindingGroup]:
+    """In the order of each group's first finding. What is new since the baseline leads a group."""
+    marks = change_marks(report)
+    groups: dict[tuple[str, ...], list[Finding]] = {}
+    for finding in findings:
+        key = (finding.rule, finding.action, finding.severity if by_severity else "")
+        groups.setdefault(key, []).append(finding)
+    ordered = [
+        sorted(members, key=lambda finding: finding.fingerprint not in marks)
+        for members in groups.values()
+    ]
+    return [FindingGroup(rule_of(members[0], report), tuple(members)) for members in ordered]
+
+
+def rule_of(finding: Finding, report: Report) -> RuleSummary:
+    unknown = RuleSummary(id=finding.rule, title=finding.rule, explanation="", remedy="")
+    rule = next((rule for rule in report.rules if rule.id == finding.rule), unknown)
+    return RuleSummary(
+        id=rule.id,
+        title=rule.title,
+        explanation=paragraph(rule.explanation),
+        remedy=paragraph(rule.remedy),
+    )
+
+
+def change_marks(report: Report) -> dict[str | None, str]:
+    """`new` or `changed`, by fingerprint."""
+    if report.changes is None:
+        return {}
+    findings = report.changes.findings
+    marks = {difference.fingerprint: "new" for difference in findings.new}
+    return marks | {difference.fingerprint: "changed" for difference in findings.changed}
+
+
+def where(item: Finding | Gap) -> str:
+    if isinstance(item, Finding) and not item.path:
+        return f"({item.origin})"
+    return place(item.path, item.line)
+
+
+def finding_facts(finding: Finding, *, verbose: bool = False) -> list[Fact]:
+    most, names = (None, None) if verbose else (_MOST_LINES, _MOST_NAMES)
+    inside = " > ".join(finding.route[1:])
+    if finding.offset is not None:
+        inside = f"{inside}, " * bool(inside) + f"byte {finding.offset:,}"
+    facts = [
+        Fact("Inside", (inside,)),
+        Fact("Runs", (_WHEN.get(finding.phase, f"in {finding.phase}()"),) if finding.phase else ()),
+        Fact("Affects", (listing(finding.environments, names),)),
+        Fact("Path", _fold(map(_hop, finding.call_path), most), verbatim=True),
+        Fact("See also", _fold(map(_hop, finding.related), most), verbatim=True),
+        Fact("Trial", (_CONFIRMATIONS[finding.confirmation],) if finding.confirmation else ()),
+        Fact("Evidence", _fold(finding.evidence, most), verbatim=True),
+        Fact("Policy", (finding.action_reason or "",)),
+        Fact("Waived", (describe_waiver(finding.waiver),) if finding.waiver else ()),
+    ]
+    return [fact for fact in facts if any(fact.lines)]
+
+
+def _hop(location: Location) -> str:
+    return f"{place(location.path, location.line)}  {location.label}".rstrip()
+
+
+def _fold(lines: Iterable[str], most: int | None) -> tuple[str, ...]:
+    """Keep both ends: a path starts at the environment and ends at the call."""
+    every = tuple(part for line in lines for part in line.split("\n"))
+    if most is None or len(every) <= most:
+        return every
+    start, end = every[: most // 2], every[-(most - most // 2 - 1) :]
+    return (*start, f"... {len(every) - len(start) - len(end):,} more ...", *end)
+
+
+def describe_waiver(waiver: Waiver) -> str:
+    return f"{waiver.reason} ({waiver.reviewer}, until {waiver.expires})"
+
+
+def idle_waivers(report: Report) -> list[tuple[str, str]]:
+    """The waivers that had no effect, as (why not, description)."""
+    kinds = (("expired", report.waivers.expired), ("unused", report.waivers.unused))
+    return [
+        (kind, f"{waiver.about or waiver.fingerprint}: {describe_waiver(waiver)}")
+        for kind, waivers in kinds
+        for waiver in waivers
+    ]
+
+
+def group_gaps(gaps: Iterable[Gap]) -> list[list[Gap]]:
+    """Gaps of one kind together."""
+    groups: dict[str, list[Gap]] = {}
+    for gap in gaps:
+        groups.setdefault(gap.kind, []).append(gap)
+    return list(groups.values())
+
+
+def gap_facts(gap: Gap, *, verbose: bool = False) -> list[Fact]:
+    facts = [
+        Fact("Affects", (listing(gap.environments, None if verbose else _MOST_NAMES),)),
+        Fact("Remedy", (gap.remedy or "",)),
+        Fact("Waived", (describe_waiver(gap.waiver),) if gap.waiver else ()),
+    ]
+    return [fact for fact in facts if any(fact.lines)]

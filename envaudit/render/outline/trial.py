@@ -1,0 +1,124 @@
+"""What the trial did, and what that does not prove."""
+
+from collections import Counter
+
+from envaudit.model.report import Report
+from envaudit.model.trial import ResourceUse, TrialSummary
+from envaudit.model.vocabulary import EnvironmentStatus
+from envaudit.render.outline.findings import Fact
+from envaudit.render.text import count, listing, quantity
+
+_TRIAL_CAVEAT = (
+    "A trial cannot prove that code is safe: it may wait for later, or behave well because it has "
+    "noticed the sandbox. Steps and coverage are reported from inside the sandbox, where the "
+    "submission could alter them. Dependencies were watched as they ran, but not scanned."
+)
+_STATIC_CAVEAT = (
+    "A static scan cannot see what code decides as it runs, or the memory and time that it takes. "
+    "Dependencies were not scanned."
+)
+
+
+def caveat(report: Report) -> str:
+    return _TRIAL_CAVEAT if report.trial else _STATIC_CAVEAT
+
+
+def stepped(report: Report) -> str:
+    """Such as `3 of 5 environments`."""
+    total = len(report.environments)
+    done = sum(env.status is EnvironmentStatus.EXERCISED for env in report.environments)
+    if not total:
+        return "no environment"
+    return f"{done:,} of " * (done != total) + count(total, "environment")
+
+
+def trial_facts(report: Report, trial: TrialSummary, *, verbose: bool = False) -> list[Fact]:
+    most = None if verbose else 3
+    facts = [
+        Fact("Stepped", (_environments(report, most),)),
+        Fact("Narrowed", (_narrowing(trial),)),
+        Fact("Coverage", (_coverage(trial),)),
+        Fact("Pickles", _pickles(trial, most)),
+        Fact("Installed", (_dependencies(trial, verbose),)),
+        Fact("Sandbox", (_sandbox(trial),)),
+        Fact("Warning", (_age(trial),)),
+        Fact("Notes", _first(trial.notes, None if verbose else 5)),
+    ]
+    return [fact for fact in facts if any(fact.lines)]
+
+
+def describe_use(use: ResourceUse) -> str:
+    limit = f" of {quantity(use.limit, use.unit)}" if use.limit else ""
+    return quantity(use.used, use.unit) + limit
+
+
+def share_of_limit(use: ResourceUse) -> float:
+    if use.breached:
+        return 1
+    return max(0, min(use.used / use.limit, 1)) if use.limit else 0
+
+
+def _environments(report: Report, most: int | None) -> str:
+    statuses = Counter(environment.status for environment in report.environments)
+    done = [env.id for env in report.environments if env.status is EnvironmentStatus.EXERCISED]
+    words = stepped(report)
+    if steps := sum(environment.steps for environment in report.environments):
+        words += f", {count(steps, 'step')}"
+    if failed := statuses[EnvironmentStatus.FAILED]:
+        words += f"; {failed:,} failed"
+    if untried := statuses[EnvironmentStatus.NOT_EXERCISED]:
+        words += f"; {untried:,} not tried"
+    return f"{words} (stepped {listing(done, most)})" if done else words
+
+
+def _narrowing(trial: TrialSummary) -> str:
+    if not trial.narrowed_to:
+        return ""
+    return f"to {listing(trial.narrowed_to)} by --env. No other environment was tried."
+
+
+def _coverage(trial: TrialSummary) -> str:
+    if not (coverage := trial.coverage) or not coverage.modules:
+        return ""
+    return (
+        f"{coverage.modules_run:,} of {count(coverage.modules, 'module')} and "
+        f"{coverage.functions_run:,} of {count(coverage.functions, 'function')} ran"
+    )
+
+
+def _pickles(trial: TrialSummary, most: int | None) -> tuple[str, ...]:
+    loads = sorted(trial.pickles, key=lambda load: load.loaded)
+    outcomes = {True: "loaded as", False: "did not load:"}
+    return _first(tuple(f"{x.path} {outcomes[x.loaded]} {x.detail}" for x in loads), most)
+
+
+def _dependencies(trial: TrialSummary, verbose: bool) -> str:
+    if not trial.dependencies:
+        return ""
+    words = count(len(trial.dependencies), "package")
+    if verbose:
+        words += ": " + listing([f"{each.name} {each.version}" for each in trial.dependencies])
+    if built := [each.name for each in trial.dependencies if each.built_from_source]:
+        words += f"; built from source in the sandbox: {listing(built)}"
+    return words
+
+
+def _sandbox(trial: TrialSummary) -> str:
+    return (
+        f"gVisor {trial.gvisor_version}, Python {trial.python_version}, no network, "
+        f"{count(trial.events, 'kernel event')} in {quantity(trial.seconds, 'seconds')}"
+    )
+
+
+def _age(trial: TrialSummary) -> str:
+    if not trial.gvisor_outdated:
+        return ""
+    return (
+        "This gVisor is older than the release that envaudit pins, so it may lack security fixes."
+    )
+
+
+def _first(lines: tuple[str, ...], most: int | None) -> tuple[str, ...]:
+    if most is None or len(lines) <= most + 1:
+        return lines
+    return (*lines[:most], f"and {len(lines) - most:,} more")

@@ -1,0 +1,172 @@
+"""Findings, gaps, notes and waivers in the terminal. Where there are many, most are folded."""
+
+from collections.abc import Sequence
+
+from envaudit.model.finding import Finding, Gap
+from envaudit.model.report import Report
+from envaudit.render.outline import verdict
+from envaudit.render.outline.code import code_lines, flagged_code
+from envaudit.render.outline.findings import (
+    Fact,
+    FindingGroup,
+    change_marks,
+    describe_waiver,
+    finding_facts,
+    gap_facts,
+    group_findings,
+    group_gaps,
+    idle_waivers,
+    where,
+)
+from envaudit.render.terminal.page import COLORS, FAINT, PLACE, Page, Span
+from envaudit.render.text import count, listing
+
+_ALL_IN_FULL = 6
+"""With more open findings than this, only the first of each group is shown in full."""
+_MOST_LISTED = 15
+_MOST_GAPS_OF_A_KIND = 5
+_MOST_NOTES_LISTED = 4
+_LABEL_WIDTH = 10
+
+
+def write_open_findings(page: Page, report: Report) -> None:
+    findings = verdict.open_findings(report)
+    if not findings:
+        return
+    page.heading(f"Findings ({len(findings):,})")
+    marks = change_marks(report)
+    everything = page.display.verbose or len(findings) <= _ALL_IN_FULL
+    for group in group_findings(findings, report):
+        write_group_title(page, group)
+        in_full = len(group.findings) if everything else 1
+        for finding in group.findings[:in_full]:
+            write_finding(page, finding, marks.get(finding.fingerprint))
+            page.blank()
+        others = group.findings[in_full:]
+        for finding in others[:_MOST_LISTED]:
+            _write_briefly(page, finding, marks.get(finding.fingerprint))
+        _write_folded(page, len(others) - _MOST_LISTED)
+
+
+def write_group_title(page: Page, group: FindingGroup) -> None:
+    first = group.findings[0]
+    state = verdict.state(first)
+    about = [group.rule.id, first.severity.value]
+    if len(group.findings) > 1:
+        about.append(count(len(group.findings), "place"))
+    page.blank()
+    page.wrap(
+        (group.rule.title, "bold"),
+        (f"  ({', '.join(about)})", FAINT),
+        lead=(f"{state.upper()}  ", f"bold {COLORS[state]}"),
+    )
+
+
+def write_finding(page: Page, finding: Finding, mark: str | None = None) -> None:
+    page.wrap((where(finding), PLACE), *_marked(mark))
+    page.wrap(finding.message)
+    _write_code(page, finding)
+    write_facts(page, finding_facts(finding, verbose=page.display.verbose))
+
+
+def _write_briefly(page: Page, finding: Finding, mark: str | None) -> None:
+    about = [finding.phase.value] if finding.phase else []
+    about += ["seen in the trial"] * verdict.seen_in_trial(finding)
+    page.wrap((where(finding), PLACE), (f"  {', '.join(about)}", FAINT), *_marked(mark))
+    page.cut("      ", flagged_code(finding) or finding.message)
+
+
+def _marked(mark: str | None) -> list[Span]:
+    return [(f"  {mark.upper()}", f"bold {COLORS[mark]}")] if mark else []
+
+
+def _write_code(page: Page, finding: Finding) -> None:
+    lines = code_lines(finding)
+    digits = max((len(str(line.number)) for line in lines), default=0)
+    bar = (f" {page.glyph('│', '|')} ", FAINT)
+    for line in lines:
+        number = f"{line.number:>{digits}}"
+        if line.flagged:
+            pointer = (f"  > {number}", f"bold {COLORS[verdict.state(finding)]}")
+            page.fold(line.text, "bold", [pointer, bar], [" " * (4 + digits), bar])
+        else:
+            page.cut((f"    {number}", FAINT), bar, (line.text, FAINT))
+
+
+def write_facts(page: Page, facts: Sequence[Fact]) -> None:
+    for fact in facts:
+        label = fact.label
+        for line in fact.lines:
+            style = COLORS["review"] if fact.label in ("Warning", "Narrowed") else ""
+            page.wrap((line, style), lead=(f"  {label:<{_LABEL_WIDTH}}", style or FAINT))
+            label = ""
+
+
+def _write_folded(page: Page, number: int) -> None:
+    if number > 0:
+        page.wrap((f"... and {number:,} more. --verbose shows them all.", FAINT))
+
+
+def write_gaps(page: Page, report: Report) -> None:
+    gaps = verdict.open_gaps(report)
+    if not gaps:
+        return
+    page.heading(f"Not examined ({len(gaps):,})")
+    for group in group_gaps(gaps):
+        shown = group if page.display.verbose else group[:_MOST_GAPS_OF_A_KIND]
+        for gap in shown:
+            write_gap(page, gap)
+        _write_folded(page, len(group) - len(shown))
+
+
+def write_gap(page: Page, gap: Gap) -> None:
+    page.blank()
+    place: list[Span] = [(where(gap), PLACE), "  "] if gap.path else []
+    page.wrap(*place, (f"({gap.kind})", FAINT), lead=("GAP  ", f"bold {COLORS['gap']}"))
+    page.wrap(gap.reason)
+    write_facts(page, gap_facts(gap, verbose=page.display.verbose))
+
+
+def write_notes(page: Page, report: Report) -> None:
+    notes = verdict.notes(report)
+    if not notes:
+        return
+    page.heading(f"Notes ({len(notes):,}), which need no decision")
+    marks = change_marks(report)
+    if page.display.verbose:
+        for group in group_findings(notes, report):
+            write_group_title(page, group)
+            for finding in group.findings:
+                write_finding(page, finding, marks.get(finding.fingerprint))
+                page.blank()
+    elif len(notes) <= _MOST_NOTES_LISTED:
+        for finding in notes:
+            page.wrap((where(finding), PLACE), (f"  ({finding.rule})", FAINT))
+            page.wrap(finding.message, lead="      ")
+    else:
+        for group in group_findings(notes, report, by_severity=False):
+            places = list(dict.fromkeys(map(where, group.findings)))
+            lead = f"{len(group.findings):>4}  "
+            page.wrap(group.rule.title, (f"  ({group.rule.id})", FAINT), lead=lead)
+            page.wrap((listing(places, 1), PLACE), lead=" " * len(lead))
+        page.wrap(("--verbose shows each one with its code.", FAINT))
+
+
+def write_waivers(page: Page, report: Report) -> None:
+    waived, idle = verdict.waived(report), idle_waivers(report)
+    if not waived and not idle:
+        return
+    page.heading("Waivers")
+    most = None if page.display.verbose else _MOST_LISTED
+    by_decision: dict[str, list[str]] = {}
+    for item in waived:
+        if item.waiver:
+            named = where(item) or (item.rule if isinstance(item, Finding) else item.kind)
+            by_decision.setdefault(describe_waiver(item.waiver), []).append(named)
+    for decision, places in list(by_decision.items())[:most]:
+        page.wrap((listing(places, most and 3), PLACE), lead=("  waived   ", COLORS["waived"]))
+        page.wrap(decision, lead=" " * 11)
+    for kind, description in idle[:most]:
+        page.wrap(description, lead=(f"  {kind:<9}", COLORS["review"]))
+    if most:
+        _write_folded(page, max(len(by_decision) - most, 0) + max(len(idle) - most, 0))
