@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from envaudit.intake.local import take_snapshot
+from envaudit.intake.local import take_local
 from envaudit.model.errors import TargetError
 from envaudit.model.limits import InputLimits
 from envaudit.model.progress import Progress, silent
@@ -23,8 +23,7 @@ def open_snapshot(
     """
     with _workspace() as workspace:
         try:
-            progress(f"Reading {target}")
-            snapshot = take_snapshot(target, workspace, limits, everything=everything)
+            snapshot = _take(target, workspace, limits, everything, progress)
         except OSError as error:
             raise _unreadable(error, workspace) from error
         yield snapshot
@@ -34,6 +33,21 @@ def digest_target(target: str, limits: InputLimits) -> Subject:
     """Name and hash a target with nothing left out, as the registry gate does."""
     with open_snapshot(target, limits, everything=True) as snapshot:
         return snapshot.subject
+
+
+def _take(
+    target: str, workspace: Path, limits: InputLimits, everything: bool, progress: Progress
+) -> Snapshot:
+    if target.startswith("pypi:"):
+        from envaudit.intake.release import take_release  # Slow to import.
+
+        return take_release(target, workspace, limits, progress)
+    if target.startswith("git+") and ":" in target:
+        from envaudit.intake.git import take_commit
+
+        return take_commit(target, workspace, limits, progress)
+    progress(f"Reading {target}")
+    return take_local(target, workspace, limits, everything=everything)
 
 
 @contextmanager

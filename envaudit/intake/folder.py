@@ -1,19 +1,18 @@
-"""Copies a folder into the snapshot, and computes its digest (see docs/targets.md)."""
+"""Copies a folder into the snapshot."""
 
-import hashlib
 import os
 import stat
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import BinaryIO
 
 from envaudit.intake.budget import Budget
+from envaudit.intake.digest import FolderDigest
 from envaudit.intake.names import storable
 from envaudit.intake.tree import Tree
 from envaudit.model.errors import TargetError
-
-_DIGEST_FORMAT = b"envaudit folder 1\n"
 
 
 @dataclass(frozen=True)
@@ -39,14 +38,24 @@ class Entry:
 
 def copy_folder(folder: Path, tree: Tree, leave_out: Callable[[Entry], bool]) -> str:
     """Returns the digest of all that was not left out."""
-    entries = sorted(_walk(folder, Budget(tree.budget.limits), leave_out), key=_path_bytes)
-    digest = hashlib.sha256(_DIGEST_FORMAT)
+    entries = sorted(_walk(folder, Budget(tree.budget.limits), leave_out), key=attrgetter("path"))
+    digest = FolderDigest()
     for entry in entries:
+        path = storable(entry.path)
         if entry.is_folder:
-            tree.add_folder(storable(entry.path))
+            tree.add_folder(path)
+        elif entry.is_link:
+            target = os.readlink(entry.location)
+            tree.add_link(path, target)
+            digest.add_link(entry.path, target)
+        elif entry.is_file:
+            executable = os.name != "nt" and bool(entry.status.st_mode & stat.S_IXUSR)
+            with open_regular(entry.location) as content:
+                sha256 = tree.add_file(path, content, entry.status.st_size, executable=executable)
+            digest.add_file(entry.path, sha256, executable=executable)
         else:
-            letter, content_digest = _copy(entry, tree)
-            digest.update(f"{letter} {content_digest} ".encode() + _path_bytes(entry) + b"\0")
+            tree.add_special_file(path)
+            digest.add_special_file(entry.path)
     return digest.hexdigest()
 
 
@@ -78,23 +87,3 @@ def _walk(folder: Path, budget: Budget, leave_out: Callable[[Entry], bool]) -> I
                 elif entry.is_file:
                     budget.count_file(entry.path, entry.status.st_size)
                 yield entry
-
-
-def _copy(entry: Entry, tree: Tree) -> tuple[str, str]:
-    """Returns the entry's letter and hash in the digest."""
-    path = storable(entry.path)
-    if entry.is_link:
-        target = os.readlink(entry.location)
-        tree.add_link(path, target)
-        return "l", hashlib.sha256(os.fsencode(target)).hexdigest()
-    if not entry.is_file:
-        tree.add_special_file(path)
-        return "s", hashlib.sha256().hexdigest()
-    executable = os.name != "nt" and bool(entry.status.st_mode & stat.S_IXUSR)
-    with open_regular(entry.location) as content:
-        digest = tree.add_file(path, content, entry.status.st_size, executable=executable)
-    return "x" if executable else "f", digest
-
-
-def _path_bytes(entry: Entry) -> bytes:
-    return entry.path.encode("utf-8", "surrogateescape")

@@ -5,23 +5,19 @@ import re
 import stat
 from pathlib import Path
 
-from envaudit.intake import store
 from envaudit.intake.budget import Budget
+from envaudit.intake.finish import finish
 from envaudit.intake.folder import copy_folder, open_regular
-from envaudit.intake.metadata import read_project
 from envaudit.intake.names import reportable, storable
 from envaudit.intake.tree import Tree
 from envaudit.model.errors import TargetError, UsageError
-from envaudit.model.finding import Observations
 from envaudit.model.limits import InputLimits
 from envaudit.model.snapshot import Snapshot, Subject, SubjectKind
 
 _WHEEL_MARKER = re.compile(r"[^/]+\.dist-info/WHEEL")
 
 
-def take_snapshot(
-    target: str, workspace: Path, limits: InputLimits, *, everything: bool
-) -> Snapshot:
+def take_local(target: str, workspace: Path, limits: InputLimits, *, everything: bool) -> Snapshot:
     try:
         mode = os.stat(target).st_mode
     except (FileNotFoundError, NotADirectoryError, ValueError) as error:
@@ -31,7 +27,6 @@ def take_snapshot(
         ) from error
     name = storable(os.path.basename(os.path.abspath(target))) or "root"
     location = Path(target).resolve()
-    left_out: tuple[str, ...] = ()
     if stat.S_ISDIR(mode):
         tree = Tree(workspace / "root", Budget(limits))
         kind, digest = SubjectKind.FOLDER, copy_folder(location, tree, lambda entry: False)
@@ -41,35 +36,7 @@ def take_snapshot(
         raise TargetError(
             f"{target!r} is a pipe, a socket or a device.", "Save it as a file first."
         )
-
-    tree.replace_links()
-    if not tree.files and tree.observations == Observations():
-        raise TargetError(f"There is nothing to examine in {target!r}.", "Check the path.")
-    store.publish_folders(tree.root)
-    files = dict(sorted(tree.files.items()))
-    project, gaps = read_project(
-        tree.root, files, name if kind is SubjectKind.FOLDER else tree.root.name
-    )
-    subject = Subject(
-        name=project.name or name,
-        sha256=digest,
-        kind=kind,
-        target=reportable(target),
-        version=project.version,
-        files=len(files),
-        bytes=sum(file.size for file in files.values()),
-        left_out=left_out,
-        requirements=tuple(
-            dict.fromkeys(item.text for item in project.requirements if not item.extra)
-        ),
-    )
-    return Snapshot(
-        root=tree.root,
-        subject=subject,
-        project=project,
-        files=files,
-        observations=Observations.merge([tree.observations, Observations(gaps=gaps)]),
-    )
+    return finish(tree, Subject(name=name, sha256=digest, kind=kind, target=reportable(target)))
 
 
 def _take_file(

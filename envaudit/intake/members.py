@@ -5,6 +5,8 @@ import re
 from envaudit.intake.names import leaves_root, storable
 from envaudit.intake.tree import Tree
 
+MAX_LINK_BYTES = 4096
+
 _CONTROL = re.compile(r"[\x00-\x1f]")
 
 

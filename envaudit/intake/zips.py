@@ -6,11 +6,10 @@ import zipfile
 from contextlib import suppress
 
 from envaudit.intake.budget import Budget
-from envaudit.intake.members import member_path
+from envaudit.intake.members import MAX_LINK_BYTES, member_path
 from envaudit.intake.tree import Tree
 
 _UTF8_FLAG = 0x800
-_MAX_LINK_BYTES = 4096
 
 
 def unpack_zip(archive: zipfile.ZipFile, tree: Tree, stated: Budget) -> None:
@@ -29,7 +28,7 @@ def unpack_zip(archive: zipfile.ZipFile, tree: Tree, stated: Budget) -> None:
             continue
         with archive.open(member) as content:
             if stat.S_ISLNK(mode):
-                tree.add_link(path, content.read(_MAX_LINK_BYTES).decode("utf-8", "replace"))
+                tree.add_link(path, content.read(MAX_LINK_BYTES).decode("utf-8", "replace"))
             else:
                 tree.add_file(path, content, member.file_size, executable=bool(mode & 0o100))
 

@@ -46,6 +46,8 @@ class Subject(Record, frozen=True, kw_only=True):
     """As the operator typed it, less any credentials."""
     version: str | None = None
     commit: str | None = None
+    distribution: str | None = None
+    """The name of the one file of a release that a `pypi:` target stood for."""
     files: int = 0
     bytes: int = 0
     left_out: tuple[str, ...] = ()

@@ -1,0 +1,35 @@
+"""The last step for every kind of target: a filled tree becomes a `Snapshot`."""
+
+from msgspec.structs import replace
+
+from envaudit.intake.metadata import read_project
+from envaudit.intake.store import publish_folders
+from envaudit.intake.tree import Tree
+from envaudit.model.errors import TargetError
+from envaudit.model.finding import Observations
+from envaudit.model.snapshot import Snapshot, Subject
+
+
+def finish(tree: Tree, subject: Subject) -> Snapshot:
+    """`subject.name` is the file's or folder's, and gives way to the name of a project in it."""
+    tree.replace_links()
+    if not tree.files and tree.observations == Observations():
+        raise TargetError(f"There is nothing to examine in {subject.target!r}.", "Check the path.")
+    publish_folders(tree.root)
+    files = dict(sorted(tree.files.items()))
+    project, gaps = read_project(tree.root, files, subject.name.partition(".")[0])
+    required = (item.text for item in project.requirements if item.extra is None)
+    return Snapshot(
+        root=tree.root,
+        subject=replace(
+            subject,
+            name=project.name or subject.name,
+            version=project.version,
+            files=len(files),
+            bytes=sum(file.size for file in files.values()),
+            requirements=tuple(dict.fromkeys(required)),
+        ),
+        project=project,
+        files=files,
+        observations=Observations.merge([tree.observations, Observations(gaps=gaps)]),
+    )
