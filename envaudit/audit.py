@@ -1,6 +1,7 @@
 """The pipeline: target, snapshot, static scan and trial, policy, report."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from envaudit.intake import open_snapshot
 from envaudit.model.decisions import Waiver
@@ -20,6 +21,8 @@ class AuditOptions:
     trial: TrialRequest | None = None
     """None for a static scan."""
     waivers: tuple[Waiver, ...] = ()
+    waiver_file: Path | None = None
+    """Where the waivers are kept, which matters if that is inside the target."""
     baseline: Report | None = None
     examine_everything: bool = False
     """Leave nothing of a working checkout out, as the registry gate requires."""
@@ -65,5 +68,6 @@ def audit_snapshot(snapshot: Snapshot, options: AuditOptions) -> Report:
         failure=failure,
         policy=policy,
         waivers=options.waivers,
+        waiver_file=options.waiver_file,
         baseline=options.baseline,
     )

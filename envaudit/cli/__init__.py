@@ -18,6 +18,7 @@ COMMANDS = {
     "vet": ("vet", "Scan a submission, try it in gVisor and give a verdict."),
     "scan": ("vet", "Scan a submission without running it."),
     "review": ("review", "Walk through open findings and record waivers."),
+    "ci": ("ci", "Vet the environments that a change touches, under the base's policy."),
     "report": ("report", "Render a saved JSON report in another format."),
     "rules": ("rules", "List the rules, or explain one."),
     "fix": ("fix", "Rewrite risky calls that have a safe equivalent."),

@@ -1,6 +1,7 @@
 """Examining targets one after another, and writing their reports where they were asked for."""
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,13 +30,16 @@ def audit_options(
     *,
     jobs: int | None,
     no_cache: bool,
+    may_start_waivers: bool = False,
 ) -> "AuditOptions":
     from envaudit.audit import AuditOptions
     from envaudit.policy import load_policy, load_waivers
 
+    is_new = may_start_waivers and waivers is not None and not waivers.exists()
     return AuditOptions(
         policy=load_policy(policy),
-        waivers=load_waivers(waivers),
+        waivers=() if is_new else load_waivers(waivers),
+        waiver_file=waivers,
         baseline=load_report(baseline) if baseline else None,
         trial=trial,
         jobs=jobs,
@@ -62,20 +66,20 @@ class Batch:
         self._paths: list[str | None] = []
         self._codes: list[int] = []
 
-    def examine(self, target: str, options: "AuditOptions") -> None:
-        from envaudit.audit import audit
-
+    def examine(
+        self, target: str, options: "AuditOptions", audit: Callable[[str, "AuditOptions"], Report]
+    ) -> None:
         try:
             with progress_display() as progress:
                 report = audit(target, dataclasses.replace(options, progress=progress))
         except Exception as error:
-            self.fail(target, error, options)
+            self._fail(target, error, options)
         else:
             if report.failure and not self._shows_terminal_report():
                 show_error(EnvauditError(report.failure.message, report.failure.remedy))
-            self.add(report, repository_path(target))
+            self._add(report, target)
 
-    def fail(self, target: str, error: Exception, options: "AuditOptions") -> None:
+    def _fail(self, target: str, error: Exception, options: "AuditOptions") -> None:
         from envaudit.policy import unexamined_report
 
         show_error(error)
@@ -87,10 +91,10 @@ class Batch:
         message = error.message.encode("utf-8", "backslashreplace").decode()
         remedy = error.remedy and error.remedy.encode("utf-8", "backslashreplace").decode()
         report = unexamined_report(target, Failure(message=message, remedy=remedy), options.policy)
-        self.add(report, repository_path(target), code=None if self._several else error.exit_code)
+        self._add(report, target, code=None if self._several else error.exit_code)
 
-    def add(self, report: Report, path: str | None, *, code: int | None = None) -> None:
-        """`path` is where the target lies in the repository."""
+    def _add(self, report: Report, target: str, *, code: int | None = None) -> None:
+        path = repository_path(target)
         self._reports.append(report)
         self._paths.append(path)
         self._codes.append(code or report.exit_code)

@@ -127,6 +127,15 @@ def trial_request(
     )
 
 
+def trial_request_unless(static: bool, **trial: Any) -> TrialRequest | None:
+    """For a command with `--static`. `trial` are the values of `trial_options`."""
+    if not static:
+        return trial_request(**trial)
+    if any(trial.values()):
+        raise UsageError("--static runs no trial, so --env, --with and the like do not apply.")
+    return None
+
+
 def check_targets(targets: Iterable[str]) -> None:
     for target in targets:
         if target.startswith(REMOTE_PREFIXES) or os.path.lexists(target):

@@ -74,6 +74,8 @@ def _examine(
     jobs: int | None,
     no_cache: bool,
 ) -> NoReturn:
+    from envaudit.audit import audit
+
     options.check_targets(targets)
     if baseline and len(targets) > 1:
         # Otherwise every target would share in one submission's approval.
@@ -88,5 +90,5 @@ def _examine(
         carried_options=options.carried(policy=policy, waivers=waivers, baseline=baseline),
     )
     for target in targets:
-        batch.examine(target, chosen)
+        batch.examine(target, chosen, audit)
     raise click.exceptions.Exit(batch.finish())

@@ -14,6 +14,8 @@ class Waiver(Record, frozen=True, kw_only=True):
     expires: date
     project: str | None = None
     """If set, the waiver holds only for a submission that declares this name."""
+    from_trial: bool = False
+    """A static scan cannot tell whether such a waiver is still needed."""
     about: str = ""
     """What was waived, for people who read the file. Matching ignores it."""
 

@@ -55,6 +55,8 @@ class Report(Record, frozen=True, kw_only=True):
     waivers: WaiverStatus = WaiverStatus()
     changes: Changes | None = None
     failure: Failure | None = None
+    project: str | None = None
+    """The name that the submission declares, if any. `subject.name` falls back on the file's."""
 
     @property
     def exit_code(self) -> int:

@@ -29,13 +29,14 @@ _TYPOGRAPHIC = "\u2018\u2019\u201c\u201d\u201e\u00a0"
 
 @dataclass(frozen=True)
 class Document:
-    path: Path
+    name: str
+    """How errors name the file."""
     text: str
     data: dict[str, Any]
 
     def error(self, place: Place, problem: str, remedy: str | None) -> UsageError:
         line = _line_of(self.text, place)
-        where = f"{self.path}, line {line}" if line else str(self.path)
+        where = f"{self.name}, line {line}" if line else self.name
         return UsageError(f"{where}: {problem}", remedy)
 
     def convert(self, shape: type[T]) -> T:
@@ -60,15 +61,19 @@ def read_document(path: Path, what: str) -> Document:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise UsageError(f"Cannot read the {what} {path}: {error.strerror}.") from error
+    return parse_document(content, str(path), what)
+
+
+def parse_document(content: bytes, name: str, what: str) -> Document:
     if len(content) > MAX_BYTES:
-        raise UsageError(f"The {what} {path} is larger than {MAX_BYTES >> 20} MiB.")
-    text = _decode(content, path)
+        raise UsageError(f"The {what} {name} is larger than {MAX_BYTES >> 20} MiB.")
+    text = _decode(content, name)
     try:
-        return Document(path, text, tomllib.loads(text))
+        return Document(name, text, tomllib.loads(text))
     except (ValueError, RecursionError) as error:
         problem = "it nests too deeply" if isinstance(error, RecursionError) else str(error)
         raise UsageError(
-            f"The {what} {path} is not valid TOML: {problem}.", _syntax_hint(text, problem)
+            f"The {what} {name} is not valid TOML: {problem}.", _syntax_hint(text, problem)
         ) from error
 
 
@@ -79,7 +84,7 @@ def suggest(word: str, choices: Iterable[str], otherwise: str | None = None) -> 
     return otherwise or f"The choices are {', '.join(f'`{choice}`' for choice in choices)}."
 
 
-def _decode(content: bytes, path: Path) -> str:
+def _decode(content: bytes, name: str) -> str:
     """Notepad and PowerShell save with a byte-order mark, as UTF-16, or in a Windows code page."""
     if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         encoding = "utf-32"
@@ -95,7 +100,7 @@ def _decode(content: bytes, path: Path) -> str:
         # The code page cannot be told from the bytes, and a wrong guess would garble a name.
         line = content.count(b"\n", 0, error.start) + 1
         raise UsageError(
-            f"{path}, line {line}: this is not UTF-8 or UTF-16 text.", "Save the file as UTF-8."
+            f"{name}, line {line}: this is not UTF-8 or UTF-16 text.", "Save the file as UTF-8."
         ) from error
     return re.sub(r"\r+\n?", "\n", text).rstrip("\x1a")
 

@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from envaudit.model.finding import Finding, Gap, Location, fingerprint
-from envaudit.model.snapshot import Snapshot
+from envaudit.model.snapshot import Snapshot, SubjectKind
 
 _TWINS_SHOWN = 5
 
@@ -21,19 +22,34 @@ def distinguish_findings(findings: Iterable[Finding]) -> list[Finding]:
     ]
 
 
-def identify_gaps(gaps: Iterable[Gap], snapshot: Snapshot) -> list[Gap]:
+def identify_gaps(gaps: Iterable[Gap], snapshot: Snapshot, waiver_file: Path | None) -> list[Gap]:
     """Tie each gap to its file's bytes, or else to the whole submission's."""
     seen: Counter[str] = Counter()
+    whole = _submission_digest(snapshot, waiver_file)
     identified = []
     for gap in sorted(dict.fromkeys(gaps), key=lambda g: (g.path or "", g.line or 0, g.reason)):
         # Any file can change what an environment that was never tried would do.
         file = None if gap.environments else snapshot.files.get(gap.path or "")
-        content = file.sha256 if file else f"{snapshot.subject.sha256}/{gap.path or ''}"
+        content = file.sha256 if file else f"{whole}/{gap.path or ''}"
         # The reason stays out, because it may quote a time or an address that differs by run.
         mark = fingerprint("gap", gap.kind, content, str(gap.line), *sorted(gap.environments))
         seen[mark] += 1
         identified.append(replace(gap, fingerprint=_copy(mark, seen[mark]), waiver=None))
     return identified
+
+
+def _submission_digest(snapshot: Snapshot, waiver_file: Path | None) -> str:
+    """A waiver file inside the submission is left out, or writing a waiver would void it."""
+    subject = snapshot.subject
+    if waiver_file is None or subject.kind != SubjectKind.FOLDER:
+        return subject.sha256
+    folder, file = Path(subject.target).resolve(), waiver_file.resolve()
+    if not file.is_relative_to(folder):
+        return subject.sha256
+    own = file.relative_to(folder).as_posix()
+    return fingerprint(
+        *(f"{f.sha256} {f.executable} {f.path}" for f in snapshot.files.values() if f.path != own)
+    )
 
 
 def _position(finding: Finding) -> tuple[bool, str, int, int, int]:

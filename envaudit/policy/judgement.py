@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -36,6 +37,7 @@ def judge(
     trial: TrialOutcome | None = None,
     failure: Failure | None = None,
     waivers: Iterable[Waiver] = (),
+    waiver_file: Path | None = None,
     baseline: Report | None = None,
 ) -> Report:
     now = datetime.now(UTC).replace(microsecond=0)
@@ -48,10 +50,11 @@ def judge(
     findings = with_frames(distinguish_findings(findings), snapshot)
     findings, gaps, waiver_status = apply_waivers(
         [decide(finding, policy, grants) for finding in findings],
-        identify_gaps(observations.gaps, snapshot),
+        identify_gaps(observations.gaps, snapshot, waiver_file),
         waivers,
         project=snapshot.project.name,
         today=now.date(),
+        tried=trial is not None,
     )
     if baseline:
         findings = accept_unchanged(findings, baseline, now.date())
@@ -69,6 +72,7 @@ def judge(
         rules=_summaries(findings),
         trial=trial.summary if trial else None,
         waivers=waiver_status,
+        project=snapshot.project.name,
         failure=failure,
     )
     return replace(report, changes=compare(baseline, report)) if baseline else report

@@ -63,11 +63,14 @@ def _profile(name: str) -> Policy:
 
 
 def _read(path: Path) -> Policy:
-    document = read_document(path, "policy")
+    return policy_in(read_document(path, "policy"), path.name)
+
+
+def policy_in(document: Document, default_name: str) -> Policy:
     stated = document.convert(Policy)
     _check_names(document, stated)
     _check_patterns(document, stated)
-    base = msgspec.to_builtins(_profile(stated.extends)) | {"name": path.name}
+    base = msgspec.to_builtins(_profile(stated.extends)) | {"name": default_name}
     return msgspec.convert(_overlay(base, document.data), Policy)
 
 

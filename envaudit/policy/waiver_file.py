@@ -1,5 +1,6 @@
 """The TOML file in which waivers are kept."""
 
+import json
 import os
 import re
 import shutil
@@ -15,10 +16,12 @@ import msgspec
 from envaudit.model.decisions import Waiver
 from envaudit.model.errors import EnvauditError
 from envaudit.model.record import Record
-from envaudit.policy.document import Document, read_document
+from envaudit.policy.document import Document, parse_document, read_document
 from envaudit.policy.loading import config_folder
 
-_HEADER = "# Findings and gaps that a reviewer has accepted. `envaudit review` adds to this file.\n"
+_HEADER = """\
+# Findings and gaps that a reviewer has accepted. `envaudit review` adds to this file.
+version = 1"""
 
 
 class WaiverFile(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -36,32 +39,21 @@ def load_waivers(path: str | os.PathLike[str] | None = None) -> tuple[Waiver, ..
         path = own_waivers_path()
         if not os.path.lexists(path):
             return ()
-    return _waivers_in(read_document(Path(path), "waiver file"))
+    return waivers_in(read_document(Path(path), "waiver file"))
 
 
 def add_waivers(path: Path, waivers: Sequence[Waiver]) -> None:
     """Add to the file, keeping its comments. It is whole at every moment, whoever else writes."""
-    import tomlkit
-
     path = path.resolve()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with _locked(path.parent):
-            text = f"{_HEADER}version = 1\n"
-            if path.exists():
-                document = read_document(path, "waiver file")
-                _waivers_in(document)
-                text = document.text if document.text.strip() else text
-            entries = [
-                {key: value for key, value in msgspec.structs.asdict(waiver).items() if value}
-                for waiver in waivers
-            ]
-            content = tomlkit.parse(text)
-            for entry in entries:
-                content.setdefault("waiver", tomlkit.aot()).append(entry)
-            _replace(
-                path, re.sub(r"(?<=[^\n])\n(?=\[\[waiver]]\nfinger)", "\n\n", content.as_string())
-            )
+            before = path.read_bytes() if path.exists() else b""
+            text = parse_document(before, str(path), "waiver file").text.rstrip() or _HEADER
+            text = "\n\n".join([text, *map(_entry, waivers)]) + "\n"
+            content = text.replace("\n", "\r\n" if b"\r" in before else "\n").encode()
+            waivers_in(parse_document(content, str(path), "waiver file"))
+            _replace(path, content)
     except OSError as error:
         raise EnvauditError(
             f"Cannot write the waiver file {path}: {error.strerror}.",
@@ -69,7 +61,7 @@ def add_waivers(path: Path, waivers: Sequence[Waiver]) -> None:
         ) from error
 
 
-def _waivers_in(document: Document) -> tuple[Waiver, ...]:
+def waivers_in(document: Document) -> tuple[Waiver, ...]:
     waivers = document.convert(WaiverFile).waivers
     for number, waiver in enumerate(waivers):
         if not re.fullmatch(r"[0-9a-f]{32}", waiver.fingerprint):
@@ -83,6 +75,18 @@ def _waivers_in(document: Document) -> tuple[Waiver, ...]:
                 place = ("waiver", number, key)
                 raise document.error(place, f"`{key}` is empty.", f"Every waiver needs a {key}.")
     return waivers
+
+
+def _entry(waiver: Waiver) -> str:
+    lines = ["[[waiver]]"]
+    for key, value in msgspec.structs.asdict(waiver).items():
+        if isinstance(value, str):
+            value = value.encode("utf-8", "backslashreplace").decode()
+        if value:
+            # JSON's strings and booleans are TOML's too, but for this one character.
+            spelled = str(value) if key == "expires" else json.dumps(value, ensure_ascii=False)
+            lines.append(f"{key} = {spelled}".replace("\x7f", "\\u007f"))
+    return "\n".join(lines)
 
 
 @contextmanager
@@ -101,11 +105,11 @@ def _locked(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _replace(path: Path, text: str) -> None:
+def _replace(path: Path, content: bytes) -> None:
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".envaudit-") as folder:
         draft = Path(folder, path.name)
         with draft.open("wb") as file:
-            file.write(text.encode())
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
         if path.exists():

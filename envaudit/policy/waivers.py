@@ -28,6 +28,7 @@ def apply_waivers(
     *,
     project: str | None,
     today: date,
+    tried: bool,
 ) -> tuple[list[Finding], list[Gap], WaiverStatus]:
     # Of several for one fingerprint, the one that lasts longest counts.
     latest = {
@@ -45,7 +46,7 @@ def apply_waivers(
     used = {finding.waiver for finding in waived_findings} | {gap.waiver for gap in waived_gaps}
     status = WaiverStatus(
         expired=tuple(waiver for mark, waiver in latest.items() if mark not in live),
-        unused=tuple(waiver for waiver in live.values() if waiver not in used),
+        unused=tuple(w for w in live.values() if w not in used and (tried or not w.from_trial)),
     )
     return waived_findings, waived_gaps, status
 

@@ -1,0 +1,91 @@
+"""The dialogue of `envaudit review`. Answers may be typed or piped in."""
+
+import sys
+
+from envaudit.cli.console import write_output
+from envaudit.model.finding import Gap
+from envaudit.policy.review import Item, Review, kind_of
+from envaudit.render import Display
+from envaudit.render.terminal import render_finding, render_gap
+from envaudit.render.text import inert
+
+_ANSWERS = {"y": "y", "yes": "y", "w": "y", "waive": "y", "a": "a", "all": "a", "q": "q"}
+_ANSWERS |= {"quit": "q", "": "n", "n": "n", "no": "n", "s": "n", "skip": "n"}
+
+
+def show_open(review: Review, display: Display) -> None:
+    _show_rejected(review, display)
+    items = review.waivable
+    for number, item in enumerate(items, 1):
+        _show(item, f"{number} of {len(items)}", review, display)
+
+
+def walk_through(review: Review, display: Display, reason: str | None) -> None:
+    _show_rejected(review, display)
+    waiting = review.waivable
+    total = len(waiting)
+    while waiting:
+        item, *waiting = waiting
+        _show(item, f"{total - len(waiting)} of {total}", review, display)
+        alike = [other for other in waiting if kind_of(other) == kind_of(item)]
+        try:
+            chosen = _choose(item, alike, review)
+            if chosen:
+                reason = _ask_reason(reason)
+        except EOFError:  # Nobody is there to answer, so let the log hold the rest.
+            write_output("\n", None)
+            for number, other in enumerate([] if sys.stdin.isatty() else waiting, 1):
+                _show(other, f"{total - len(waiting) + number} of {total}", review, display)
+            break
+        if chosen is None:
+            break
+        review.waive(chosen, reason or "")
+        if len(chosen) > 1:
+            waiting = [other for other in waiting if kind_of(other) != kind_of(item)]
+    write_output("\n" * bool(total), None)
+
+
+def _show_rejected(review: Review, display: Display) -> None:
+    for finding in review.rejected:
+        _show(finding, "cannot be waived", review, display)
+
+
+def _show(item: Item, position: str, review: Review, display: Display) -> None:
+    if isinstance(item, Gap):
+        body = render_gap(item, review.report, display)
+    else:
+        body = render_finding(item, review.report, display)
+    write_output(f"\n[{position}]  {item.fingerprint}\n{body.rstrip()}\n\n", None)
+
+
+def _choose(item: Item, alike: list[Item], review: Review) -> list[Item] | None:
+    """What to waive, or None to stop."""
+    also = f"[a]ll {len(alike) + 1} of this kind, " if alike else ""
+    while True:
+        answer = _ANSWERS.get(_ask(f"Waive it? [y]es, [N]o, {also}[q]uit: ").lower())
+        if answer == "a" and alike:
+            # Nothing is waived unseen.
+            write_output("".join(f"  {inert(review.describe(other))}\n" for other in alike), None)
+            if _ANSWERS.get(_ask(f"Waive it and these {len(alike)}? [y/N]: ").lower()) == "y":
+                return [item, *alike]
+        elif answer in ("y", "a"):
+            return [item]
+        elif answer:
+            return None if answer == "q" else []
+
+
+def _ask_reason(previous: str | None) -> str:
+    question = f"Reason [{inert(previous, 50)}]: " if previous else "Reason: "
+    while not (reason := _ask(question) or (previous or "").strip()):
+        write_output("A waiver needs a reason, for whoever reads it later.\n", None)
+    return reason
+
+
+def _ask(question: str) -> str:
+    write_output(question, None)
+    line = sys.stdin.buffer.readline() if sys.stdin else b""
+    if not line:
+        raise EOFError
+    if not sys.stdin.isatty():
+        write_output("\n", None)
+    return line.decode(sys.stdin.encoding, "replace").lstrip("\ufeff").strip()

@@ -1,0 +1,163 @@
+"""`envaudit review`."""
+
+import dataclasses
+import getpass
+import os
+import re
+import shlex
+from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from envaudit.cli import options
+from envaudit.cli.batch import audit_options
+from envaudit.cli.console import display_for, progress_display, write_output
+from envaudit.model.errors import EnvauditError, UsageError
+from envaudit.model.vocabulary import Verdict
+from envaudit.render.text import count, inert
+
+
+@click.command()
+@click.argument("target")
+@click.option("--static", is_flag=True, help="Review what `scan` finds, with no trial.")
+@click.option("--list", "list_only", is_flag=True, help="Show what is open, and decide nothing.")
+@click.option(
+    "--waive",
+    multiple=True,
+    metavar="ID",
+    help="Without prompts, waive what has this fingerprint (or its first 8 characters), rule or"
+    " kind of gap. Repeatable.",
+)
+@click.option("--waive-all", is_flag=True, help="Without prompts, waive all that needs review.")
+@click.option("--reason", metavar="TEXT", help="Why it is acceptable. Needed without prompts.")
+@click.option("--reviewer", metavar="NAME", help="Who decides.  [default: your login name]")
+@click.option(
+    "--expires",
+    default="180d",
+    show_default=True,
+    metavar="WHEN",
+    help="The last day on which the waivers hold: YYYY-MM-DD, or a number of days such as 90d.",
+)
+@options.trial_options
+@options.policy_option
+@options.waivers_option
+@options.baseline_option
+@options.work_options
+def review(
+    *,
+    target: str,
+    static: bool,
+    list_only: bool,
+    waive: tuple[str, ...],
+    waive_all: bool,
+    reason: str | None,
+    reviewer: str | None,
+    expires: str,
+    policy: str | None,
+    waivers: Path | None,
+    baseline: Path | None,
+    jobs: int | None,
+    no_cache: bool,
+    **trial: Any,
+) -> NoReturn:
+    """Walk through TARGET's open findings and gaps, and record waivers.
+
+    Each decision is saved at once, and the next review starts with what is still open. A waiver
+    lasts until it expires or the code changes. Nothing waives a `reject`.
+
+    The exit code is the one that `vet` gives afterwards.
+    """
+    from envaudit.audit import audit
+    from envaudit.cli.prompts import show_open, walk_through
+    from envaudit.policy.review import Review
+    from envaudit.policy.waiver_file import own_waivers_path
+
+    options.check_targets([target])
+    request = options.trial_request_unless(static, **trial)
+    _check_mode(list_only=list_only, waiving=bool(waive) or waive_all, reason=reason)
+    last_day, name = _last_day(expires), _reviewer(reviewer)
+    file = waivers or own_waivers_path()
+    if not list_only:
+        options.check_writable(file)
+    chosen = audit_options(
+        request, policy, waivers, baseline, jobs=jobs, no_cache=no_cache, may_start_waivers=True
+    )
+    options.warn_if_submitted((policy, waivers, baseline), [target])
+
+    with progress_display() as progress:
+        report = audit(target, dataclasses.replace(chosen, progress=progress))
+    if report.failure:
+        remedy = f"{report.failure.remedy or ''}\nTo review without a trial, add --static."
+        raise EnvauditError(report.failure.message, remedy)
+
+    session = Review(report, file, reviewer=name, expires=last_day)
+    display = display_for(None, verbose=True)
+    try:
+        if list_only:
+            show_open(session, display)
+        elif waive or waive_all:
+            items = session.waivable if waive_all else session.select(waive)
+            session.waive(items, reason or "")
+            for item in items:
+                _say(f"Waived {item.fingerprint[:8]}  {session.describe(item)}")
+        else:
+            walk_through(session, display, reason)
+    finally:  # Also on Ctrl-C, when the reviewer most wants to know that nothing was lost.
+        if session.saved:
+            _say(f"Saved {count(session.saved, 'waiver')} in {file}, valid through {last_day}.")
+
+    # A waiver file that was never written would be a missing path to `vet`.
+    kept = waivers if waivers and waivers.exists() else None
+    words = [report.subject.target, *(report.trial.options if report.trial else ())]
+    words += options.carried(policy=policy, waivers=kept, baseline=baseline)
+    if session.verdict == Verdict.APPROVE:
+        _say("Nothing is open. This now approves:")
+        _say(f"  {shlex.join(['envaudit', 'scan' if static else 'vet', *words])}")
+    elif session.verdict == Verdict.REJECT:
+        _say(f"Rejected for {count(len(session.rejected), 'finding')}, which no waiver can lift:")
+        for finding in session.rejected[:5]:
+            _say(f"  {session.describe(finding)}")
+        _say("The author has to change the code, or the operator that rule's action in the policy.")
+    else:
+        words += options.carried(waivers=None if kept else waivers) + ("--static",) * static
+        _say(f"{len(session.waivable):,} still open. To go on:")
+        _say(f"  {shlex.join(['envaudit', 'review', *words])}")
+        _say("Without prompts, add --waive ID or --waive-all, and --reason TEXT.")
+    raise click.exceptions.Exit(session.exit_code)
+
+
+def _say(line: str) -> None:
+    write_output(f"{inert(line)}\n", None)
+
+
+def _check_mode(*, list_only: bool, waiving: bool, reason: str | None) -> None:
+    if list_only and waiving:
+        raise UsageError("--list decides nothing, so it cannot be combined with --waive.")
+    if waiving and not (reason or "").strip():
+        raise UsageError("A waiver needs a reason.", "Add --reason 'why this is acceptable'.")
+
+
+def _last_day(text: str) -> date:
+    today = datetime.now(UTC).date()
+    try:
+        days = re.fullmatch(r"(\d{1,5})d?", text.strip())
+        day = today + timedelta(int(days[1])) if days else date.fromisoformat(text.strip())
+    except ValueError as error:
+        remedy = f"Write a date such as {today + timedelta(90)}, or days such as 90d."
+        raise UsageError(f"--expires cannot be {text!r}.", remedy) from error
+    if day < today:
+        raise UsageError(f"--expires {day} is in the past.", "Give a later date.")
+    return day
+
+
+def _reviewer(name: str | None) -> str:
+    if name is None:
+        try:
+            name = os.environ.get("ENVAUDIT_REVIEWER") or getpass.getuser()
+        except (KeyError, OSError):  # A container's user may have no name.
+            name = ""
+    if not name.strip():
+        raise UsageError("A waiver needs the reviewer's name.", "Add --reviewer NAME.")
+    return name.strip()

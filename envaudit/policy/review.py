@@ -1,0 +1,112 @@
+"""One reviewer's decisions on one report. Each is written to the waiver file as it is made."""
+
+from collections.abc import Iterable, Sequence
+from datetime import date
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from envaudit.model.decisions import Waiver
+from envaudit.model.errors import UsageError
+from envaudit.model.finding import Finding, Gap
+from envaudit.model.report import Report
+from envaudit.model.vocabulary import Action, Origin, Verdict
+from envaudit.policy.document import suggest
+from envaudit.policy.verdict import verdict_of
+from envaudit.policy.waiver_file import add_waivers
+from envaudit.policy.waivers import can_waive, is_open
+
+Item = Finding | Gap
+
+_SHORTEST_PREFIX = 8
+_LONGEST_DESCRIPTION = 200
+
+
+def kind_of(item: Item) -> str:
+    return item.kind if isinstance(item, Gap) else item.rule
+
+
+class Review:
+    def __init__(self, report: Report, file: Path, *, reviewer: str, expires: date) -> None:
+        self.report = report
+        self._file = file
+        self._reviewer = reviewer
+        self._expires = expires
+        self._items: list[Item] = [*report.findings, *report.gaps]
+        self._waived: set[str] = set()
+
+    @property
+    def saved(self) -> int:
+        return len(self._waived)
+
+    @property
+    def rejected(self) -> list[Finding]:
+        return [finding for finding in self.report.findings if finding.action == Action.REJECT]
+
+    @property
+    def waivable(self) -> list[Item]:
+        """What still waits for a decision, the most important first."""
+        return [item for item in self._items if can_waive(item) and self._is_open(item)]
+
+    @property
+    def verdict(self) -> Verdict:
+        report = self.report
+        return verdict_of(filter(self._is_open, report.findings), filter(self._is_open, report.gaps))
+
+    @property
+    def exit_code(self) -> int:
+        return replace(self.report, verdict=self.verdict).exit_code
+
+    def select(self, names: Iterable[str]) -> list[Item]:
+        """The open items with these fingerprints, rules or kinds. One wrong name refuses all."""
+        chosen = {item.fingerprint for name in names for item in self._named(name)}
+        return [item for item in self.waivable if item.fingerprint in chosen]
+
+    def waive(self, items: Sequence[Item], reason: str) -> None:
+        if items:
+            add_waivers(self._file, [self._waiver(item, reason.strip()) for item in items])
+            self._waived.update(item.fingerprint for item in items)
+
+    @staticmethod
+    def describe(item: Item) -> str:
+        place = f"{item.path}:{item.line}" if item.path and item.line else item.path
+        what = item.reason if isinstance(item, Gap) else item.message
+        text = f"{kind_of(item)} at {place}: {what}" if place else f"{kind_of(item)}: {what}"
+        # The waiver file is read in terminals and diffs, where this must do nothing.
+        shown = "".join(c if c.isprintable() else " " for c in text[:_LONGEST_DESCRIPTION])
+        return shown + "..." * (len(text) > _LONGEST_DESCRIPTION)
+
+    def _is_open(self, item: Item) -> bool:
+        return is_open(item) and item.fingerprint not in self._waived
+
+    def _named(self, name: str) -> list[Item]:
+        items = [item for item in self._items if kind_of(item) == name]
+        if not items and len(name) >= _SHORTEST_PREFIX:
+            items = [item for item in self._items if item.fingerprint.startswith(name.lower())]
+            # A submitter can search for code whose fingerprint starts like that of other code.
+            if len(items) > 1:
+                raise UsageError(f"Several fingerprints start with {name}.", "Give all of it.")
+        if not items:
+            hint = "The code may have changed. `envaudit review --list` shows what is open now."
+            raise UsageError(
+                f"No finding or gap is called {name!r}.",
+                suggest(name, {kind_of(item) for item in self.waivable}, hint),
+            )
+        if any(is_open(item) and not can_waive(item) for item in items):
+            raise UsageError(
+                f"{name} is a reject, and no waiver lifts one.",
+                "The code has to change, or the rule's action under [actions.rules] in the policy.",
+            )
+        return items
+
+    def _waiver(self, item: Item, reason: str) -> Waiver:
+        may_need_trial = isinstance(item, Gap) or item.origin == Origin.TRIAL
+        return Waiver(
+            fingerprint=item.fingerprint,
+            reason=reason,
+            reviewer=self._reviewer,
+            expires=self._expires,
+            project=self.report.project,
+            from_trial=self.report.trial is not None and may_need_trial,
+            about=self.describe(item),
+        )

@@ -1,0 +1,82 @@
+"""Finding the environments that a change touches, and auditing what git tracks of each."""
+
+import dataclasses
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from envaudit.audit import AuditOptions, audit_snapshot
+from envaudit.intake import open_snapshot
+from envaudit.model.errors import TargetError
+from envaudit.model.report import Report
+from envaudit.premerge.repository import LINK, SUBMODULE, Repository
+
+ROOT = "."
+
+
+def environments_of(path: str, patterns: Iterable[str], tracked: dict[str, str]) -> set[str]:
+    """The files or folders that a pattern names and that hold `path`."""
+    parts = path.split("/")
+    found = set()
+    for pattern in patterns:
+        wanted = [] if pattern == ROOT else pattern.split("/")
+        # A link or submodule in place of a parent folder brings whole environments with it.
+        deep_enough = len(parts) >= len(wanted) or tracked.get(path) in (LINK, SUBMODULE)
+        if deep_enough and all(map(fnmatchcase, parts, wanted)):
+            found.add("/".join(parts[: len(wanted)]) or ROOT)
+    return found
+
+
+def target_for(repository: Repository, environment: str) -> str:
+    target = Path(os.path.relpath(repository.root / environment)).as_posix()
+    # A folder's name must not read as a remote target, or as an option in a suggested command.
+    return f"./{target}" if target.startswith(("pypi:", "git+", "-")) else target
+
+
+def audit_tracked(
+    repository: Repository, tracked: dict[str, str], target: str, options: AuditOptions
+) -> Report:
+    """Audit all that git tracks of a target, and none of what other jobs or tools left there."""
+    location = Path(os.path.abspath(target))
+    environment = location.relative_to(repository.root).as_posix()
+    if tracked.get(environment) == LINK:
+        raise TargetError(f"{environment} is a symbolic link.", "Commit the files themselves.")
+    prefix = "" if environment == ROOT else f"{environment}/"
+    members = {path: mode for path, mode in tracked.items() if f"{path}/".startswith(prefix)}
+    with tempfile.TemporaryDirectory(prefix="envaudit-tracked-") as folder:
+        copy = Path(folder, repository.root.name)
+        _copy(members, repository.root, copy)
+        with open_snapshot(
+            str(copy / environment), options.policy.input, everything=True, progress=options.progress
+        ) as snapshot:
+            subject = replace(snapshot.subject, target=target)
+            return audit_snapshot(dataclasses.replace(snapshot, subject=subject), options)
+
+
+def _copy(members: dict[str, str], source: Path, destination: Path) -> None:
+    # With every folder made first, no link can stand where a later member's folder should.
+    for path in members:
+        (destination / path).parent.mkdir(parents=True, exist_ok=True)
+    for path, mode in members.items():
+        original, copy = source / path, destination / path
+        if os.path.lexists(copy):
+            raise TargetError(f"This file system takes {path} for another tracked path.")
+        if mode == SUBMODULE and original.is_dir() and set(os.listdir(original)) - {".git"}:
+            shutil.copytree(original, copy, symlinks=True, ignore=shutil.ignore_patterns(".git"))
+        elif mode == SUBMODULE:
+            raise TargetError(
+                f"The submodule {path} is not checked out, so it cannot be examined.",
+                "Run `git submodule update --init --recursive` first.",
+            )
+        elif original.is_symlink() or original.is_file():
+            shutil.copy(original, copy, follow_symlinks=False)
+        else:
+            raise TargetError(
+                f"git tracks {path}, but it is not in the working tree.",
+                "Check out every file, or stage the deletion.",
+            )
