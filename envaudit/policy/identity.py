@@ -1,5 +1,6 @@
 """Giving each finding and gap a fingerprint of its own, so that one waiver accepts one thing."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -43,7 +44,8 @@ def _submission_digest(snapshot: Snapshot, waiver_file: Path | None) -> str:
     subject = snapshot.subject
     if waiver_file is None or subject.kind != SubjectKind.FOLDER:
         return subject.sha256
-    folder, file = Path(subject.target).resolve(), waiver_file.resolve()
+    # Not resolved: the submitter could make the waiver file a link to the code.
+    folder, file = Path(os.path.abspath(subject.target)), Path(os.path.abspath(waiver_file))
     if not file.is_relative_to(folder):
         return subject.sha256
     own = file.relative_to(folder).as_posix()

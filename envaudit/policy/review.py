@@ -51,7 +51,9 @@ class Review:
     @property
     def verdict(self) -> Verdict:
         report = self.report
-        return verdict_of(filter(self._is_open, report.findings), filter(self._is_open, report.gaps))
+        return verdict_of(
+            filter(self._is_open, report.findings), filter(self._is_open, report.gaps)
+        )
 
     @property
     def exit_code(self) -> int:

@@ -52,7 +52,10 @@ def audit_tracked(
         copy = Path(folder, repository.root.name)
         _copy(members, repository.root, copy)
         with open_snapshot(
-            str(copy / environment), options.policy.input, everything=True, progress=options.progress
+            str(copy / environment),
+            options.policy.input,
+            everything=True,
+            progress=options.progress,
         ) as snapshot:
             subject = replace(snapshot.subject, target=target)
             return audit_snapshot(dataclasses.replace(snapshot, subject=subject), options)
