@@ -5,17 +5,20 @@ from dataclasses import dataclass
 from pathlib import PureWindowsPath
 
 from envaudit.model.finding import Finding, Gap, fingerprint
-from envaudit.model.report import Report
+from envaudit.model.report import Report, RuleSummary
 from envaudit.model.snapshot import SubjectKind
-from envaudit.render.text import inert, place
+from envaudit.model.vocabulary import Action
+from envaudit.render.outline import verdict
+from envaudit.render.outline.findings import Fact, finding_facts, gap_facts, rule_of
+from envaudit.render.text import inert, place, shorten
 
 _LONGEST_MESSAGE = 1800  # GitLab cuts at 2,048.
 
 
 @dataclass(frozen=True)
 class Spot:
-    path: str | None
-    """From the repository's root. None for the root itself."""
+    path: str
+    """From the repository's root."""
     line: int | None = None
     is_file: bool = True
 
@@ -23,9 +26,10 @@ class Spot:
 @dataclass(frozen=True, kw_only=True)
 class Annotation:
     about: Finding | Gap
-    rule: str
-    title: str
+    rule: RuleSummary
+    action: Action
     message: str
+    """Inert lines."""
     spot: Spot
     fingerprint: str
     """Differs between two submissions that hold the same code."""
@@ -33,6 +37,8 @@ class Annotation:
 
 @dataclass(frozen=True)
 class Annotated:
+    """A report, and where its target lies in the repository, if it does."""
+
     report: Report
     target_path: str | None
 
@@ -40,8 +46,7 @@ class Annotated:
         """The nearest thing in the repository to a place in the submission."""
         is_folder = self.report.subject.kind is SubjectKind.FOLDER
         if not self._shows(path):
-            whole = self.target_path or self.report.subject.name
-            return Spot(None if whole == "." else whole, is_file=not is_folder)
+            return Spot(self.target_path or ".", is_file=bool(self.target_path) and not is_folder)
         line = line if line and line > 0 else None
         if self.target_path and not is_folder:
             return Spot(self.target_path, line)
@@ -54,35 +59,54 @@ class Annotated:
 
     def annotations(self) -> list[Annotation]:
         """All that is not waived, the most important first."""
-        titles = {rule.id: rule.title for rule in self.report.rules}
-        findings = [
-            self._annotation(finding, finding.rule, titles.get(finding.rule), _describe(finding))
-            for finding in self.report.findings
-            if not finding.waiver
+        report = self.report
+        return [
+            *map(self._of_finding, verdict.open_findings(report)),
+            *map(self._of_gap, verdict.open_gaps(report)),
+            *map(self._of_finding, verdict.notes(report)),
         ]
-        gaps = [
-            self._annotation(
-                gap, f"gap/{gap.kind}", "Not examined", f"{gap.reason} {gap.remedy or ''}".strip()
-            )
-            for gap in self.report.gaps
-            if not gap.waiver
-        ]
-        return findings + gaps
+
+    def _of_finding(self, finding: Finding) -> Annotation:
+        facts = [fact for fact in finding_facts(finding) if fact.label not in ("Path", "See also")]
+        rule = rule_of(finding, self.report)
+        return self._annotation(finding, rule, finding.action, finding.message, facts)
+
+    def _of_gap(self, gap: Gap) -> Annotation:
+        rule = RuleSummary(
+            id=f"gap/{gap.kind}",
+            title=f"Not examined: {gap.kind.replace('-', ' ')}",
+            explanation="envaudit could not examine this part, so it cannot call it clean.",
+            remedy="Remove the cause, or examine the part yourself and record a waiver.",
+        )
+        return self._annotation(gap, rule, Action.REVIEW, gap.reason, gap_facts(gap))
 
     def _annotation(
-        self, about: Finding | Gap, rule: str, title: str | None, message: str
+        self, about: Finding | Gap, rule: RuleSummary, action: Action, says: str, facts: list[Fact]
     ) -> Annotation:
         if about.path and not self._shows(about.path):
-            message = f"{place(about.path, about.line)}: {message}"
+            says = f"{place(about.path, about.line)}: {says}"
+        lines = [says or rule.title, *(f"{fact.label}: {'; '.join(fact.lines)}" for fact in facts)]
+        message = "\n".join(shorten(inert(line), _LONGEST_MESSAGE // 2) for line in lines)
         submission = self.target_path or self.report.subject.name
         return Annotation(
             about=about,
-            rule=inert(rule),
-            title=inert(title or rule),
-            message=inert(inert(message or rule, _LONGEST_MESSAGE), _LONGEST_MESSAGE),
+            rule=rule,
+            action=action,
+            message=shorten(message, _LONGEST_MESSAGE),
             spot=self.spot(about.path, about.line),
-            fingerprint=fingerprint(submission, rule, about.fingerprint),
+            fingerprint=fingerprint(submission, rule.id, about.fingerprint),
         )
+
+    def verdict_line(self) -> str:
+        report = self.report
+        line = (
+            f"{verdict.standing(report).upper()} {verdict.name(report)}: {verdict.reason(report)}"
+        )
+        return inert(f"{line} {verdict.basis(report)}")
+
+    def failure_message(self) -> str | None:
+        failure = self.report.failure
+        return inert(f"{failure.message} {failure.remedy or ''}".strip()) if failure else None
 
 
 def annotate(report: Report, target_path: str | None) -> Annotated:
@@ -96,7 +120,3 @@ def annotate(report: Report, target_path: str | None) -> Annotated:
 def _stays_inside(path: str) -> bool:
     as_on_windows = PureWindowsPath(path)  # It knows both separators, and drives.
     return not as_on_windows.anchor and ".." not in as_on_windows.parts
-
-
-def _describe(finding: Finding) -> str:
-    return finding.message

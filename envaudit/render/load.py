@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
@@ -32,13 +33,13 @@ def load_reports(path: str | os.PathLike[str]) -> list[Report]:
     """The one or more reports in a file."""
     try:
         with Path(path).open("rb") as file:
-            content = file.read(LARGEST_MIB * MIB + 1)
+            return read_reports(file, str(path))
     except OSError as error:
         raise UsageError(f"Cannot read the report {path}: {error.strerror}.", _REMEDY) from error
-    return parse_reports(content, str(path))
 
 
-def parse_reports(content: bytes, name: str) -> list[Report]:
+def read_reports(stream: BinaryIO, name: str) -> list[Report]:
+    content = stream.read(LARGEST_MIB * MIB + 1)
     if len(content) > LARGEST_MIB * MIB:
         raise UsageError(f"{name} is over {LARGEST_MIB} MiB, the limit for a report.", _REMEDY)
     try:

@@ -26,7 +26,8 @@ def next_commands(report: Report, carried_options: Sequence[str] = ()) -> list[N
         return NextCommand(purpose, shell_line(words))
 
     if report.failure:
-        return [NextCommand("See what works on this machine", "envaudit doctor")]
+        doctor = NextCommand("See what works on this machine", "envaudit doctor")
+        return [doctor] if any(gap.kind == "no-trial" for gap in report.gaps) else []
     rejected = [finding for finding in open_findings(report) if finding.action is Action.REJECT]
     if rejected:
         line = shell_line(["envaudit", "rules", rejected[0].rule])

@@ -32,6 +32,7 @@ class Fact:
     lines: tuple[str, ...]
     verbatim: bool = False
     """The lines are code, paths or events, not prose."""
+    warns: bool = False
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,11 @@ def where(item: Finding | Gap) -> str:
     return place(item.path, item.line)
 
 
+def label(item: Finding | Gap) -> str:
+    """Its place, or where it has none, its kind."""
+    return place(item.path, item.line) or (item.rule if isinstance(item, Finding) else item.kind)
+
+
 def finding_facts(finding: Finding, *, verbose: bool = False) -> list[Fact]:
     most, names = (None, None) if verbose else (_MOST_LINES, _MOST_NAMES)
     inside = " > ".join(finding.route[1:])
@@ -97,10 +103,15 @@ def finding_facts(finding: Finding, *, verbose: bool = False) -> list[Fact]:
         Fact("See also", _fold(map(_hop, finding.related), most), verbatim=True),
         Fact("Trial", (_CONFIRMATIONS[finding.confirmation],) if finding.confirmation else ()),
         Fact("Evidence", _fold(finding.evidence, most), verbatim=True),
-        Fact("Policy", (finding.action_reason or "",)),
+        Fact("Policy", () if finding.waiver else (finding.action_reason or "",)),
         Fact("Waived", (describe_waiver(finding.waiver),) if finding.waiver else ()),
     ]
     return [fact for fact in facts if any(fact.lines)]
+
+
+def identifier(item: Finding | Gap) -> Fact:
+    """What a waiver names it by."""
+    return Fact("Fingerprint", (item.fingerprint,), verbatim=True)
 
 
 def _hop(location: Location) -> str:

@@ -36,12 +36,12 @@ def trial_facts(report: Report, trial: TrialSummary, *, verbose: bool = False) -
     most = None if verbose else 3
     facts = [
         Fact("Stepped", (_environments(report, most),)),
-        Fact("Narrowed", (_narrowing(trial),)),
+        Fact("Narrowed", (_narrowing(trial),), warns=True),
         Fact("Coverage", (_coverage(trial),)),
         Fact("Pickles", _pickles(trial, most)),
         Fact("Installed", (_dependencies(trial, verbose),)),
         Fact("Sandbox", (_sandbox(trial),)),
-        Fact("Warning", (_age(trial),)),
+        Fact("Warning", (_age(trial),), warns=True),
         Fact("Notes", _first(trial.notes, None if verbose else 5)),
     ]
     return [fact for fact in facts if any(fact.lines)]

@@ -64,6 +64,8 @@ def reason(report: Report) -> str:
 
 def basis(report: Report) -> str:
     """What the verdict rests on."""
+    if not report.subject.sha256:
+        return "The target was not read."
     if report.trial is None:
         return "Static scan only: nothing was run."
     if report.trial.narrowed_to:
@@ -71,12 +73,17 @@ def basis(report: Report) -> str:
     return f"The trial in gVisor stepped {stepped(report)}."
 
 
+def contents(report: Report) -> list[str]:
+    subject = report.subject
+    return [subject.kind.value, count(subject.files, "file"), quantity(subject.bytes, "bytes")]
+
+
 def identity(report: Report) -> list[str]:
     subject = report.subject
-    words = [subject.kind.value, count(subject.files, "file"), quantity(subject.bytes, "bytes")]
+    words = [*contents(report), f"sha256 {subject.sha256[:12]}"] if subject.sha256 else []
     if subject.commit:
         words.append(f"commit {subject.commit[:12]}")
-    return [*words, f"sha256 {subject.sha256[:12]}", f"policy {report.policy.name}"]
+    return [*words, f"policy {report.policy.name}"]
 
 
 @dataclass(frozen=True)
@@ -105,10 +112,14 @@ class Tally:
         )
 
     @property
+    def gravest(self) -> list[Finding]:
+        worst = self.state
+        return [finding for finding in self.findings if state(finding) == worst]
+
+    @property
     def phases(self) -> list[str]:
         """When the gravest of them happen."""
-        gravest = self.state
-        phases = {f.phase for f in self.findings if f.phase and state(f) == gravest}
+        phases = {finding.phase for finding in self.gravest}
         return [phase.value for phase in Phase if phase in phases]
 
     @property

@@ -16,6 +16,7 @@ from envaudit.render.outline.findings import (
     group_findings,
     group_gaps,
     idle_waivers,
+    label,
     where,
 )
 from envaudit.render.terminal.page import COLORS, FAINT, PLACE, Page, Span
@@ -95,11 +96,10 @@ def _write_code(page: Page, finding: Finding) -> None:
 
 def write_facts(page: Page, facts: Sequence[Fact]) -> None:
     for fact in facts:
-        label = fact.label
-        for line in fact.lines:
-            style = COLORS["review"] if fact.label in ("Warning", "Narrowed") else ""
-            page.wrap((line, style), lead=(f"  {label:<{_LABEL_WIDTH}}", style or FAINT))
-            label = ""
+        style = COLORS["review"] if fact.warns else ""
+        for index, line in enumerate(fact.lines):
+            lead = f"  {'' if index else fact.label:<{_LABEL_WIDTH}}"
+            page.wrap((line, style), lead=(lead, style or FAINT))
 
 
 def _write_folded(page: Page, number: int) -> None:
@@ -161,8 +161,7 @@ def write_waivers(page: Page, report: Report) -> None:
     by_decision: dict[str, list[str]] = {}
     for item in waived:
         if item.waiver:
-            named = where(item) or (item.rule if isinstance(item, Finding) else item.kind)
-            by_decision.setdefault(describe_waiver(item.waiver), []).append(named)
+            by_decision.setdefault(describe_waiver(item.waiver), []).append(label(item))
     for decision, places in list(by_decision.items())[:most]:
         page.wrap((listing(places, most and 3), PLACE), lead=("  waived   ", COLORS["waived"]))
         page.wrap(decision, lead=" " * 11)

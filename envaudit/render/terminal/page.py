@@ -57,9 +57,9 @@ class Page:
         text.append(self.glyph("─", "-") * (self.display.width - text.cell_len), FAINT)
         self._add(Text(), text.wrap(self._console, self.display.width))
 
-    def wrap(self, *spans: Span, lead: Span = "  ") -> None:
+    def wrap(self, *spans: Span, lead: Span | list[Span] = "  ") -> None:
         """Prose after `lead`, with further lines hanging under its start."""
-        margin = self._text([lead])
+        margin = self._text(lead if isinstance(lead, list) else [lead])
         self._add(margin, self._text(spans).wrap(self._console, self._room(margin)))
 
     def fold(self, content: str, style: str, lead: Sequence[Span], hang: Sequence[Span]) -> None:

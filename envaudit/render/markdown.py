@@ -1,0 +1,186 @@
+"""Markdown for a pull request's comment or a step summary."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from envaudit.model.finding import Finding, Gap
+from envaudit.model.report import Report
+from envaudit.render.display import Display
+from envaudit.render.markdown_text import code, fenced, prose
+from envaudit.render.outline import changes, findings, trial, verdict
+from envaudit.render.outline.code import code_lines
+from envaudit.render.outline.commands import next_commands
+from envaudit.render.outline.findings import Fact
+from envaudit.render.text import count, listing, without_log_commands
+
+COMMENT_BYTES = 60_000  # GitHub refuses a comment of over 65,536 characters,
+SUMMARY_BYTES = 1_000_000  # and silently loses a step summary of over 1 MiB.
+
+_ICONS = {"approve": "✅", "review": "🟡", "reject": "⛔", "incomplete": "❗"}
+_ALL_UNFOLDED = 6
+
+
+def document(reports: Sequence[Report], display: Display) -> str:
+    room = SUMMARY_BYTES if display.verbose else COMMENT_BYTES
+    blocks = []
+    if len(reports) > 1:
+        gravest_first = sorted(reports, key=lambda r: (not r.failure, -r.verdict.rank))
+        lines = (
+            f"- {_title(report, display)}: {verdict.reason(report)}" for report in gravest_first
+        )
+        blocks += ["# envaudit", "\n".join(_within(lines, room // 4))]
+    each = max(room * 3 // 4 // max(len(reports), 1), 8000)
+    sections = ("\n\n".join(filter(None, _report(report, display, each))) for report in reports)
+    blocks += _within(sections, room - sum(len(block.encode()) for block in blocks))
+    return without_log_commands("\n\n".join(blocks)) + "\n"
+
+
+def _within(blocks: Iterable[str], room: int) -> list[str]:
+    """The first blocks that fit in `room` bytes, and a count of the others."""
+    every = list(blocks)
+    for index, block in enumerate(every):
+        room -= len(block.encode()) + 2
+        if room < 0:
+            rest = f"\n*{len(every) - index:,} more did not fit. The JSON report has them all.*"
+            return [*every[:index], rest]
+    return every
+
+
+def _report(report: Report, display: Display, room: int) -> Iterator[str]:
+    yield f"## {_title(report, display)}"
+    yield f"**{verdict.reason(report)}** {prose(verdict.basis(report))}"
+    if report.failure:
+        yield f"> {prose(report.failure.message)} {prose(report.failure.remedy or '')}"
+    yield from _changes(report, room // 8)
+    yield _capabilities(report)
+    if open_findings := verdict.open_findings(report):
+        yield f"### Findings ({len(open_findings):,})"
+        yield from _open_findings(report, open_findings, display, room // 2)
+    if gaps := verdict.open_gaps(report):
+        yield f"### Not examined ({len(gaps):,})"
+        yield "\n".join(_within((_gap(gap, display) for gap in gaps), room // 6))
+    yield from _waivers(report, room // 12)
+    if notes := verdict.notes(report):
+        lines = (f"- {_one_line(note)} ({code(note.rule)})" for note in notes)
+        yield _folded(count(len(notes), "note"), "\n".join(_within(lines, room // 8)))
+    yield from _trial(report, display)
+    for command in next_commands(report, display.carried_options):
+        yield f"{command.purpose}:\n\n{fenced([command.line], 'sh')}"
+    about = [*verdict.identity(report), f"envaudit {report.tool.version}"]
+    if report.subject.left_out:
+        about.append(f"left out {listing(report.subject.left_out, 4)}")
+    yield f"<sub>{trial.caveat(report)}<br>{prose(', '.join(about))}</sub>"
+
+
+def _title(report: Report, display: Display) -> str:
+    word = verdict.standing(report)
+    icon = f"{_ICONS[word]} " if display.unicode else ""
+    return f"{icon}{word.upper()} {code(verdict.name(report))}"
+
+
+def _folded(summary: str, body: str) -> str:
+    """`summary` is HTML, so it must hold no submitted text."""
+    return f"<details><summary>{summary}</summary>\n\n{body}\n\n</details>"
+
+
+def _changes(report: Report, room: int) -> Iterator[str]:
+    if report.changes is None:
+        return
+    yield f"### {prose(changes.title(report.changes))}"
+    yield changes.summary(report.changes)
+    yield "\n".join(_within(map(_change, changes.listed(report.changes)), room))
+
+
+def _change(change: changes.Change) -> str:
+    words = [f"- **{change.kind}** {change.subject}", code(change.where), prose(change.summary)]
+    lines = [" ".join(filter(None, words))]
+    for label, text in (("was", change.before), ("now", change.after)):
+        lines += [f"  - {label} {code(text)}"] if text else []
+    return "\n".join(lines)
+
+
+def _capabilities(report: Report) -> str:
+    rows = [
+        f"| {capability} | {tally.summary} | {', '.join(tally.phases)} |"
+        + f" {'yes' * tally.seen_in_trial} |" * bool(report.trial)
+        for capability, tally in verdict.capabilities(report).items()
+    ]
+    columns = ["Capability", "Findings", "When", *["Seen in the trial"] * bool(report.trial)]
+    head = [f"| {' | '.join(columns)} |", "|" + "---|" * len(columns)]
+    return "\n".join(head + rows) if rows else ""
+
+
+def _open_findings(
+    report: Report, open_findings: list[Finding], display: Display, room: int
+) -> Iterator[str]:
+    marks = findings.change_marks(report)
+    groups = findings.group_findings(open_findings, report)
+    for index, group in enumerate(groups):
+        first = group.findings[0]
+        title = f"{first.action.upper()}: {prose(group.rule.title)}"
+        blocks = _within(
+            (_finding(each, marks.get(each.fingerprint), display) for each in group.findings),
+            room // min(len(groups) - index, 3),  # Leave some for the groups that follow.
+        )
+        room -= sum(len(block.encode()) for block in blocks)
+        yield f"#### {title} ({code(group.rule.id)}, {first.severity})"
+        if len(open_findings) <= _ALL_UNFOLDED or len(blocks) == 1:
+            yield from blocks
+        else:
+            yield blocks[0]
+            yield _folded(count(len(group.findings) - 1, "more place"), "\n\n".join(blocks[1:]))
+
+
+def _one_line(finding: Finding) -> str:
+    return f"{code(findings.where(finding))} {prose(finding.message)}"
+
+
+def _finding(finding: Finding, mark: str | None, display: Display) -> str:
+    blocks = [(f"**{mark}** " if mark else "") + _one_line(finding)]
+    if lines := code_lines(finding):
+        digits = len(str(lines[-1].number))
+        numbered = [f"{'>' if x.flagged else ' '} {x.number:>{digits}} | {x.text}" for x in lines]
+        blocks.append(fenced(line.rstrip(" ") for line in numbered))
+    blocks.append(_facts(findings.finding_facts(finding, verbose=display.verbose)))
+    return "\n\n".join(filter(None, blocks))
+
+
+def _facts(facts: Sequence[Fact], indent: str = "") -> str:
+    lines = []
+    for fact in facts:
+        first, *others = map(code if fact.verbatim else prose, fact.lines)
+        if others:
+            lines += [f"- {fact.label}:", *(f"  - {line}" for line in (first, *others) if line)]
+        else:
+            lines.append(f"- {fact.label}: {first}")
+    return "\n".join(indent + line for line in lines)
+
+
+def _gap(gap: Gap, display: Display) -> str:
+    words = [code(findings.where(gap)), prose(gap.reason), f"({code(gap.kind)})"]
+    facts = _facts(findings.gap_facts(gap, verbose=display.verbose), "  ")
+    return f"- {' '.join(filter(None, words))}\n{facts}".rstrip()
+
+
+def _waivers(report: Report, room: int) -> Iterator[str]:
+    idle = [f"- **{kind}** {prose(about)}" for kind, about in findings.idle_waivers(report)]
+    used = [
+        f"- {code(findings.label(item))} {prose(findings.describe_waiver(item.waiver))}"
+        for item in verdict.waived(report)
+        if item.waiver
+    ]
+    if idle or used:
+        summary = f"{len(used):,} waived" + f", {len(idle):,} expired or unused" * bool(idle)
+        yield _folded(summary, "\n".join(_within(idle + used, room)))
+
+
+def _trial(report: Report, display: Display) -> Iterator[str]:
+    if report.trial is None:
+        return
+    facts = trial.trial_facts(report, report.trial, verbose=display.verbose)
+    if uses := report.trial.resources:
+        lines = [
+            f"{use.name} {trial.describe_use(use)}{', BREACHED' * use.breached}" for use in uses
+        ]
+        facts.append(Fact("Limits", ("; ".join(lines),)))
+    yield "### Trial"
+    yield _facts(facts)
