@@ -4,6 +4,7 @@ import bz2
 import errno
 import gzip
 import lzma
+import re
 import tarfile
 import zipfile
 import zlib
@@ -12,9 +13,10 @@ from io import BufferedIOBase
 from pathlib import Path
 
 from envaudit.intake.budget import Budget
+from envaudit.intake.names import leaves_root
 from envaudit.intake.tars import unpack_tar
 from envaudit.intake.tree import Tree
-from envaudit.intake.zips import unpack_zip
+from envaudit.intake.zips import open_zip, unpack_zip
 from envaudit.model.errors import TargetError
 
 _DECOMPRESSORS: dict[bytes, Callable[[Path], BufferedIOBase]] = {
@@ -23,6 +25,11 @@ _DECOMPRESSORS: dict[bytes, Callable[[Path], BufferedIOBase]] = {
     b"\xfd7zXZ\0": lzma.LZMAFile,
 }
 _UNSUPPORTED = {b"7z\xbc\xaf\x27\x1c": "7-Zip", b"Rar!\x1a\x07": "RAR"}
+_ARCHIVE_SUFFIX = re.compile(r"\.(whl|egg|zip|tar|tgz|tbz2?|txz|tar\.\w+)$", re.IGNORECASE)
+_REPACK = (
+    "envaudit reads zip and tar (plain, gzip, bzip2 or xz). "
+    "Get a fresh copy, or unpack it and scan the folder."
+)
 _CODE_SUFFIXES = (".py", ".pyw", ".pyc", ".pth", ".ipynb", ".so", ".pyd", ".sh", ".toml", ".cfg")
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -51,43 +58,59 @@ def unpack(file: Path, name: str, tree: Tree) -> bool:
 
 
 def _unpack(file: Path, name: str, tree: Tree) -> bool:
+    limits = tree.budget.limits
     with file.open("rb") as stream:
-        start = stream.read(8)
-    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        with zipfile.ZipFile(file) as archive:
-            if _is_saved_data(archive.namelist()):
-                return False
-            unpack_zip(archive, tree, Budget(tree.budget.limits, file.stat().st_size))
-        return True
+        start = stream.peek(8)
+        if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+            with open_zip(stream, Budget(limits)) as archive:
+                if _is_saved_data(archive.namelist()):
+                    return False
+                unpack_zip(stream, archive, tree, Budget(limits, file.stat().st_size))
+            return True
 
-    opener = next((item for magic, item in _DECOMPRESSORS.items() if start.startswith(magic)), None)
-    if _starts_as_tar(opener(file) if opener else file.open("rb")):
-        with opener(file) if opener else file.open("rb") as content:
+    with _decompressed(file, start) as content:
+        block = content.read(tarfile.BLOCKSIZE)
+        if _is_tar_header(block):
+            content.seek(0)
             unpack_tar(content, tree)
-        return True
+            return True
 
     for magic, format_name in _UNSUPPORTED.items():
         if start.startswith(magic):
             raise TargetError(f"{name!r} is a {format_name} archive.", _REPACK)
+    # A failed download is not approved as data. But `checkpoint.pth.tar` is usually a pickle.
+    if _ARCHIVE_SUFFIX.search(name) and not _starts_as_pickle(block):
+        raise TargetError(f"{name!r} is named as an archive, but is damaged or is none.", _REPACK)
     return False
 
 
-_REPACK = "envaudit reads zip and tar (plain, gzip, bzip2, xz). Unpack it and scan the folder."
+def _decompressed(file: Path, start: bytes) -> BufferedIOBase:
+    for magic, opener in _DECOMPRESSORS.items():
+        if start.startswith(magic):
+            return opener(file)
+    return file.open("rb")
 
 
-def _starts_as_tar(stream: BufferedIOBase) -> bool:
-    with stream:
-        try:
-            block = stream.read(tarfile.BLOCKSIZE)
-            tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
-        except tarfile.HeaderError:
-            return len(block) == tarfile.BLOCKSIZE and not block.strip(b"\0")
+def _is_tar_header(block: bytes) -> bool:
+    try:
+        tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
+    except tarfile.HeaderError:
+        return False
     return True
+
+
+def _starts_as_pickle(start: bytes) -> bool:
+    """Whether it starts as a pickle does: with its protocol, or with a global to import."""
+    return (
+        re.match(rb"\x80[\x02-\x05]|[(\]}]{0,4}[\s\S]{0,8}?[ci][\w.]+\n[\w.]+\n", start) is not None
+    )
 
 
 def _is_saved_data(names: list[str]) -> bool:
     """Whether a zip is what numpy, torch, Stable-Baselines3 or Keras saves, and no more."""
     members = set(names)
+    if any(map(leaves_root, members)):
+        return False
     if members and all(name.endswith(".npy") for name in members):
         return True
     folder = names[0].partition("/")[0] if names else ""

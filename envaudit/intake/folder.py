@@ -1,6 +1,7 @@
 """Copies a folder into the snapshot."""
 
 import os
+import posixpath
 import stat
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -69,21 +70,35 @@ def open_regular(location: Path | str) -> BinaryIO:
     return open(descriptor, "rb")
 
 
+def read_small(location: Path | str, max_bytes: int) -> bytes:
+    """Raises ValueError for all but a regular file of at most this size."""
+    status = os.lstat(location)
+    if not stat.S_ISREG(status.st_mode) or status.st_size > max_bytes:
+        raise ValueError(f"{location} is not a small regular file")
+    with open_regular(location) as file:
+        return file.read(status.st_size)
+
+
 def _walk(folder: Path, budget: Budget, leave_out: Callable[[Entry], bool]) -> Iterator[Entry]:
     """Lists everything before anything is copied, so that a limit is met at once."""
-    pending = [("", str(folder))]
+    pending = [Entry("", str(folder), folder.stat())]
     while pending:
-        prefix, location = pending.pop()
-        with os.scandir(location) as listing:
+        parent = pending.pop()
+        is_empty = True
+        with os.scandir(parent.location) as listing:
             for item in listing:
+                is_empty = False
                 name = os.fsencode(item.name).decode("utf-8", "surrogateescape")
-                entry = Entry(prefix + name, item.path, item.stat(follow_symlinks=False))
+                path = posixpath.join(parent.path, name)
+                entry = Entry(path, item.path, item.stat(follow_symlinks=False))
                 if leave_out(entry):
                     continue
                 budget.count_entries()
                 if entry.is_folder:
-                    storable(entry.path)  # Refuses endless nesting.
-                    pending.append((f"{entry.path}/", item.path))
-                elif entry.is_file:
-                    budget.count_file(entry.path, entry.status.st_size)
-                yield entry
+                    storable(path)  # Refuses endless nesting.
+                    pending.append(entry)
+                else:
+                    budget.count_file(path, entry.status.st_size)
+                    yield entry
+        if is_empty:  # Other folders come into being with what is in them.
+            yield parent

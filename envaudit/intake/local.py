@@ -6,6 +6,8 @@ import stat
 from pathlib import Path
 
 from envaudit.intake.budget import Budget
+from envaudit.intake.checkout import Checkout
+from envaudit.intake.checkout.references import note_references
 from envaudit.intake.finish import finish
 from envaudit.intake.folder import copy_folder, open_regular
 from envaudit.intake.names import reportable, storable
@@ -27,16 +29,25 @@ def take_local(target: str, workspace: Path, limits: InputLimits, *, everything:
         ) from error
     name = storable(os.path.basename(os.path.abspath(target))) or "root"
     location = Path(target).resolve()
+    left_out: tuple[str, ...] = ()
     if stat.S_ISDIR(mode):
-        tree = Tree(workspace / "root", Budget(limits))
-        kind, digest = SubjectKind.FOLDER, copy_folder(location, tree, lambda entry: False)
+        tree, kind = Tree(workspace / "root", Budget(limits)), SubjectKind.FOLDER
+        checkout = Checkout(location)
+        digest = copy_folder(
+            location, tree, lambda item: not everything and checkout.leaves_out(item)
+        )
+        note_references(tree, checkout.hidden)
+        left_out = checkout.left_out
     elif stat.S_ISREG(mode):
         tree, kind, digest = _take_file(location, name, workspace, limits)
     else:
         raise TargetError(
             f"{target!r} is a pipe, a socket or a device.", "Save it as a file first."
         )
-    return finish(tree, Subject(name=name, sha256=digest, kind=kind, target=reportable(target)))
+    shown = reportable(target)
+    return finish(
+        tree, Subject(name=name, sha256=digest, kind=kind, target=shown, left_out=left_out)
+    )
 
 
 def _take_file(

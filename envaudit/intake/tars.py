@@ -1,5 +1,6 @@
 """Unpacks a tar archive in one pass."""
 
+import re
 import tarfile
 from typing import IO, cast
 
@@ -10,6 +11,10 @@ from envaudit.intake.store import Readable
 from envaudit.intake.tree import Tree
 from envaudit.model.limits import MIB
 
+_PAX_RECORD = re.compile(rb"(\d{1,7}) [^=\n]{1,256}=")
+_LONG_NUMBER = re.compile(rb"(?<!\d)\d{100}")
+_MAX_GLOBAL_FIELDS = 100
+
 
 class _Metered:
     """Stands between `tarfile` and the data, because `tarfile` believes any size in a header."""
@@ -19,11 +24,14 @@ class _Metered:
         self._budget = budget
         self._position = 0
         self.last_read = b""
+        self.reads_headers = True
 
     def read(self, size: int) -> bytes:
         if not 0 <= size <= 2 * MIB:
             raise tarfile.ReadError("a header is implausibly large")
-        self.last_read = self._stream.read(size)
+        previous, self.last_read = self.last_read, self._stream.read(size)
+        if self.reads_headers and _announces_pax(previous):
+            _check_pax(self.last_read)
         self._position += len(self.last_read)
         self._budget.check_size(self._position)
         return self.last_read
@@ -38,14 +46,43 @@ class _Metered:
         if position < self._position:
             raise tarfile.ReadError("its members overlap")
         while self._position < position and self.read(min(MIB, position - self._position)):
-            pass
+            self.last_read = b""
+
+
+def _announces_pax(block: bytes) -> bool:
+    if len(block) != tarfile.BLOCKSIZE or block[156:157] not in (b"x", b"X", b"g"):
+        return False
+    try:
+        return tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape").size > 0
+    except tarfile.HeaderError:
+        return False
+
+
+def _check_pax(records: bytes) -> None:
+    """Before Python 3.11.10, a malformed extended header takes `tarfile` quadratic time."""
+    position = 0
+    while record := _PAX_RECORD.match(records, position):
+        position += int(record[1])
+        if position <= record.end() or records[position - 1 : position] != b"\n":
+            raise tarfile.ReadError("an extended header is malformed")
+    if (
+        records[position:].strip(b"\0")
+        or records.count(b"hdrcharset") > 2
+        or _LONG_NUMBER.search(records)
+    ):
+        raise tarfile.ReadError("an extended header is malformed")
 
 
 def unpack_tar(stream: Readable, tree: Tree) -> None:
     metered = _Metered(stream, tree.budget)
     with tarfile.TarFile(fileobj=cast(IO[bytes], metered), encoding="utf-8") as archive:
-        for member in archive:
+        while member := archive.next():
+            if len(archive.pax_headers) > _MAX_GLOBAL_FIELDS:
+                raise tarfile.ReadError("it has implausibly many global headers")
+            metered.reads_headers = False
             _unpack_member(archive, member, tree)
+            metered.reads_headers, metered.last_read = True, b""
+            vars(archive)["members"].clear()  # It would keep every header in memory.
     # `tarfile` stops without a word at a missing or damaged header.
     if metered.last_read != bytes(tarfile.BLOCKSIZE):
         raise tarfile.ReadError("it ends early or has a damaged header")
@@ -56,6 +93,9 @@ def unpack_tar(stream: Readable, tree: Tree) -> None:
 
 def _unpack_member(archive: tarfile.TarFile, member: tarfile.TarInfo, tree: Tree) -> None:
     path = member_path(member.name, tree)
+    if member.size and (member.isdir() or member.issym() or member.islnk() or member.isdev()):
+        message = f"The archive's member {member.name[:200]} has content but is not a file."
+        tree.add_finding("ambiguous-archive", None, message, member.name)
     if path is None:
         tree.budget.count_entries()
     elif member.isdir():

@@ -13,9 +13,12 @@ from envaudit.intake.links import Nowhere, resolve
 from envaudit.intake.names import folded, reportable, storable
 from envaudit.intake.store import Readable, write_file
 from envaudit.knowledge.catalogue import rule
+from envaudit.model.errors import TargetError
 from envaudit.model.finding import Finding, Gap, Observations
 from envaudit.model.limits import MIB
 from envaudit.model.snapshot import SnapshotFile
+
+_MAX_LINK_LENGTH = 4096
 
 
 class Tree:
@@ -78,6 +81,9 @@ class Tree:
 
     def add_link(self, path: str, target: str) -> None:
         self.budget.count_entries()
+        self.add_folder(posixpath.dirname(path))
+        if len(target) > _MAX_LINK_LENGTH:
+            raise TargetError(f"The link {path!r} is longer than any file system allows.")
         if self._links.setdefault(path, target) != target:
             self.add_finding(
                 "colliding-paths", path, "The archive has two links of this name.", target
