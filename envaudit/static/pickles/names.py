@@ -1,0 +1,116 @@
+"""What a name that a pickle imports stands for: allowed, dangerous, the submission's, unknown."""
+
+import _compat_pickle
+import sys
+from dataclasses import dataclass
+from functools import lru_cache
+
+from envaudit.knowledge.apis import canonical, capability_of
+from envaudit.knowledge.pickles import Behaviour, Permission, allowlist, listed_packages
+from envaudit.model.finding import Location
+from envaudit.model.vocabulary import Capability
+from envaudit.static.index import SourceIndex
+
+_MAX_PARTS = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standing:
+    """With no permission, capability or definition, the name is unknown."""
+
+    api: str
+    permission: Permission | None = None
+    behaviour: Behaviour | None = None
+    capability: Capability | None = None
+    definition: Location | None = None
+    own_paths: tuple[str, ...] = ()
+    """The submission's files that importing it runs."""
+
+
+def modern_name(module: str, name: str) -> tuple[str, str]:
+    """The name as CPython maps it for a pickle from Python 2."""
+    if (module, name) in _compat_pickle.NAME_MAPPING:
+        return _compat_pickle.NAME_MAPPING[module, name]
+    return _compat_pickle.IMPORT_MAPPING.get(module, module), name
+
+
+class Names:
+    """Looks up the names in the pickles of the file at `path`."""
+
+    def __init__(self, source: SourceIndex, path: str) -> None:
+        self._source = source
+        self._path = path
+        self.standing = lru_cache(maxsize=4096)(self._standing)
+
+    def has_known_loader(self) -> bool:
+        return bool(self._source.loaders_of(self._path))
+
+    def _standing(self, written_module: str, written_name: str) -> Standing:
+        module, name = modern_name(written_module, written_name)
+        api = f"{module}.{name}" if name else module
+        entry = allowlist().get((module, name))
+        behaviour = entry.behaviour if entry else None
+        permission = (
+            None if not entry or entry.permission is Permission.FOLLOWED else entry.permission
+        )
+        own_modules = self._scripts() if module == "__main__" else {module, written_module}
+        own_paths = tuple(sorted({path for own in own_modules for path in self._files_run(own)}))
+
+        stands_for = [] if permission else [api]
+        definition = None
+        for own in sorted(own_modules) if own_paths else ():
+            stands_for += sorted(self._source.resolve(own, name))
+            definition = definition or self._definition(own, name)
+        for candidate in stands_for:
+            if found := _capability(candidate, through_modules=not definition):
+                return Standing(
+                    api=found[0], capability=found[1], behaviour=behaviour, own_paths=own_paths
+                )
+
+        # Which of two modules of one name is imported depends on the loader's path, so a name
+        # must be acceptable in both.
+        package = module.partition(".")[0]
+        if own_paths and not definition and module != "__main__":
+            permission = None
+        elif not permission and (
+            package in sys.stdlib_module_names or package in listed_packages()
+        ):
+            definition = definition if module == "__main__" else None
+        return Standing(
+            api=api,
+            permission=permission,
+            behaviour=behaviour,
+            definition=definition,
+            own_paths=own_paths,
+        )
+
+    def _definition(self, module: str, name: str) -> Location | None:
+        owner, _, member = name.rpartition(".")
+        found = self._source.definition(module, name) if name else None
+        if not found and owner and member.isupper() and not self._source.resolve(module, name):
+            return self._source.definition(module, owner)  # A member of an enum.
+        return found
+
+    def _files_run(self, module: str) -> list[str]:
+        parts = module.split(".")[:_MAX_PARTS]
+        packages = (".".join(parts[: count + 1]) for count in range(len(parts)))
+        return [path for package in packages if (path := self._source.module_path(package))]
+
+    def _scripts(self) -> set[str]:
+        """The modules that `__main__` can be: those that load this file."""
+        scripts: set[str] = set()
+        for loader in self._source.loaders_of(self._path):
+            parts = loader.path.removesuffix(".py").split("/")
+            guesses = (".".join(parts[start:]) for start in range(len(parts)))
+            scripts.update(g for g in guesses if self._source.module_path(g) == loader.path)
+        return scripts
+
+
+def _capability(api: str, *, through_modules: bool) -> tuple[str, Capability] | None:
+    """A dotted name can lead through any module that imports a dangerous one."""
+    parts = api.split(".")[-_MAX_PARTS:]
+    for start in range(max(1, len(parts) - 1) if through_modules else 1):
+        name = canonical(".".join(parts[start:]))
+        if capability := capability_of(name):
+            return name, capability
+    return None

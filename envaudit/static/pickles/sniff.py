@@ -1,0 +1,49 @@
+"""Cheap looks at the first bytes of a file. A name can add a suspicion, and never removes one."""
+
+import re
+
+# The opcodes that work on an empty stack and an empty memo, or import before they fail.
+_FIRST_OPCODE = re.compile(rb"[(FIJKLMNPSTUVXBCG\]})ci\x80\x82-\x84\x88-\x8f\x95-\x97]|\x93NUMPY")
+_PICKLE_SUFFIX = re.compile(r"(?i)\.(?:pkl|pickle|joblib|dill|npy|npz)\Z")
+_NOT_THE_CONTENT = re.compile(
+    rb"version https://git-lfs\.|\x00\x05\x16\x07\x00\x02\x00\x00"  # Intake reports the first.
+)
+_UNSUPPORTED = {
+    b"\x28\xb5\x2f\xfd": "Zstandard",
+    b"7z\xbc\xaf\x27\x1c": "7z",
+    b"Rar!\x1a\x07": "RAR",
+}
+_CODE_BY_CONTENT = {
+    "native code": rb"\x7fELF|[\xce\xcf]\xfa\xed\xfe|\xca\xfe\xba\xbe|MZ.{58,1024}?PE\x00\x00",
+    "Python bytecode": rb".[\x0a-\x0f]\r\n[\x00-\x03]\x00\x00\x00.{8}[c\xe3]",
+    "a script": rb"#! ?/",
+    "Python source": rb"(?:#[^\n]*\n|\s)*+(?:import [\w., ]+\r?\n|from [\w.]+ import )",
+}
+_CODE_BY_NAME = {
+    "native code": r"\.(?:so(?:\.\d+)*|pyd|dll|dylib)\Z",
+    "Python bytecode": r"\.py[co]\Z",
+    "Python source": r"\.(?:py|pyw|ipynb)\Z",
+}
+
+
+def may_start_stream(data: memoryview) -> bool:
+    return _FIRST_OPCODE.match(data) is not None
+
+
+def is_named_as_pickle(name: str, data: memoryview) -> bool:
+    """A Git LFS pointer, and the companion that Finder makes for a file, carry its name too."""
+    return bool(_PICKLE_SUFFIX.search(name)) and not _NOT_THE_CONTENT.match(data)
+
+
+def unsupported_container(data: memoryview) -> str | None:
+    return next((kind for magic, kind in _UNSUPPORTED.items() if data[: len(magic)] == magic), None)
+
+
+def code_kind(name: str, data: memoryview) -> str | None:
+    """What kind of code a member of a container is, if it is any."""
+    if not data or _NOT_THE_CONTENT.match(data):
+        return None
+    for kind, pattern in _CODE_BY_CONTENT.items():
+        if re.match(pattern, data[:4096], re.DOTALL):
+            return kind
+    return next((k for k, suffix in _CODE_BY_NAME.items() if re.search(suffix, name, re.I)), None)

@@ -1,0 +1,203 @@
+"""A run of pickles, with the raw arrays that numpy, joblib and torch put among them."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from envaudit.knowledge.pickles import Behaviour
+from envaudit.model.inventory import PickleLoader
+from envaudit.static.pickles import arrays
+from envaudit.static.pickles.budget import Budget
+from envaudit.static.pickles.errors import LimitReached, Unreadable
+from envaudit.static.pickles.judge import CAPABILITY, RUNS_CODE, Judge, Judgement
+from envaudit.static.pickles.machine import Machine
+from envaudit.static.pickles.memo import Fetches, Memo
+from envaudit.static.pickles.names import Names
+from envaudit.static.pickles.opcodes import HANDLERS
+from envaudit.static.pickles.values import Global, Items, Result
+
+_PADDING = re.compile(rb"[\s\0]*\Z")
+_PROTOCOL = re.compile(rb"\x80[\x00-\x05]")
+_TORCH_PICKLES = 5
+_MAX_INLINE_DEPTH = 16
+_STORAGE_ITEM_SIZES = {
+    f"{kind}Storage": size
+    for size, kinds in {
+        1: "Untyped Byte Char Bool QInt8 QUInt8 QUInt4x2 QUInt2x4",
+        2: "Short Half BFloat16",
+        4: "Int Float QInt32",
+        8: "Long Double ComplexFloat",
+        16: "ComplexDouble",
+    }.items()
+    for kind in kinds.split()
+}
+
+Unpickle = Callable[[str, memoryview], None]
+
+
+@dataclass(kw_only=True)
+class Reading:
+    judgement: Judgement
+    pickles: int = 0
+    """How many were read to their end."""
+    is_pickle: bool = False
+    is_npy: bool = False
+    loader: PickleLoader = PickleLoader.PICKLE
+    problems: list[Unreadable | LimitReached] = field(default_factory=list)
+    stopped_at: int | None = None
+    """The start of the pickle that could not be read."""
+
+
+def read_stream(data: memoryview, names: Names, budget: Budget, unpickle: Unpickle) -> Reading:
+    """Read `data` as each kind of loader would, since they do not all see the same opcodes."""
+    fetches = Fetches(data)
+
+    def stream(*, one_memo: bool = False, inline_arrays: bool = True) -> _Stream:
+        judge = Judge(names, unpickle)
+        return _Stream(data, judge, budget, fetches, one_memo, inline_arrays)
+
+    usual = stream()
+    reading = usual.read()
+    if usual.later_pickle_fetches and reading.loader is PickleLoader.PICKLE:
+        # One `Unpickler` keeps its memo from pickle to pickle. `pickle.load` starts afresh.
+        other = stream(one_memo=True).read()
+        if reading.problems and not other.problems:
+            reading, other = other, reading
+        _add_dangers(reading, other)
+    if reading.loader is PickleLoader.JOBLIB:
+        # To `pickle.load`, the bytes of joblib's arrays are opcodes.
+        _add_dangers(reading, stream(inline_arrays=False).read())
+    if reading.judgement.imports and not reading.is_pickle:
+        reading.is_pickle = names.has_known_loader()
+    return reading
+
+
+def _add_dangers(reading: Reading, other: Reading) -> None:
+    """The wrong reading of an honest file is nonsense, so only what is dangerous counts."""
+    for key, concern in other.judgement.concerns.items():
+        if concern.rule == RUNS_CODE or (concern.rule == CAPABILITY and concern.api):
+            reading.judgement.concerns.setdefault(key, concern)
+            reading.is_pickle = True
+    reading.judgement.own_paths |= other.judgement.own_paths
+    reading.problems += [stop for stop in other.problems if isinstance(stop, LimitReached)]
+
+
+class _Stream:
+    """The machine's observer. It leaves judging to `Judge`, and follows the file's layout."""
+
+    def __init__(
+        self,
+        data: memoryview,
+        judge: Judge,
+        budget: Budget,
+        fetches: Fetches,
+        one_memo: bool,
+        inline_arrays: bool,
+    ) -> None:
+        self._data = data
+        self._judge = judge
+        self._budget = budget
+        self._fetches = fetches
+        self._memo = Memo(fetches) if one_memo else None
+        self._inline_arrays = inline_arrays
+        self._inline_depth = 0
+        self._storages: dict[str, int | None] = {}
+        self._reading = Reading(judgement=judge.judgement)
+        self._oddity: Unreadable | None = None
+        self.later_pickle_fetches = False
+        self.imported, self.unresolved = judge.imported, judge.unresolved
+        self.called, self.changed = judge.called, judge.changed
+
+    def read(self) -> Reading:
+        data, reading, position = self._data, self._reading, 0
+        try:
+            while not _PADDING.match(data, position):
+                if data[position : position + 6] == arrays.NPY_MAGIC:
+                    position = self._npy(position)
+                    continue
+                end, result = self._pickle(position, self._memo)
+                position = self._torch(end) if _is_torch_magic(result) else end
+                self._judge.finish_pickle(forget=self._memo is None)
+            self._judge.finish_pickle(forget=True)
+            # Plenty of short texts are a pickle that does nothing, such as "N.".
+            reading.is_pickle |= reading.pickles > 0 and reading.judgement.imports
+        except (Unreadable, LimitReached) as error:
+            reading.problems.append(error.with_traceback(None))
+            reading.stopped_at = position
+        if self._oddity:
+            reading.problems.append(self._oddity)
+        reading.is_pickle |= reading.judgement.convincing
+        return reading
+
+    def _pickle(self, start: int, memo: Memo | None = None) -> tuple[int, object]:
+        machine = Machine(self._data, self, memo or Memo(self._fetches), self._budget.read_opcodes)
+        outer_start, self._judge.pickle_start = self._judge.pickle_start, start
+        later, end = self._reading.pickles > 0, None
+        try:
+            end = machine.run(start, HANDLERS)
+        finally:
+            self._oddity = self._oddity or machine.oddity
+            self.later_pickle_fetches |= later and machine.fetched
+            self._judge.pickle_start = outer_start
+            if _PROTOCOL.match(self._data, start):
+                whole = end is not None and not machine.stack
+                self._reading.is_pickle |= machine.framed or machine.orderly_puts > 0 or whole
+            else:
+                self._reading.is_pickle |= machine.orderly_puts > (2 if end is None else 0) and (
+                    end is None or not machine.stack
+                )
+        self._reading.pickles += 1
+        return end, machine.result
+
+    def _npy(self, start: int) -> int:
+        self._reading.is_npy = True
+        if start == 0:
+            self._reading.loader = PickleLoader.NUMPY
+        return self._array(arrays.npy_array(self._data, start))
+
+    def _array(self, array: arrays.Array) -> int:
+        if array.size is not None:
+            if array.start + array.size > len(self._data):
+                raise Unreadable("an array is cut short", array.start)
+            return array.start + array.size
+        self._reading.is_pickle = True
+        if self._inline_depth >= _MAX_INLINE_DEPTH:
+            raise LimitReached(f"object arrays are nested more than {_MAX_INLINE_DEPTH} deep")
+        self._inline_depth += 1
+        end, _ = self._pickle(array.start)
+        self._inline_depth -= 1
+        return end
+
+    def _torch(self, position: int) -> int:
+        self._reading.loader = PickleLoader.TORCH
+        self._storages.clear()
+        keys: object = None
+        for _ in range(_TORCH_PICKLES - 1):
+            position, keys = self._pickle(position)
+        if type(keys) is not Items:
+            raise Unreadable("torch's list of storages is missing", position)
+        # torch writes every storage that the pickle names, sorted by key.
+        if keys.first != sorted(self._storages)[: len(keys.first)]:
+            raise Unreadable("torch's list of storages does not match its pickle", position)
+        sizes = [size for _, size in sorted(self._storages.items())]
+        return arrays.torch_storages_end(self._data, position, sizes)
+
+    def built(self, target: object, state: object, offset: int) -> int:
+        self._judge.built(target, state, offset)
+        is_array = self._judge.behaviour_of(target) is Behaviour.STATE_JOBLIB_ARRAY
+        if not (is_array and self._inline_arrays):
+            return offset + 1
+        self._reading.loader = PickleLoader.JOBLIB
+        return self._array(arrays.joblib_array(self._data, state, offset + 1))
+
+    def persistent(self, identifier: object) -> object:
+        match identifier:
+            case ("module", Global() as cls, *_):  # Legacy torch saves a class with its source.
+                return cls
+            case ("storage", Global() as kind, str(key), *_):
+                self._storages.setdefault(key, _STORAGE_ITEM_SIZES.get(kind.name))
+        return Result()
+
+
+def _is_torch_magic(result: object) -> bool:
+    return type(result) is int and result == arrays.TORCH_MAGIC
