@@ -17,14 +17,20 @@ from envaudit.policy.settings import Sources
 _PATTERN = re.compile(
     r"pypi:[\w.*-]+(==[\w.*+!-]+)?|git\+\S+|sha256:[0-9a-fA-F]{64}|path:([/~*]|\w:).*"
 )
-_GIT_URL = re.compile(r"git\+(?:\w+://)?(?:[^/]*@)?(?P<host>[^/:]*)(?::\d+(?=/))?:?(?P<path>[^@]*)")
+_GIT_URL = re.compile(
+    r"git\+(?:\w+://)?(?:[^/?#\\]*@)?(?P<host>[^/:?#\\]*)(?::\d+(?=/))?:?(?P<path>[^@]*)"
+    r"(?:@(?P<revision>.*))?"
+)
 
 
 def source_pattern_fault(pattern: str) -> str | None:
     """What to write instead of `pattern`, or None if it is right."""
-    if _PATTERN.fullmatch(pattern):
-        return None
-    return "Write `pypi:NAME[==VERSION]`, `git+URL`, `sha256:DIGEST` or `path:/ABSOLUTE/PATH`."
+    if not _PATTERN.fullmatch(pattern):
+        return "Write `pypi:NAME[==VERSION]`, `git+URL`, `sha256:DIGEST` or `path:/ABSOLUTE/PATH`."
+    scheme, _, revision = _parse(pattern)
+    if scheme == "git" and revision and not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", revision):
+        return "A branch or tag can move. After `@`, write a full commit hash."
+    return None
 
 
 def refused_sources(
@@ -74,10 +80,12 @@ def _refusal(message: str, path: str | None = None, line: int | None = None) -> 
 
 
 def _origins(subject: Subject) -> list[_Origin]:
-    scheme, name, _ = _parse(subject.target)
-    if scheme not in ("pypi", "git"):
+    # Only what was really fetched has a commit. A folder can be called `git+anything`.
+    if subject.commit or subject.target.startswith("pypi:"):
+        scheme, name, _ = _parse(subject.target)
+    else:
         scheme, name = "path", Path(subject.target).resolve().as_posix()
-    return [(scheme, name, subject.version), ("sha256", subject.sha256, None)]
+    return [(scheme, name, subject.commit or subject.version), ("sha256", subject.sha256, None)]
 
 
 def _dependency(name: str, text: str, installed: str | None) -> list[_Origin]:
@@ -98,11 +106,11 @@ def _parse(source: str) -> _Origin:
             elif part not in ("", "."):
                 parts.append(part)
         place = "/".join([url["host"].rstrip("."), *parts])
-        return "git", place.lower().removesuffix(".git"), None
+        return "git", place.lower().removesuffix(".git"), url["revision"]
     scheme, _, rest = source.partition(":")
     if scheme == "pypi":
         name, _, version = rest.partition("==")
-        return scheme, normal_name(name), version or None
+        return scheme, normal_name(name.partition("[")[0]), version.strip() or None
     if scheme == "path":
         return scheme, Path(os.path.expanduser(rest)).as_posix(), None
     return scheme, rest.lower(), None
