@@ -5,13 +5,12 @@ import re
 from fnmatch import fnmatchcase
 
 from envaudit.model.finding import Finding
-from envaudit.model.snapshot import FileKind, Snapshot
+from envaudit.model.snapshot import Snapshot
 from envaudit.model.vocabulary import Severity
 from envaudit.policy.names import normal_name
 from envaudit.policy.settings import Grant
 
 _SYSTEM_PROGRAM_FOLDERS = {"/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin"}
-_RUNNABLE = (FileKind.NATIVE, FileKind.SCRIPT)
 _ADDRESS = re.compile(
     r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<host>[\w.*-]+))(?::(?P<port>\d{1,5}))?", re.A
 )
@@ -30,9 +29,7 @@ class Grants:
             if not grant.projects or project in map(normal_name, grant.projects)
         ]
         self._bundled = {
-            posixpath.basename(file.path).lower().removesuffix(".exe")
-            for file in snapshot.files.values()
-            if file.executable or file.kind in _RUNNABLE
+            posixpath.basename(path).lower().removesuffix(".exe") for path in snapshot.files
         } | {
             entry.name.lower()
             for entry in snapshot.project.entry_points
