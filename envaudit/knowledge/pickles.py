@@ -30,6 +30,7 @@ class Behaviour(StrEnum):
     MODULE = "module"
     BUILTIN_TYPE = "builtin-type"
     SINGLETON = "singleton"
+    NAMED_TUPLE = "named-tuple"
     TYPE_OF = "type-of"
     RECONSTRUCT = "reconstruct"
     NEW = "new"

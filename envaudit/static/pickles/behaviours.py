@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _NAMESPACES = ("__dict__", "__globals__")
 _MAX_WRAPPINGS = 16
+_DILL_REPR = re.compile(r"Ellipsis|NotImplemented|None|range\([-\d, ]+\)")
 # How marshal writes a short ASCII string: a type, a length, the characters.
 _MARSHALLED_NAME = re.compile(rb"[zZ\xfa\xda]([\x01-\x50])(?=([A-Za-z_][\w.]*))")
 
@@ -107,10 +108,19 @@ def _builtin_type(judge: "Judge", call: Result, offset: int) -> object:
 
 
 def _singleton(judge: "Judge", call: Result, offset: int) -> object:
+    """dill saves a few values as their `repr`, for `eval`."""
     match call.arguments:
-        case ("Ellipsis" | "NotImplemented" | "None",):
+        case (str(text),) if _DILL_REPR.fullmatch(text):
             return OPAQUE
     return judge.called(judge.derive("builtins", "eval", offset), call.arguments, offset, new=False)
+
+
+def _named_tuple(judge: "Judge", call: Result, offset: int) -> object:
+    """dill first tries to import a named tuple's class, and returns whatever has that name."""
+    match call.arguments:
+        case (str(name), _, str(module), *_):
+            return judge.derive(module, name, offset)
+    raise Unchecked("the class that it names cannot be worked out")
 
 
 def _type_of(judge: "Judge", call: Result, offset: int) -> object:
@@ -240,6 +250,7 @@ FOLLOW: dict[Behaviour, Callable[["Judge", Result, int], object]] = {
     Behaviour.MODULE: _module,
     Behaviour.BUILTIN_TYPE: _builtin_type,
     Behaviour.SINGLETON: _singleton,
+    Behaviour.NAMED_TUPLE: _named_tuple,
     Behaviour.TYPE_OF: _type_of,
     Behaviour.RECONSTRUCT: _reconstruct,
     Behaviour.NEW: _new,
