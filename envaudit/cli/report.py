@@ -1,5 +1,6 @@
 """`envaudit report`."""
 
+import sys
 from typing import NoReturn
 
 import click
@@ -38,9 +39,7 @@ def report(
         each
         for file in files
         for each in (
-            read_reports(click.get_binary_stream("stdin"), "Standard input")
-            if file == "-"
-            else load_reports(file)
+            read_reports(sys.stdin.buffer, "Standard input") if file == "-" else load_reports(file)
         )
     ]
     if target_path is not None and len(reports) > 1:

@@ -75,7 +75,8 @@ def basis(report: Report) -> str:
 
 def contents(report: Report) -> list[str]:
     subject = report.subject
-    return [subject.kind.value, count(subject.files, "file"), quantity(subject.bytes, "bytes")]
+    kind = subject.distribution or subject.kind.value
+    return [kind, count(subject.files, "file"), quantity(subject.bytes, "bytes")]
 
 
 def identity(report: Report) -> list[str]:

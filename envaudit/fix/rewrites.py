@@ -1,0 +1,174 @@
+"""The safe equivalents. Each takes a call and gives an outcome, or None if the call is fine."""
+
+import ast
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import libcst as cst
+import libcst.matchers as m
+
+from envaudit.fix.names import Names
+
+
+@dataclass(frozen=True)
+class Context:
+    names: Names
+    assume_literals: bool
+    defines_yaml_tags: bool
+
+
+@dataclass(frozen=True)
+class Outcome:
+    call: cst.Call | None
+    """The new call, or None if it is left alone."""
+    remark: str
+    """Where behaviour may differ, or why it was left alone."""
+
+
+Rewrite = Callable[[str, cst.Call, cst.Call, Context], Outcome | None]
+"""Takes the dotted name, the call as it was parsed, and the call with its arguments rewritten."""
+
+_SAFE_LOADERS = {"SafeLoader", "CSafeLoader", "BaseLoader", "CBaseLoader"}
+_UNSAFE_LOADERS = {
+    "Loader",
+    "CLoader",
+    "UnsafeLoader",
+    "CUnsafeLoader",
+    "FullLoader",
+    "CFullLoader",
+}
+_UNPACKED = Outcome(None, "Its arguments are unpacked, so it is not known what they choose.")
+_NAME_TAKEN = Outcome(None, "The name of the safe function means something else here.")
+
+
+def _yaml_load(name: str, original: cst.Call, call: cst.Call, context: Context) -> Outcome | None:
+    loader = _argument(original, "Loader", position=1)
+    if loader is not None:
+        meanings = context.names.meanings(original.args[loader].value)
+        kinds = {each.rpartition(".")[2] if each.startswith("yaml.") else "" for each in meanings}
+        if kinds and kinds <= _SAFE_LOADERS:
+            return None
+        if not kinds or not kinds <= _UNSAFE_LOADERS | _SAFE_LOADERS:
+            return Outcome(None, "It uses a loader of its own. Base that on yaml.SafeLoader.")
+    if any(argument.star for argument in call.args):
+        return _UNPACKED
+    if context.defines_yaml_tags:
+        return Outcome(None, "This file defines YAML tags. Register them with yaml.SafeLoader.")
+    if loader is not None and m.findall(call.args[loader], m.Comment()):
+        return Outcome(None, "A comment on its loader would be lost. Use yaml.safe_load by hand.")
+    safe_name = "safe_load_all" if name.endswith("_all") else "safe_load"
+    if (function := context.names.sibling(original.func, safe_name)) is None:
+        return _NAME_TAKEN
+    call = call if loader is None else _without_argument(call, loader)
+    remark = "YAML with Python tags, such as !!python/tuple, or with custom tags will be refused."
+    return Outcome(call.with_changes(func=function), remark)
+
+
+def _torch_load(name: str, original: cst.Call, call: cst.Call, context: Context) -> Outcome | None:
+    flag = _argument(call, "weights_only")
+    if flag is not None and m.matches(call.args[flag].value, m.Name("True")):
+        return None
+    if any(argument.star for argument in call.args):
+        return _UNPACKED
+    if _argument(call, "pickle_module", position=2) is not None:
+        return Outcome(None, "It names a pickle module, which torch refuses with weights_only.")
+    if flag is None:
+        call = _with_argument(call, "weights_only", cst.Name("True"))
+    elif m.matches(call.args[flag].value, m.Name("False") | m.Name("None")):
+        call = call.with_deep_changes(call.args[flag], value=cst.Name("True"))
+    else:
+        return Outcome(None, "weights_only is chosen at run time. Make it True.")
+    remark = (
+        "Only tensors and plain containers will load: for a whole model, save its state_dict. "
+        "Require torch 2.6 or later, because earlier versions can be made to run code even so."
+    )
+    return Outcome(call, remark)
+
+
+def _eval(name: str, original: cst.Call, call: cst.Call, context: Context) -> Outcome | None:
+    if len(call.args) != 1 or call.args[0].star or call.args[0].keyword:
+        return Outcome(None, "It is given more than the text, so it may use names.")
+    text = _constant_text(context.names.value_of(original.args[0].value))
+    if text is not None and not _is_literal(text):
+        return Outcome(None, "Its text is not a literal. Write the expression as code.")
+    if text is None and not context.assume_literals:
+        return Outcome(
+            None, "Its text is not a constant. If it is only data, pass --assume-literals."
+        )
+    if (function := context.names.standard(original, "ast", "literal_eval")) is None:
+        return _NAME_TAKEN
+    remark = "Text with names, arithmetic or calls in it will raise ValueError."
+    return Outcome(call.with_changes(func=function), "" if text is not None else remark)
+
+
+REWRITES: dict[str, Rewrite] = {
+    "builtins.eval": _eval,
+    "torch.load": _torch_load,
+    "torch.serialization.load": _torch_load,
+    "yaml.load": _yaml_load,
+    "yaml.load_all": _yaml_load,
+    "yaml.full_load": _yaml_load,
+    "yaml.full_load_all": _yaml_load,
+    "yaml.unsafe_load": _yaml_load,
+    "yaml.unsafe_load_all": _yaml_load,
+}
+
+
+def _constant_text(node: cst.BaseExpression) -> str | bytes | None:
+    is_string = isinstance(node, cst.SimpleString | cst.ConcatenatedString)
+    return getattr(node, "evaluated_value", None) if is_string else None
+
+
+def _is_literal(text: str | bytes) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.literal_eval(text)  # type: ignore[arg-type]  # Bytes raise ValueError.
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        return False
+    return True
+
+
+def _argument(call: cst.Call, keyword: str, position: int | None = None) -> int | None:
+    """The index of the argument that is given by this keyword or at this position."""
+    for index, argument in enumerate(call.args):
+        if argument.keyword.value == keyword if argument.keyword else index == position:
+            return None if argument.star else index
+    return None
+
+
+def _without_argument(call: cst.Call, index: int) -> cst.Call:
+    arguments = list(call.args)
+    removed = arguments.pop(index)
+    if arguments and index == len(arguments) and not m.findall(arguments[-1], m.Comment()):
+        # The new last argument closes the call in the way that the old one did.
+        arguments[-1] = arguments[-1].with_changes(
+            comma=removed.comma, whitespace_after_arg=removed.whitespace_after_arg
+        )
+    return call.with_changes(args=arguments)
+
+
+def _with_argument(call: cst.Call, keyword: str, value: cst.BaseExpression) -> cst.Call:
+    tight = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
+    new = cst.Arg(value, keyword=cst.Name(keyword), equal=tight)
+    if not call.args:
+        return call.with_changes(args=[new])
+    *earlier, last = call.args
+    comma = last.comma if isinstance(last.comma, cst.Comma) else None
+    closing = comma.whitespace_after if comma else last.whitespace_after_arg
+    opening = call.whitespace_before_args
+    separator: cst.BaseParenthesizableWhitespace = cst.SimpleWhitespace(" ")
+    if isinstance(closing, cst.ParenthesizedWhitespace) and isinstance(
+        opening, cst.ParenthesizedWhitespace
+    ):
+        # The call is spread over lines: start another, and leave a comment with its argument.
+        separator = closing.with_changes(last_line=opening.last_line)
+        closing = closing.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=())
+    if comma:
+        new = new.with_changes(comma=comma.with_changes(whitespace_after=closing))
+    else:
+        new = new.with_changes(whitespace_after_arg=closing)
+    last = last.with_changes(
+        comma=cst.Comma(whitespace_after=separator), whitespace_after_arg=cst.SimpleWhitespace("")
+    )
+    return call.with_changes(args=[*earlier, last, new])

@@ -1,0 +1,60 @@
+"""Rewriting one module, keeping every byte that is not part of a fix."""
+
+import ast
+import re
+import warnings
+from dataclasses import dataclass
+
+from envaudit.model.errors import EnvauditError
+
+# LibCST is slow to import and to run, and most files have nothing for it to do.
+_MENTIONS_EVAL = re.compile(rb"(?:(?<![\w.])|(?<=builtins\.))eval\b")
+_MENTIONS_LOADER = re.compile(rb"\b(?:yaml|torch)\b")
+_TOO_DEEP = "It nests too deeply to be rewritten."
+
+
+@dataclass(frozen=True)
+class Remark:
+    line: int
+    api: str
+    rewritten: bool
+    text: str
+    """Where behaviour may differ, or why the call was left alone."""
+
+
+@dataclass(frozen=True)
+class FixedSource:
+    content: bytes
+    remarks: tuple[Remark, ...] = ()
+    encoding: str = "utf-8"
+
+
+class UnfixableError(EnvauditError):
+    """The file cannot be rewritten faithfully."""
+
+
+def fix_source(content: bytes, *, assume_literals: bool = False) -> FixedSource:
+    may_load = b"load" in content and _MENTIONS_LOADER.search(content)
+    if not may_load and not _MENTIONS_EVAL.search(content):
+        return FixedSource(content)
+
+    from envaudit.fix.transformer import transform
+
+    with warnings.catch_warnings(action="ignore"):
+        _refuse_deep_nesting(content)
+        try:
+            return transform(content, assume_literals=assume_literals)
+        except RecursionError as error:
+            raise UnfixableError(_TOO_DEEP) from error
+
+
+def _refuse_deep_nesting(content: bytes) -> None:
+    """Python's parser has limits on depth. LibCST's would overflow its stack."""
+    try:
+        ast.parse(content)
+    except (RecursionError, MemoryError) as error:
+        raise UnfixableError(_TOO_DEEP) from error
+    except (SyntaxError, ValueError) as error:
+        # Other errors may be syntax newer than this Python, which LibCST knows.
+        if "too many" in str(error):
+            raise UnfixableError(_TOO_DEEP) from error
