@@ -6,9 +6,10 @@ from typing import NoReturn
 import click
 
 from envaudit.cli import options
-from envaudit.cli.batch import Batch
-from envaudit.cli.console import repository_path
+from envaudit.cli.console import display_for, repository_path, write_output
 from envaudit.model.errors import UsageError
+from envaudit.model.report import combined_exit_code
+from envaudit.render import render, render_many
 from envaudit.render.load import load_reports, read_reports
 
 
@@ -44,7 +45,12 @@ def report(
     ]
     if target_path is not None and len(reports) > 1:
         raise UsageError("--target-path belongs to one report.", "Run the command once for each.")
-    batch = Batch(destinations, several=len(reports) > 1, verbose=verbose)
-    for each in reports:
-        batch.add(each, target_path or repository_path(each.subject.target))
-    raise click.exceptions.Exit(batch.finish())
+    paths = [target_path or repository_path(each.subject.target) for each in reports]
+    for destination in destinations:
+        name, display = destination.format_name, display_for(destination.file, verbose=verbose)
+        if len(reports) == 1:
+            text = render(reports[0], name, display=display, target_path=paths[0])
+        else:
+            text = render_many(reports, name, display=display, target_paths=paths)
+        write_output(text, destination.file)
+    raise click.exceptions.Exit(combined_exit_code([each.exit_code for each in reports]))

@@ -1,6 +1,7 @@
 """The approval report as one HTML file, with no script and nothing to fetch."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import jinja2
@@ -18,6 +19,13 @@ _LONGEST_TEXT = 4000
 
 
 def document(reports: Sequence[Report], display: Display) -> str:
+    page = _template().render(reports=reports, display=display)
+    # In ASCII, the page says the same whatever encoding a pipe or a server claims for it.
+    return text.without_log_commands(page).encode("ascii", "xmlcharrefreplace").decode("ascii")
+
+
+@cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=True,
@@ -38,9 +46,7 @@ def document(reports: Sequence[Report], display: Display) -> str:
         "trial": trial,
         "verdict": verdict,
     }
-    page = environment.get_template("report.html").render(reports=reports, display=display)
-    # In ASCII, the page says the same whatever encoding a pipe or a server claims for it.
-    return text.without_log_commands(page).encode("ascii", "xmlcharrefreplace").decode("ascii")
+    return environment.get_template("report.html")
 
 
 def _inert_value(value: object) -> object:

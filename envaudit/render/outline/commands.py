@@ -19,7 +19,9 @@ class NextCommand:
     line: str
 
 
-def next_commands(report: Report, carried_options: Sequence[str] = ()) -> list[NextCommand]:
+def next_commands(
+    report: Report, carried_options: Sequence[str] = (), *, offer_html: bool = False
+) -> list[NextCommand]:
     def command(purpose: str, verb: str, *options: str) -> NextCommand:
         request = report.trial.options if report.trial else ()
         words = ["envaudit", verb, _target(report), *request, *options, *carried_options]
@@ -43,9 +45,8 @@ def next_commands(report: Report, carried_options: Sequence[str] = ()) -> list[N
         commands.append(command("Try it in gVisor as well", "vet"))
     if report.verdict is Verdict.REVIEW:
         commands.append(command("Record your decisions", "review", *["--static"] * is_static))
-    elif not is_static:
-        saving = ("--format", "html", "--output", "approval.html")
-        commands.append(command("Keep an approval report", "vet", *saving))
+    elif offer_html and not is_static:
+        commands.append(command("Keep an approval report", "vet", "--also", "html=approval.html"))
     return commands
 
 

@@ -61,14 +61,14 @@ def share_of_limit(use: ResourceUse) -> float:
 def _environments(report: Report, most: int | None) -> str:
     statuses = Counter(environment.status for environment in report.environments)
     done = [env.id for env in report.environments if env.status is EnvironmentStatus.EXERCISED]
-    words = stepped(report)
+    words = stepped(report) + f" ({listing(done, most)})" * bool(done)
     if steps := sum(environment.steps for environment in report.environments):
         words += f", {count(steps, 'step')}"
     if failed := statuses[EnvironmentStatus.FAILED]:
         words += f"; {failed:,} failed"
     if untried := statuses[EnvironmentStatus.NOT_EXERCISED]:
         words += f"; {untried:,} not tried"
-    return f"{words} (stepped {listing(done, most)})" if done else words
+    return words
 
 
 def _narrowing(trial: TrialSummary) -> str:

@@ -57,12 +57,11 @@ def write_capabilities(page: Page, report: Report) -> None:
     if not found:
         return
     page.heading("Capabilities")
-    width = max(len(tally.summary) for tally in found.values())
     for capability, tally in found.items():
         when = ", ".join(tally.phases) + "; seen in the trial" * tally.seen_in_trial
         page.wrap(
-            (f"{tally.summary:<{width}}  ", COLORS[tally.state]),
-            (when.removeprefix("; "), FAINT),
+            (tally.summary, COLORS[tally.state]),
+            (f"  ({when.removeprefix('; ')})" if when else "", FAINT),
             lead=(f"  {capability:<14}", "" if tally.state == "note" else "bold"),
         )
 
@@ -99,7 +98,7 @@ def _write_use(page: Page, use: ResourceUse, label: str, width: int) -> None:
 def write_ending(page: Page, report: Report) -> None:
     page.blank()
     page.wrap((trial.caveat(report), FAINT), lead="")
-    if commands := next_commands(report, page.display.carried_options):
+    if commands := next_commands(report, page.display.carried_options, offer_html=True):
         page.heading("Next")
     for command in commands:
         page.wrap(f"{command.purpose}:")
