@@ -81,7 +81,7 @@ def _torch_load(name: str, original: cst.Call, call: cst.Call, context: Context)
         return Outcome(None, "weights_only is chosen at run time. Make it True.")
     remark = (
         "Only tensors and plain containers will load: for a whole model, save its state_dict. "
-        "Require torch 2.6 or later, because earlier versions can be made to run code even so."
+        "Keep torch up to date, because flaws in older versions let a file run code even so."
     )
     return Outcome(call, remark)
 

@@ -1,6 +1,7 @@
 """Markdown for a pull request's comment or a step summary."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from envaudit.model.finding import Finding, Gap
 from envaudit.model.report import Report
@@ -17,32 +18,52 @@ SUMMARY_BYTES = 1_000_000  # and silently loses a step summary of over 1 MiB.
 
 _ICONS = {"approve": "✅", "review": "🟡", "reject": "⛔", "incomplete": "❗"}
 _ALL_UNFOLDED = 6
+_LEAST_SHARE = 12_000
+_SLACK = 500
+
+T = TypeVar("T")
 
 
 def document(reports: Sequence[Report], display: Display) -> str:
     room = SUMMARY_BYTES if display.verbose else COMMENT_BYTES
     blocks = []
     if len(reports) > 1:
-        gravest_first = sorted(reports, key=lambda r: (not r.failure, -r.verdict.rank))
-        lines = (
-            f"- {_title(report, display)}: {verdict.reason(report)}" for report in gravest_first
+        reports = sorted(reports, key=lambda report: (not report.failure, -report.verdict.rank))
+        contents = _list(
+            reports, lambda r: f"- {_title(r, display)}: {verdict.reason(r)}", room // 4
         )
-        blocks += ["# envaudit", "\n".join(_within(lines, room // 4))]
-    each = max(room * 3 // 4 // max(len(reports), 1), 8000)
-    sections = ("\n\n".join(filter(None, _report(report, display, each))) for report in reports)
-    blocks += _within(sections, room - sum(len(block.encode()) for block in blocks))
-    return without_log_commands("\n\n".join(blocks)) + "\n"
+        blocks += ["# envaudit", contents]
+        room -= _size(blocks)
+    share = max(room // max(len(reports), 1), _LEAST_SHARE)
+
+    def section(report: Report) -> str:
+        parts = list(filter(None, _report(report, display, share)))
+        return "\n\n".join(_within(parts, str, share - _SLACK))
+
+    return without_log_commands("\n\n".join(blocks + _within(reports, section, room))) + "\n"
 
 
-def _within(blocks: Iterable[str], room: int) -> list[str]:
-    """The first blocks that fit in `room` bytes, and a count of the others."""
-    every = list(blocks)
-    for index, block in enumerate(every):
-        room -= len(block.encode()) + 2
+def _within(items: Sequence[T], write: Callable[[T], str], room: int) -> list[str]:
+    """The first items that fit in `room` bytes, and a count of the others."""
+    blocks: list[str] = []
+    for block in map(write, items):
+        room -= _size([block])
         if room < 0:
-            rest = f"\n*{len(every) - index:,} more did not fit. The JSON report has them all.*"
-            return [*every[:index], rest]
-    return every
+            return [*blocks, _omitted(len(items) - len(blocks))]
+        blocks.append(block)
+    return blocks
+
+
+def _list(items: Sequence[T], write: Callable[[T], str], room: int) -> str:
+    return "\n".join(_within(items, write, room))
+
+
+def _omitted(number: int) -> str:
+    return f"\n*{number:,} more did not fit. The JSON report has them all.*"
+
+
+def _size(blocks: Iterable[str]) -> int:
+    return sum(len(block.encode()) + 2 for block in blocks)
 
 
 def _report(report: Report, display: Display, room: int) -> Iterator[str]:
@@ -50,18 +71,18 @@ def _report(report: Report, display: Display, room: int) -> Iterator[str]:
     yield f"**{verdict.reason(report)}** {prose(verdict.basis(report))}"
     if report.failure:
         yield f"> {prose(report.failure.message)} {prose(report.failure.remedy or '')}"
-    yield from _changes(report, room // 8)
+    yield from _changes(report, room // 10)
     yield _capabilities(report)
     if open_findings := verdict.open_findings(report):
         yield f"### Findings ({len(open_findings):,})"
         yield from _open_findings(report, open_findings, display, room // 2)
     if gaps := verdict.open_gaps(report):
         yield f"### Not examined ({len(gaps):,})"
-        yield "\n".join(_within((_gap(gap, display) for gap in gaps), room // 6))
+        yield _list(gaps, lambda gap: _gap(gap, display), room // 7)
     yield from _waivers(report, room // 12)
     if notes := verdict.notes(report):
-        lines = (f"- {_one_line(note)} ({code(note.rule)})" for note in notes)
-        yield _folded(count(len(notes), "note"), "\n".join(_within(lines, room // 8)))
+        listed = _list(notes, lambda note: f"- {_one_line(note)} ({code(note.rule)})", room // 12)
+        yield _folded(count(len(notes), "note"), listed)
     yield from _trial(report, display)
     for command in next_commands(report, display.carried_options):
         yield f"{command.purpose}:\n\n{fenced([command.line], 'sh')}"
@@ -87,7 +108,7 @@ def _changes(report: Report, room: int) -> Iterator[str]:
         return
     yield f"### {prose(changes.title(report.changes))}"
     yield changes.summary(report.changes)
-    yield "\n".join(_within(map(_change, changes.listed(report.changes)), room))
+    yield _list(changes.listed(report.changes), _change, room)
 
 
 def _change(change: changes.Change) -> str:
@@ -114,20 +135,23 @@ def _open_findings(
 ) -> Iterator[str]:
     marks = findings.change_marks(report)
     groups = findings.group_findings(open_findings, report)
+
+    def write(finding: Finding) -> str:
+        return _finding(finding, marks.get(finding.fingerprint), display)
+
     for index, group in enumerate(groups):
-        first = group.findings[0]
+        if room < _SLACK:
+            yield _omitted(sum(len(each.findings) for each in groups[index:]))
+            return
+        first, *others = group.findings
         title = f"{first.action.upper()}: {prose(group.rule.title)}"
-        blocks = _within(
-            (_finding(each, marks.get(each.fingerprint), display) for each in group.findings),
-            room // min(len(groups) - index, 3),  # Leave some for the groups that follow.
-        )
-        room -= sum(len(block.encode()) for block in blocks)
-        yield f"#### {title} ({code(group.rule.id)}, {first.severity})"
-        if len(open_findings) <= _ALL_UNFOLDED or len(blocks) == 1:
-            yield from blocks
-        else:
-            yield blocks[0]
-            yield _folded(count(len(group.findings) - 1, "more place"), "\n\n".join(blocks[1:]))
+        blocks = [f"#### {title} ({code(group.rule.id)}, {first.severity})", write(first)]
+        # Leave some room for the groups that follow.
+        further = _within(others, write, (room - _size(blocks)) // min(len(groups) - index, 3))
+        if further and len(open_findings) > _ALL_UNFOLDED:
+            further = [_folded(count(len(others), "more place"), "\n\n".join(further))]
+        room -= _size(blocks + further)
+        yield from blocks + further
 
 
 def _one_line(finding: Finding) -> str:
@@ -170,7 +194,7 @@ def _waivers(report: Report, room: int) -> Iterator[str]:
     ]
     if idle or used:
         summary = f"{len(used):,} waived" + f", {len(idle):,} expired or unused" * bool(idle)
-        yield _folded(summary, "\n".join(_within(idle + used, room)))
+        yield _folded(summary, _list(idle + used, str, room))
 
 
 def _trial(report: Report, display: Display) -> Iterator[str]:
