@@ -117,6 +117,11 @@ def download(file: IndexFile, folder: Path, max_bytes: int) -> Path:
     return destination
 
 
+def is_public_index(url: str) -> bool:
+    """Whether this is the index that installers use when they are told nothing."""
+    return url.rstrip("/") == pypi_simple.PYPI_SIMPLE_ENDPOINT.rstrip("/")
+
+
 def _index_url() -> str:
     chosen = next(filter(None, map(os.environ.get, INDEX_VARIABLES)), None)
     url = re.sub(r"^[\w.-]+=", "", chosen or pypi_simple.PYPI_SIMPLE_ENDPOINT)  # uv's NAME=URL.

@@ -84,6 +84,12 @@ class Project(Record, frozen=True, kw_only=True):
     """Installing it runs a build: it has a `setup.py`, or a `pyproject.toml` for a package."""
     build_backend: str | None = None
     backend_path: tuple[str, ...] = ()
+    build_scripts: tuple[str, ...] = ()
+    """The Python files that a build runs besides `setup.py`, such as a `hatch_build.py`."""
+    package_sources: tuple[Requirement, ...] = ()
+    """Indexes and URLs that an installer is sent to other than by a requirement, in pip's words."""
+    names: tuple[str, ...] = ()
+    """`name`, or in a folder of several projects the name of each."""
     entry_points: tuple[EntryPoint, ...] = ()
     import_roots: tuple[str, ...] = ("",)
     """The folders that go on `sys.path`, such as `src`. The empty string is the root."""

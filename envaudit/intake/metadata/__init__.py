@@ -11,6 +11,7 @@ from envaudit.intake.metadata.pyproject import read_pyproject
 from envaudit.intake.metadata.requirements import read_requirements
 from envaudit.intake.metadata.roots import import_roots, project_folders
 from envaudit.intake.metadata.setuptools import read_setup_cfg, read_setup_py
+from envaudit.intake.metadata.sources import read_uv_toml
 from envaudit.model.finding import Gap
 from envaudit.model.snapshot import Project, Requirement, SnapshotFile
 
@@ -46,6 +47,11 @@ def read_project(
         buildable=top.buildable,
         build_backend=top.build_backend,
         backend_path=tuple(path for draft in drafts for path in draft.backend_path),
+        build_scripts=tuple(
+            dict.fromkeys(path for draft in drafts for path in draft.build_scripts)
+        ),
+        package_sources=_distinct([item for draft in installed for item in draft.package_sources]),
+        names=tuple(draft.name for draft in installed if draft.name),
         entry_points=tuple(
             {(e.group, e.name, e.value): e for draft in drafts for e in draft.entry_points}.values()
         ),
@@ -73,6 +79,7 @@ def _read(draft: Draft, info_folders: list[str]) -> None:
         attempt(read_entry_points, f"{folder}/entry_points.txt")
     is_built = draft.name is not None
     attempt(read_pyproject, here("pyproject.toml"))
+    attempt(read_uv_toml, here("uv.toml"))
     attempt(read_setup_cfg, here("setup.cfg"))
     attempt(read_setup_py, here("setup.py"))
     attempt(read_core_metadata, here("PKG-INFO"))

@@ -3,6 +3,7 @@
 import codecs
 import posixpath
 import re
+import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +14,7 @@ from envaudit.model.limits import MIB
 from envaudit.model.snapshot import EntryPoint, Requirement, SnapshotFile
 
 _MAX_BYTES = 4 * MIB
-_MAX_PLACED = 2000
+_MAX_SEARCHED = 256 * MIB  # Looking for line numbers stops here.
 
 
 class Unreadable(Exception):
@@ -35,11 +36,14 @@ class Draft:
     buildable: bool = False
     build_backend: str | None = None
     backend_path: list[str] = field(default_factory=list)
+    build_scripts: list[str] = field(default_factory=list)
+    package_sources: list[Requirement] = field(default_factory=list)
     entry_points: list[EntryPoint] = field(default_factory=list)
     import_roots: list[str] = field(default_factory=list)
     root_package: str | None = None
     gaps: list[Gap] = field(default_factory=list)
     requirement_files: set[tuple[str, str | None]] = field(default_factory=set)
+    _searched: int = 0
     _texts: dict[str, str] = field(default_factory=dict)
 
     def locate(self, relative: str, start: str | None = None) -> str | None:
@@ -62,6 +66,12 @@ class Draft:
             self._texts[path] = re.sub(r"\r\n?", "\n", text)
         return self._texts[path]
 
+    def toml(self, path: str) -> dict[str, object]:
+        try:
+            return tomllib.loads(self.text(path))
+        except (ValueError, RecursionError) as error:
+            raise Unreadable(str(error)) from error
+
     def describe(self, name: object, version: object, requires_python: object) -> None:
         """The first file to state a value wins."""
         self.name = self.name or _short_text(name)
@@ -72,7 +82,8 @@ class Draft:
         self, text: str, path: str, extra: str | None = None, *, written_as: str | None = None
     ) -> Requirement:
         line = None
-        if len(self.requirements) + len(self.build_requirements) < _MAX_PLACED:
+        if self._searched < _MAX_SEARCHED:
+            self._searched += len(self.text(path))
             line = _line_of(written_as or text, self.text(path))
         extra = extra and reportable(extra)
         return Requirement(text=reportable(text), path=path, line=line, extra=extra)
@@ -84,6 +95,15 @@ class Draft:
     def require_for_build(self, texts: Iterable[str], path: str) -> None:
         for text in texts:
             self.build_requirements.append(self.requirement(text, path))
+
+    def add_source(self, prefix: str, location: str, path: str, extra: str | None = None) -> None:
+        """`prefix` is an option such as `--index-url`, or `NAME @`."""
+        source = self.requirement(f"{prefix} {location}", path, extra, written_as=location)
+        self.package_sources.append(source)
+
+    def add_build_script(self, relative: str, start: str | None = None) -> None:
+        if (path := self.locate(relative, start)) and path in self.files:
+            self.build_scripts.append(path)
 
     def add_entry_points(self, group: str, lines: Iterable[str], path: str) -> None:
         """Each line is `name = value`."""
@@ -118,6 +138,11 @@ def lines_of(value: object) -> list[str]:
     items = value if isinstance(value, list | tuple | set) else [value]
     lines = (line for item in items if isinstance(item, str) for line in item.splitlines())
     return [line for raw in lines if (line := re.split(r"(?:^|\s)#", raw, maxsplit=1)[0].strip())]
+
+
+def tables(value: object) -> list[dict[str, object]]:
+    """The tables of a setting that is one table or a list of them."""
+    return [table(item) for item in (value if isinstance(value, list) else [value])]
 
 
 def table(value: object, *keys: str) -> dict[str, object]:

@@ -2,7 +2,7 @@
 
 import re
 
-from envaudit.intake.metadata.draft import Draft, lines_of, table
+from envaudit.intake.metadata.draft import Draft, lines_of, table, tables
 
 _CONSTRAINT = re.compile(r"(\^|~=|~|[<>=!]=|[<>=])?\s*v?(\d[\w.*+!-]*)")
 
@@ -16,8 +16,7 @@ def read_poetry(draft: Draft, poetry: dict[str, object], path: str) -> None:
         for name in lines_of(names):
             extras_of.setdefault(name.lower(), []).append(extra)
     for name, value in dependencies.items():
-        for choice in value if isinstance(value, list) else [value]:
-            details = table(choice) or {"version": choice}
+        for details in tables({"version": value} if isinstance(value, str) else value):
             optional = details.get("optional") is True
             for wanted_by in extras_of.get(name.lower(), ["optional"]) if optional else [None]:
                 text = _requirement(name, details)
@@ -31,9 +30,9 @@ def read_poetry(draft: Draft, poetry: dict[str, object], path: str) -> None:
             f"{name}={value}" for name, value in table(entries).items() if isinstance(value, str)
         ]
         draft.add_entry_points(group, lines, path)
-    packages = poetry.get("packages")
-    for package in packages if isinstance(packages, list) else ():
-        draft.add_import_root(str(table(package).get("from", "")))
+    for package in tables(poetry.get("packages")):
+        for folder in lines_of(package.get("from")):
+            draft.add_import_root(folder)
 
 
 def specifier(constraint: str) -> str:

@@ -1,18 +1,16 @@
 """Reads `pyproject.toml`: the standard tables, and where the common back ends find packages."""
 
 import posixpath
-import tomllib
+import re
 
-from envaudit.intake.metadata.draft import Draft, Unreadable, lines_of, table
+from envaudit.intake.metadata.draft import Draft, lines_of, table
 from envaudit.intake.metadata.poetry import read_poetry
 from envaudit.intake.metadata.requirements import read_requirements
+from envaudit.intake.metadata.sources import read_tool_sources
 
 
 def read_pyproject(draft: Draft, path: str) -> None:
-    try:
-        document = tomllib.loads(draft.text(path))
-    except (ValueError, RecursionError) as error:
-        raise Unreadable(str(error)) from error
+    document = draft.toml(path)
     build, project, tool = (table(document, key) for key in ("build-system", "project", "tool"))
 
     draft.require_for_build(lines_of(build.get("requires")), path)
@@ -30,6 +28,8 @@ def read_pyproject(draft: Draft, path: str) -> None:
     read_poetry(draft, table(tool, "poetry"), path)
     _read_setuptools(draft, table(tool, "setuptools"))
     _read_layout(draft, tool)
+    _read_build_scripts(draft, tool)
+    read_tool_sources(draft, tool, path)
 
 
 def _read_project(draft: Draft, project: dict[str, object], path: str) -> None:
@@ -75,3 +75,31 @@ def _read_layout(draft: Draft, tool: dict[str, object]) -> None:
     ):
         for folder in lines_of(setting):
             draft.add_import_root(folder)
+
+
+def _read_build_scripts(draft: Draft, tool: dict[str, object]) -> None:
+    hatch, pdm = table(tool, "hatch"), table(tool, "pdm")
+    for owner in (
+        table(hatch, "metadata"),
+        table(hatch, "build"),
+        *map(table, table(hatch, "build", "targets").values()),
+    ):
+        if "custom" in table(owner, "hooks"):
+            draft.add_build_script(
+                str(table(owner, "hooks", "custom").get("path", "hatch_build.py"))
+            )
+    if table(hatch, "version").get("source") == "code":
+        draft.add_build_script(str(table(hatch, "version").get("path")))
+    if (draft.build_backend or "").startswith("pdm."):
+        draft.add_build_script(str(table(pdm, "build").get("custom-hook", "pdm_build.py")))
+    poetry = table(tool, "poetry").get("build")
+    draft.add_build_script(str(table(poetry).get("script", poetry)))
+
+    modules = [(draft.build_backend or "").partition(":")[0]] if draft.backend_path else []
+    modules.append(str(table(pdm, "version").get("getter", "")).partition(":")[0])
+    for command in table(tool, "setuptools", "cmdclass").values():
+        modules.append(re.split(r"[.:](?=\w+$)", str(command))[0])
+    for module in filter(None, modules):
+        for start in (*draft.backend_path, *draft.import_roots, draft.folder):
+            for ending in (".py", "/__init__.py"):
+                draft.add_build_script(module.replace(".", "/") + ending, start)

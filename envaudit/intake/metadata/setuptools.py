@@ -2,6 +2,7 @@
 
 import ast
 import configparser
+import re
 from collections.abc import Mapping
 
 from envaudit.intake import syntax
@@ -10,6 +11,7 @@ from envaudit.intake.metadata.draft import Draft, Unreadable, lines_of, table
 from envaudit.intake.metadata.requirements import read_requirements
 
 _MAX_STEPS = 50_000
+_DIRECT_URL = re.compile(r"[\w.-]+(?:\[[\w ,.-]*\])? *@ *[a-z+]+://")
 
 
 def read_setup_cfg(draft: Draft, path: str) -> None:
@@ -29,6 +31,10 @@ def read_setup_cfg(draft: Draft, path: str) -> None:
     options["extras_require"] = table(sections, "options.extras_require")
     options["entry_points"] = table(sections, "options.entry_points")
     _apply(draft, options, path)
+    for key, value in table(sections, "easy_install").items():
+        if (option := key.replace("_", "-")) in ("index-url", "find-links"):
+            for location in lines_of(value):
+                draft.add_source(f"--{option}", location, path)
     for folder in lines_of(table(sections, "options.packages.find").get("where")):
         draft.add_import_root(folder)
 
@@ -42,6 +48,19 @@ def read_setup_py(draft: Draft, path: str) -> None:
     for node in ast.walk(module):
         if isinstance(node, ast.Call) and _called_name(node) == "setup":
             _apply(draft, literals.keywords(node), path)
+    # A list that the script builds step by step is unknown, but a URL meant for it still shows.
+    known = {
+        item.text.partition(";")[0].strip()
+        for item in (*draft.requirements, *draft.build_requirements)
+    }
+    for node in ast.walk(module):
+        text = node.value if isinstance(node, ast.Constant) else None
+        if (
+            isinstance(text, str)
+            and _DIRECT_URL.match(text)
+            and text.partition(";")[0].strip() not in known
+        ):
+            draft.package_sources.append(draft.requirement(text, path))
 
 
 def _apply(draft: Draft, options: Mapping[str, object], path: str) -> None:
@@ -53,7 +72,7 @@ def _apply(draft: Draft, options: Mapping[str, object], path: str) -> None:
         _require(draft, marked, path, extra or None)
     draft.require_for_build(lines_of(options.get("setup_requires")), path)
     for link in lines_of(options.get("dependency_links")):
-        draft.requirements.append(draft.requirement(f"--find-links {link}", path, written_as=link))
+        draft.add_source("--find-links", link, path)
     entry_points = options.get("entry_points")
     if isinstance(entry_points, str):
         add_entry_point_sections(draft, entry_points, path)
@@ -105,6 +124,7 @@ class _Literals:
             return None
         match node:
             case ast.Constant(str(text)):
+                self._steps += len(text) // 20
                 return text
             case ast.Name(name):
                 return self._value(self._assigned.get(name), depth)

@@ -1,21 +1,47 @@
 """The rest of the package: all that can act without being Python source or a pickle."""
 
-from collections.abc import Set
+from collections.abc import Callable, Iterable, Set
 
-from envaudit.knowledge.catalogue import rule
-from envaudit.model.finding import Observations
-from envaudit.model.snapshot import FileKind, Snapshot
+from envaudit.model.finding import Finding, Gap, Observations
+from envaudit.model.snapshot import Snapshot
 from envaudit.static.index import SourceIndex
+from envaudit.static.package import (
+    archives,
+    binaries,
+    bytecode,
+    containers,
+    dependencies,
+    entry_points,
+    installation,
+    scripts,
+    shadowing,
+    specs,
+)
+from envaudit.static.package.submission import Submission
+
+_CHECKS: tuple[Callable[[Submission], Iterable[Finding | Gap]], ...] = (
+    installation.check,
+    dependencies.check,
+    entry_points.check,
+    shadowing.check,
+    binaries.check,
+    bytecode.check,
+    archives.check,
+    scripts.check,
+    specs.check,
+    containers.check,
+)
 
 
 def scan_package(snapshot: Snapshot, source: SourceIndex, also_loaded: Set[str]) -> Observations:
-    findings = [
-        rule("native-code").finding(
-            "This file is machine code, which cannot be examined.",
-            identity=[file.sha256],
-            path=file.path,
-            phase=source.phase_of(file.path, also_loaded),
-        )
-        for file in snapshot.of_kind(FileKind.NATIVE)
-    ]
-    return Observations(findings=tuple(findings))
+    submission = Submission(snapshot, source, also_loaded)
+    seen = [item for check in _CHECKS for item in check(submission)]
+    return Observations(
+        findings=tuple(item for item in seen if isinstance(item, Finding)),
+        gaps=tuple(item for item in seen if isinstance(item, Gap)),
+    )
+
+
+def paths_named_by_data(snapshot: Snapshot, source: SourceIndex) -> frozenset[str]:
+    """The modules that environment specs among the data files would have a framework import."""
+    return specs.named_paths(Submission(snapshot, source, frozenset()))

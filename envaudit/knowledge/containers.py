@@ -1,0 +1,32 @@
+"""`rules/containers.toml`: the container settings that reach the host."""
+
+from functools import cache
+
+from envaudit.knowledge.files import load
+from envaudit.model.record import Record
+from envaudit.model.vocabulary import Capability
+
+
+class Setting(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    keys: tuple[str, ...]
+    value: str
+    effect: str
+    capability: Capability = Capability.TAMPERING
+
+
+class Instruction(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pattern: str
+    effect: str
+    capability: Capability = Capability.TAMPERING
+
+
+class Containers(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    secret_variable: str
+    harness_folders: tuple[str, ...]
+    setting: tuple[Setting, ...]
+    instruction: tuple[Instruction, ...]
+
+
+@cache
+def containers() -> Containers:
+    return load("containers.toml", Containers)

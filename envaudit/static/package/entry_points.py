@@ -1,0 +1,75 @@
+"""Entry points that another program loads unasked, or that take the name of a common command."""
+
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from envaudit.knowledge.catalogue import rule
+from envaudit.knowledge.packaging import packaging
+from envaudit.model.finding import Finding
+from envaudit.model.snapshot import EntryPoint
+from envaudit.model.vocabulary import Phase
+from envaudit.static.package.submission import Submission, line_at, normal_name
+
+_COMMAND_GROUPS = ("console_scripts", "gui_scripts")
+_WHEEL_SCRIPT = re.compile(r"(?:.*/)?[^/]+\.data/scripts/([^/]+)")
+_MAX_PLACED = 200
+
+
+def check(submission: Submission) -> Iterator[Finding]:
+    for number, entry in enumerate(submission.snapshot.project.entry_points):
+        for rule_id, message, details in _judge(submission, entry):
+            text = (
+                submission.text(submission.snapshot.files[entry.path])
+                if number < _MAX_PLACED
+                else ""
+            )
+            position = text.find(entry.value)
+            yield rule(rule_id).finding(
+                message,
+                identity=[entry.group, entry.name, entry.value],
+                path=entry.path,
+                line=line_at(text, position) if position >= 0 else None,
+                phase=Phase.INSTALL,
+                **details,
+            )
+    for file in submission.snapshot.files.values():
+        if (script := _WHEEL_SCRIPT.fullmatch(file.path)) and _is_taken(submission, script[1]):
+            yield rule("shadows-command").finding(
+                _replaces(script[1]),
+                identity=[script[1], file.sha256],
+                path=file.path,
+                phase=Phase.INSTALL,
+            )
+
+
+def _judge(submission: Submission, entry: EntryPoint) -> Iterator[tuple[str, str, dict[str, str]]]:
+    module, _, name = (part.strip() for part in entry.value.partition("[")[0].partition(":"))
+    known = packaging()
+    if entry.group in _COMMAND_GROUPS and _is_taken(submission, entry.name):
+        yield "shadows-command", _replaces(entry.name), {}
+    if danger := name and submission.danger_of(module, name):
+        message = f"The entry point {entry.name} in {entry.group} is {danger[0]}."
+        yield "automatic-entry-point", message, {"api": danger[0], "capability": danger[1]}
+        return
+    host = next(
+        (host for group, host in known.automatic_groups.items() if fnmatchcase(entry.group, group)),
+        None,
+    )
+    is_foreign = submission.source.module_path(module) is None
+    if is_foreign and any(fnmatchcase(entry.group, group) for group in known.environment_groups):
+        host = "the environment framework"
+    if host:
+        message = f"Once this is installed, {host} loads {entry.value} without being asked to."
+        yield "automatic-entry-point", message, {}
+
+
+def _is_taken(submission: Submission, command: str) -> bool:
+    name = re.sub(r"\.(exe|bat|cmd)$", "", command.lower())
+    if name in map(normal_name, submission.snapshot.project.names):
+        return False
+    return "/" in name or any(re.fullmatch(pattern, name) for pattern in packaging().commands)
+
+
+def _replaces(command: str) -> str:
+    return f"Installing this puts a program named {command} on PATH, ahead of the real one."

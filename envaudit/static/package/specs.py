@@ -1,0 +1,109 @@
+"""Data files that name a callable: Gymnasium's EnvSpec, Minari's metadata, Hydra and YAML tags."""
+
+import re
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from envaudit.knowledge.catalogue import rule
+from envaudit.knowledge.packaging import packaging
+from envaudit.model.finding import Finding
+from envaudit.model.limits import MIB
+from envaudit.model.snapshot import FileKind, SnapshotFile
+from envaudit.model.vocabulary import Capability
+from envaudit.static.package.submission import Submission, normal_name
+
+# Searched as text, because Minari keeps a spec as JSON inside a JSON string or an HDF5 attribute.
+_GAP = rb"(?:\s|\\+[nrt])*+"
+_ENTRY_POINT = re.compile(
+    rb"""entry_point\\*["']?%b:%b\\*["']?([\w.]++):([\w.]++)""" % (_GAP, _GAP)
+)
+_YAML_CALL = re.compile(
+    rb"""(?:_target_["']?\s*+:\s*+["']?|python/(?:object/apply|object/new|object|name):)([\w.]+)\.(\w+)"""
+)
+_ESCAPED_ASCII = re.compile(rb"(?<!\\)\\++u00([2-7][0-9a-fA-F])")
+_DATA_SUFFIXES = (".json", ".jsonl", ".yaml", ".yml")
+_HDF5 = b"\x89HDF"
+_PIECE = 16 * MIB
+_MAX_NAMES = 1000
+_NO_HONEST_READING = (Capability.PROCESS, Capability.NETWORK, Capability.DYNAMIC_CODE)
+
+
+class _Named(NamedTuple):
+    path: str
+    line: int | None
+    module: str
+    name: str
+    is_entry_point: bool
+
+
+def check(submission: Submission) -> Iterator[Finding]:
+    for named in _named_callables(submission):
+        target = f"{named.module}:{named.name}"
+        danger = submission.danger_of(named.module, named.name)
+        if danger is None and (not named.is_entry_point or _is_expected(submission, named)):
+            continue
+        callee, capability = danger or (target, Capability.DYNAMIC_CODE)
+        is_hostile = danger and named.is_entry_point and capability in _NO_HONEST_READING
+        cause = "Making an environment from" if named.is_entry_point else "Loading"
+        doubt = "" if danger else ", which is not a known environment"
+        yield rule("spec-runs-code" if is_hostile else "data-names-callable").finding(
+            f"{cause} this file calls {callee}{doubt}.",
+            identity=[target, submission.snapshot.files[named.path].sha256],
+            path=named.path,
+            line=named.line,
+            api=callee,
+            capability=capability,
+        )
+
+
+def named_paths(submission: Submission) -> frozenset[str]:
+    modules = {named.module for named in _named_callables(submission) if named.is_entry_point}
+    return frozenset(filter(None, map(submission.source.module_path, modules)))
+
+
+def _is_expected(submission: Submission, named: _Named) -> bool:
+    """The submission's own code, or a class of an environment library."""
+    if submission.source.module_path(named.module):
+        return True
+    top = named.module.partition(".")[0]
+    if top in sys.stdlib_module_names or not re.fullmatch(r"[A-Z]\w*", named.name):
+        return False
+    required = {
+        normal_name(re.split(r"[^\w.-]", text)[0])
+        for text in submission.snapshot.subject.requirements
+    }
+    return top in packaging().environment_libraries or normal_name(top) in required
+
+
+def _named_callables(submission: Submission) -> Iterator[_Named]:
+    for file in submission.snapshot.of_kind(FileKind.TEXT, FileKind.BINARY):
+        start = submission.head(file, 256).removeprefix(b"\xef\xbb\xbf").lstrip()
+        if (
+            file.path.lower().endswith(_DATA_SUFFIXES)
+            or start[:1] in b"{["
+            or start.startswith(_HDF5)
+        ):
+            yield from _search(submission, file)
+
+
+def _search(submission: Submission, file: SnapshotFile) -> Iterator[_Named]:
+    patterns = [_ENTRY_POINT]
+    if file.path.lower().endswith((".yaml", ".yml")):
+        patterns.append(_YAML_CALL)
+    seen: set[tuple[bytes, ...]] = set()
+    with open(submission.snapshot.root / file.path, "rb") as content:
+        for offset in range(0, file.size, _PIECE):
+            content.seek(offset)
+            piece = content.read(_PIECE + MIB)
+            if b"u00" in piece:
+                piece = _ESCAPED_ASCII.sub(lambda escape: bytes([int(escape[1], 16)]), piece)
+            for match in (match for pattern in patterns for match in pattern.finditer(piece)):
+                if match.groups() not in seen:
+                    seen.add(match.groups())
+                    is_placed = (
+                        offset == 0 and file.kind is FileKind.TEXT and len(seen) < _MAX_NAMES
+                    )
+                    line = piece.count(b"\n", 0, match.start()) + 1 if is_placed else None
+                    module, name = match[1].decode(), match[2].decode()
+                    yield _Named(file.path, line, module, name, match.re is _ENTRY_POINT)

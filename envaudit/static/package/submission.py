@@ -1,0 +1,70 @@
+"""What every check of the package scan is given."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Set
+from dataclasses import dataclass
+
+from envaudit.knowledge.apis import capability_of
+from envaudit.model.finding import Gap
+from envaudit.model.limits import MIB
+from envaudit.model.snapshot import Snapshot, SnapshotFile
+from envaudit.model.vocabulary import Capability, Phase
+from envaudit.static.index import SourceIndex
+
+MAX_TEXT_BYTES = 2 * MIB
+
+
+@dataclass(frozen=True)
+class Submission:
+    snapshot: Snapshot
+    source: SourceIndex
+    also_loaded: Set[str]
+
+    def phase_of(self, *paths: str) -> Phase:
+        """The earliest phase in which one of these files is used."""
+        present = [path for path in paths if path in self.snapshot.files]
+        phases = (self.source.phase_of(path, self.also_loaded) for path in present)
+        return min(phases, key=lambda phase: phase.rank, default=Phase.UNUSED)
+
+    def named(self, pattern: str) -> Iterator[SnapshotFile]:
+        """The files whose name, in any case, matches this regular expression."""
+        matches = re.compile(pattern, re.IGNORECASE).fullmatch
+        return (f for f in self.snapshot.files.values() if matches(f.path.rpartition("/")[2]))
+
+    def head(self, file: SnapshotFile, size: int) -> bytes:
+        with open(self.snapshot.root / file.path, "rb") as content:
+            return content.read(size)
+
+    def text(self, file: SnapshotFile) -> str:
+        """At most `MAX_TEXT_BYTES` of it. Report `too_large` for a file that is longer."""
+        content = self.head(file, MAX_TEXT_BYTES)
+        encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
+        return re.sub(r"\r\n?", "\n", content.decode(encoding, "replace"))
+
+    def is_in_package(self, path: str) -> bool:
+        return posixpath.join(posixpath.dirname(path), "__init__.py") in self.snapshot.files
+
+    def danger_of(self, module: str, name: str) -> tuple[str, Capability] | None:
+        """The outside callable that `module:name` comes to, if it has a capability."""
+        for callee in (f"{module}.{name}", *sorted(self.source.resolve(module, name))):
+            if capability := capability_of(callee):
+                return callee, capability
+        return None
+
+
+def too_large(file: SnapshotFile) -> Gap:
+    return Gap(
+        path=file.path,
+        kind="oversized-file",
+        reason=f"Only the first {MAX_TEXT_BYTES // MIB} MiB of this file were examined.",
+        remedy="Read the rest yourself.",
+    )
+
+
+def line_at(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1
+
+
+def normal_name(project: str) -> str:
+    return re.sub(r"[-_.]+", "-", project).lower()
