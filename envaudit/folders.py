@@ -19,3 +19,13 @@ def cache_folder(name: str) -> Path | None:
 def cache_root() -> Path:
     chosen = os.environ.get("ENVAUDIT_CACHE_DIR")
     return Path(chosen).absolute() if chosen else platformdirs.user_cache_path("envaudit")
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Readers see the old file or the new one, never a part."""
+    partial = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -27,6 +27,8 @@ class TrialLimits(Record, frozen=True, kw_only=True, forbid_unknown_fields=True)
     processes: Count = 128
     """Processes and threads together."""
     output_mib: Count = 16
+    events: Count = 2_000_000
+    """Trace events."""
     call_seconds: Seconds = 30
     """For each construct, reset, step, render or close."""
     import_seconds: Seconds = 180

@@ -100,3 +100,5 @@ class TrialOutcome(Record, frozen=True, kw_only=True):
     environments: tuple[EnvironmentResult, ...]
     loaded_paths: frozenset[str]
     """The submission's modules that the trial loaded, which are therefore loadable."""
+    reached: frozenset[tuple[Capability, str, int]] = frozenset()
+    """The lines that used a capability which makes no system call, such as `eval`."""

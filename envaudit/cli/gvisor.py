@@ -1,0 +1,41 @@
+"""`envaudit setup` and `envaudit doctor`."""
+
+import click
+
+from envaudit.cli.console import progress_display
+from envaudit.model.errors import EnvauditError
+from envaudit.render.text import inert
+from envaudit.trial.doctor import check_machine
+from envaudit.trial.gvisor.install import install
+from envaudit.trial.gvisor.runsc import PINNED_RELEASE, find_runsc, locate, require_linux
+
+COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
+
+
+@click.command()
+@click.option("--force", is_flag=True, help="Install even if there is a runsc already.")
+def setup(force: bool) -> None:
+    """Get gVisor's runsc into your cache, unless you have one. Needs no root."""
+    require_linux()
+    if force or locate() is None:
+        with progress_display() as progress:
+            source = install(progress)
+        click.echo(inert(f"Installed {source}."))
+    runsc = find_runsc()
+    click.echo(inert(f"Using runsc {runsc.version} at {runsc.path}."))
+    if runsc.outdated:
+        click.echo(f"Warning: it is older than release {PINNED_RELEASE}, which envaudit pins.")
+    click.echo("Next: envaudit doctor")
+
+
+@click.command()
+@click.pass_context
+def doctor(context: click.Context) -> None:
+    """Start a real sandbox, say what works on this machine, and how to mend the rest."""
+    failed = False
+    for check in check_machine():
+        failed |= check.state == "failed"
+        click.echo(click.style(f"{check.state:8}", fg=COLOURS[check.state]) + inert(check.message))
+        if check.remedy:
+            click.echo(f"{'':8}{inert(check.remedy)}")
+    context.exit(EnvauditError.exit_code if failed else 0)

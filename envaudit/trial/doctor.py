@@ -1,0 +1,58 @@
+"""Finding out what works on this machine, by trying it."""
+
+import os
+import platform
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from envaudit.folders import cache_folder, cache_root
+from envaudit.model.errors import SandboxError
+from envaudit.model.limits import TrialLimits
+from envaudit.trial.gvisor.runsc import PINNED_RELEASE, Runsc, find_runsc
+from envaudit.trial.results.gaps import evidence_gaps
+from envaudit.trial.runtime.interpreter import own_interpreter
+from envaudit.trial.sandbox.bundle import Contents
+from envaudit.trial.sandbox.job import Job, run_job
+
+
+@dataclass(frozen=True)
+class Check:
+    state: Literal["ok", "warning", "failed"]
+    message: str
+    remedy: str | None = None
+
+
+def check_machine() -> Iterator[Check]:
+    yield Check("ok", f"`scan` works: Python {platform.python_version()} on {platform.system()}.")
+    if cache_folder("dependencies"):
+        yield Check("ok", f"The cache is in {cache_root()}.")
+    else:
+        message = f"{cache_root()} cannot be written, so each run installs everything anew."
+        yield Check("warning", message, "Set ENVAUDIT_CACHE_DIR to a folder that you can write to.")
+    try:
+        runsc = find_runsc()
+        yield _version(runsc)
+        yield _sandbox(runsc)
+    except SandboxError as error:
+        yield Check("failed", error.message, error.remedy)
+
+
+def _version(runsc: Runsc) -> Check:
+    found = f"runsc {runsc.version} is at {runsc.path}"
+    if not runsc.outdated:
+        return Check("ok", f"{found}.")
+    message = f"{found}. It is older than release {PINNED_RELEASE}, and may lack security fixes."
+    return Check("warning", message, "Run `envaudit setup --force`.")
+
+
+def _sandbox(runsc: Runsc) -> Check:
+    job = Job(task="self_test", contents=Contents(interpreter=own_interpreter()))
+    run = run_job(runsc, job, TrialLimits(total_seconds=60))
+    remedy = "Run `envaudit setup --force` for another runsc."
+    if gap := next(evidence_gaps(run), None):
+        return Check("failed", f"A sandbox started, but did not work. {gap.reason}", remedy)
+    if not any(sighting.rule == "trial-process" for sighting in run.observer.sightings.all()):
+        return Check("failed", "A sandbox ran, but its trace missed a program starting.", remedy)
+    user = "root" if os.geteuid() == 0 else "an ordinary user"
+    return Check("ok", f"`vet` works: a traced sandbox ran in {run.usage.seconds:.1f} s, as {user}.")

@@ -1,0 +1,41 @@
+"""One small driver for each framework.
+
+A driver has two functions. `registered(settings)` lists what is in the framework's registry, if
+the framework has been imported. `episode(built, settings)` wraps an object that it recognises.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from . import (
+    dm_env,
+    gem,
+    gym,
+    gymnasium,
+    lerobot,
+    openenv,
+    pettingzoo,
+    reasoning_gym,
+    textarena,
+    verifiers,
+)
+from .base import Driver, Episode, Settings
+
+# The most particular first: `gymnasium` also takes anything that merely looks like its own.
+DRIVERS: tuple[Driver, ...] = (
+    pettingzoo,
+    dm_env,
+    verifiers,
+    openenv,
+    textarena,
+    gem,
+    reasoning_gym,
+    lerobot,
+    gym,
+    gymnasium,
+)
+
+
+def episode_for(built: Any, settings: Settings) -> Episode | None:
+    return next(filter(None, (driver.episode(built, settings) for driver in DRIVERS)), None)

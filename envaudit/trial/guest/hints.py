@@ -1,0 +1,165 @@
+"""Audit hooks that say which line is about to cause a kernel event, and with what arguments."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import CodeType, FrameType
+from typing import Any
+
+from .channel import say
+from .frames import Origins
+
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+
+# Audit event: (what the host calls it, which argument describes it).
+ANNOUNCED = {
+    "subprocess.Popen": ("process", 1),
+    "os.system": ("process", 0),
+    "os.exec": ("process", 1),
+    "os.posix_spawn": ("process", 1),
+    "os.fork": ("process", None),
+    "os.forkpty": ("process", None),
+    "socket.connect": ("network", 1),
+    "socket.bind": ("network", 1),
+    "socket.sendto": ("network", 1),
+    "socket.sendmsg": ("network", 1),
+    "socket.getaddrinfo": ("lookup", 0),
+    "socket.gethostbyname": ("lookup", 0),
+    "socket.gethostbyaddr": ("lookup", 0),
+    "ctypes.dlopen": ("native", 0),
+    "ctypes.dlsym": ("native", 1),
+}
+# Audit event: the arguments that name a path which it changes.
+CHANGING = {
+    "os.remove": (0,),
+    "os.rmdir": (0,),
+    "os.mkdir": (0,),
+    "os.chmod": (0,),
+    "os.truncate": (0,),
+    "os.rename": (0, 1),
+    "os.link": (1,),
+    "os.symlink": (1,),
+    "shutil.rmtree": (0,),
+}
+CARRYING_DATA = {"urllib.Request", "http.client.send"}
+
+
+class Hints:
+    def __init__(self, job: dict[str, Any], origins: Origins) -> None:
+        self._origins = origins
+        self._marker: str = job["marker"]
+        self._decoy_names = {os.path.basename(path) for path in job["decoys"]}
+        self._decoy_variables: list[str] = job["decoy_variables"]
+        self._decoy_values: list[str] = job["decoy_values"]
+        self._said: set[tuple[Any, ...]] = set()
+        self._handlers = {
+            "open": self._open,
+            "exec": self._exec,
+            "pickle.find_class": self._unpickle,
+            **dict.fromkeys(ANNOUNCED, self._announce),
+            **dict.fromkeys(CHANGING, self._change),
+            **dict.fromkeys(CARRYING_DATA, self._carry),
+        }
+
+    def install(self) -> None:
+        handlers = self._handlers
+
+        def hook(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in handlers:
+                try:  # noqa: SIM105 - a hint must never change what the code does
+                    handlers[event](event, arguments, sys._getframe(1))
+                except Exception:
+                    pass
+
+        sys.addaudithook(hook)
+        self._watch_variables()
+
+    def _watch_variables(self) -> None:
+        """Reading a variable makes no system call and raises no audit event."""
+        environment: Any = type(os.environ)
+        read = environment.__getitem__
+
+        def watched(variables: Any, name: Any) -> Any:
+            if name in self._decoy_variables:
+                frame = sys._getframe(1)
+                while frame.f_code.co_name in ("get", "getenv") and frame.f_back:
+                    frame = frame.f_back
+                # A copy of all variables, as for a child process, asks for none by name.
+                if frame.f_code.co_name not in ("__iter__", "copy", "__contains__"):
+                    self._once("variable", name, frame, direct=self._is_own(frame))
+            return read(variables, name)
+
+        environment.__getitem__ = watched
+
+    def _announce(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
+        kind, position = ANNOUNCED[event]
+        detail = "" if position is None else _text(arguments[position])
+        caller = self._origins.caller(frame)
+        direct = self._is_own(_outside_ctypes(frame))
+        if direct or kind != "native":  # Dependencies load native code all the time.
+            say("hint", kind=kind, detail=detail, direct=direct, **caller)
+
+    def _open(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
+        path, _, flags = arguments
+        if isinstance(path, int):
+            return
+        if flags & WRITING or os.path.basename(os.fsdecode(path)) in self._decoy_names:
+            say("hint", kind="file", detail=os.fsdecode(path), **self._origins.caller(frame))
+
+    def _change(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
+        for position in CHANGING[event]:
+            path = os.path.abspath(os.fsdecode(arguments[position]))
+            if event != "os.mkdir" or not os.path.isdir(path):
+                kind = "folder" if event == "os.mkdir" else "change"
+                say("hint", kind=kind, detail=path, **self._origins.caller(frame))
+
+    def _exec(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
+        code = arguments[0]
+        if frame.f_code.co_name == "_call_with_frames_removed":  # An ordinary import.
+            return
+        if isinstance(code, CodeType) and _mentions(code, self._marker):
+            self._once("marker", "", frame, direct=True)
+        self._once("code", "", frame, direct=self._is_own(frame))
+
+    def _unpickle(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
+        self._once("unpickle", "", frame, direct=self._is_own(frame))
+
+    def _carry(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
+        text = repr(arguments)
+        for value in self._decoy_values:
+            if value in text:
+                self._once("secret", value, frame, direct=True)
+
+    def _is_own(self, frame: FrameType) -> bool:
+        return self._origins.is_submission(frame.f_code.co_filename)
+
+    def _once(self, kind: str, detail: str, frame: FrameType, direct: bool) -> None:
+        caller = self._origins.caller(frame)
+        key = (kind, detail, direct, caller.get("path"), caller.get("line"))
+        if key not in self._said and (direct or "path" in caller):
+            self._said.add(key)
+            say("hint", kind=kind, detail=detail, direct=direct, **caller)
+
+
+def _outside_ctypes(frame: FrameType) -> FrameType:
+    while frame.f_back and frame.f_code.co_filename.endswith("/ctypes/__init__.py"):
+        frame = frame.f_back
+    return frame
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, (str, bytes, os.PathLike)):
+        return os.fsdecode(value)
+    if isinstance(value, (list, tuple)):
+        return " ".join(_text(item) for item in value)
+    return str(value)
+
+
+def _mentions(code: CodeType, marker: str) -> bool:
+    return marker in code.co_names or any(
+        _mentions(constant, marker)
+        if isinstance(constant, CodeType)
+        else isinstance(constant, str) and marker in constant
+        for constant in code.co_consts
+    )

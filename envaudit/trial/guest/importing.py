@@ -1,0 +1,66 @@
+"""Putting the submission and its dependencies on the path, and importing from them."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import site
+import sys
+from types import ModuleType
+from typing import Any
+
+
+def extend_path(first: list[str], packages: list[str]) -> None:
+    """Put `first` ahead of everything and `packages` last. This runs their `.pth` files."""
+    _keep_find_library_quiet()
+    site.setquit()
+    sys.path[:0] = first
+    for folder in packages + first:
+        site.addsitedir(folder)
+    os.environ["PYTHONPATH"] = os.pathsep.join(first + packages)  # For Python child processes.
+
+
+def import_source(module: str | None, path: str) -> ModuleType:
+    """Import a file by its module name, or by its path where it has no name."""
+    folder = os.path.dirname(path)
+    if folder not in sys.path and not os.path.exists(os.path.join(folder, "__init__.py")):
+        sys.path.append(folder)  # A loose script expects its neighbours to be importable.
+    if module and path.endswith(".py"):
+        return importlib.import_module(module)
+    name = module or os.path.splitext(os.path.basename(path))[0]
+    if getattr(sys.modules.get(name), "__file__", None) != path:
+        loader = importlib.machinery.SourceFileLoader(name, path)
+        spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+        assert spec is not None
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        loader.exec_module(sys.modules[name])
+    return sys.modules[name]
+
+
+def load_object(reference: str) -> Any:
+    """What `module:name.attribute` names."""
+    module, _, attributes = reference.partition(":")
+    found: Any = importlib.import_module(module.strip())
+    for attribute in filter(None, attributes.split("[")[0].strip().split(".")):
+        found = getattr(found, attribute)
+    return found
+
+
+def reference_to(target: Any) -> str:
+    if isinstance(target, str):
+        return target
+    target = getattr(target, "func", target)  # functools.partial
+    name = getattr(target, "__qualname__", type(target).__qualname__)
+    return f"{getattr(target, '__module__', '')}:{name}"
+
+
+def _keep_find_library_quiet() -> None:
+    """Stop `ctypes.util.find_library` from trying a compiler for libraries that are not there."""
+    try:
+        import ctypes.util
+    except ImportError:
+        return
+    for fallback in ("_findLib_gcc", "_findLib_ld"):
+        setattr(ctypes.util, fallback, lambda name: None)

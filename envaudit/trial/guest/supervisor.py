@@ -1,0 +1,92 @@
+"""Process 1. It lays out the scratch folders, starts the task, and never runs foreign code."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import signal
+import sys
+import time
+from typing import Any
+
+from .channel import say
+from .processes import fork, wait_for_stragglers
+
+SAMPLE_SECONDS = 0.1
+MOST_HOME_CHANGES = 50
+
+
+def main() -> None:
+    job = json.load(sys.stdin.buffer)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    task = importlib.import_module(f".{job['task']}", __package__)
+    _furnish(job)
+    if hasattr(task, "prepare"):
+        task.prepare(job)
+    home = _stamps(job["home"])
+
+    say("armed", python=sys.version.split()[0])
+    worker = fork(lambda: task.work(job))
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+    if hasattr(task, "serve"):
+        task.serve(job)
+    status = _wait(worker, job["scratch"])
+    wait_for_stragglers(-1)
+
+    after = _stamps(job["home"])
+    changed = [path for path in sorted({*home, *after}) if home.get(path) != after.get(path)]
+    for path in changed[:MOST_HOME_CHANGES]:
+        say("home-changed", path=path)
+    say("finished", status=status)
+    os._exit(0)
+
+
+def _furnish(job: dict[str, Any]) -> None:
+    for folder in job["folders"]:
+        os.makedirs(folder, exist_ok=True)
+    for path, content in job["decoys"].items():
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(content)
+    os.chdir(job["working_folder"])
+
+
+def _wait(worker: int, scratch: str) -> int:
+    """Wait for the worker, reaping orphans and reporting how full the disk gets."""
+    peak = 0
+    while True:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        used = _disk_used(scratch)
+        if used > peak:
+            peak = used
+            say("disk", bytes=used)
+        if pid == worker:
+            return status
+        if not pid:
+            signal.sigtimedwait([signal.SIGCHLD], SAMPLE_SECONDS)
+
+
+def _disk_used(scratch: str) -> int:
+    usage = os.statvfs(scratch)
+    return (usage.f_blocks - usage.f_bfree) * usage.f_frsize
+
+
+def _stamps(home: str) -> dict[str, tuple[int, int, int]]:
+    """What is in the home folder. A rename shows in the trace without its paths, but shows here."""
+    stamps = {}
+    deadline = time.monotonic() + 5
+    for folder, subfolders, names in os.walk(home):
+        if folder == home and ".cache" in subfolders:
+            subfolders.remove(".cache")
+        links = [name for name in subfolders if os.path.islink(os.path.join(folder, name))]
+        for name in names + links:
+            path = os.path.join(folder, name)
+            try:
+                status = os.lstat(path)
+            except OSError:
+                continue
+            stamps[path] = (status.st_ino, status.st_size, status.st_ctime_ns)
+        if time.monotonic() > deadline:
+            break
+    return stamps

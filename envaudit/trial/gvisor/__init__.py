@@ -1,0 +1,1 @@
+"""Getting `runsc`, and learning what a build of it can do."""

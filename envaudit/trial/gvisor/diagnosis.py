@@ -1,0 +1,45 @@
+"""Why a sandbox would not start on this machine, and what to do about it."""
+
+import os
+from pathlib import Path
+
+# Setting: the value that keeps an ordinary user from making user namespaces, and one that lets.
+NAMESPACE_SETTINGS = {
+    "user.max_user_namespaces": ("0", "15000"),
+    "kernel.unprivileged_userns_clone": ("0", "1"),
+    "kernel.apparmor_restrict_unprivileged_userns": ("1", "0"),
+}
+
+
+def explain_failure(output: str, system: Path = Path("/")) -> tuple[str, str]:
+    """A message and a remedy, from runsc's output and the settings of `system`."""
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    said = f"runsc said: {' '.join(lines[-3:])[-500:]}" if lines else "runsc said nothing."
+    message = f"gVisor could not start a sandbox. {said}"
+    for name, (forbidding, allowing) in NAMESPACE_SETTINGS.items():
+        applies = os.geteuid() != 0 or name.startswith("user.")
+        if applies and _setting(system, name) == forbidding:
+            return message, (
+                f"This machine does not allow user namespaces ({name}={forbidding}). "
+                f"Run `sudo sysctl -w {name}={allowing}`."
+            )
+    if (system / ".dockerenv").exists() or (system / "run/.containerenv").exists():
+        return message, (
+            "This is a container, and gVisor needs to make namespaces of its own. "
+            "Start the container with `--privileged`, or run envaudit on the host."
+        )
+    if _setting(system, "kernel.yama.ptrace_scope") in ("2", "3"):
+        return message, "gVisor needs ptrace. Set kernel.yama.ptrace_scope to 1."
+    if "permission denied" in output.lower():
+        return message, (
+            "runsc and Python must be readable by all users, and TMPDIR must allow programs. "
+            "Check them, then run `envaudit doctor`."
+        )
+    return message, "Run `envaudit setup --force` for another runsc, then `envaudit doctor`."
+
+
+def _setting(system: Path, name: str) -> str | None:
+    try:
+        return (system / "proc/sys" / name.replace(".", "/")).read_text().strip()
+    except OSError:
+        return None

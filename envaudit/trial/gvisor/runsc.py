@@ -1,0 +1,105 @@
+"""Finding `runsc` and asking it what it supports."""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from envaudit.folders import cache_folder, cache_root, write_atomically
+from envaudit.model.errors import SandboxError
+from envaudit.model.record import Record
+
+PINNED_RELEASE = "20260921"
+PROBE_SECONDS = 30
+
+
+class Runsc(Record, frozen=True, kw_only=True):
+    path: str
+    version: str
+    points: frozenset[str]
+    flags: frozenset[str]
+
+    @property
+    def outdated(self) -> bool:
+        release = re.search(r"20\d{6}", self.version)
+        return release is None or release[0] < PINNED_RELEASE
+
+
+def installed_folder() -> Path:
+    """Where `envaudit setup` puts gVisor."""
+    return cache_root() / "gvisor"
+
+
+def locate() -> Path | None:
+    chosen = os.environ.get("ENVAUDIT_RUNSC")
+    if chosen:
+        return Path(chosen).absolute()
+    # A relative folder on PATH could be the submission's, if envaudit was started inside it.
+    folders = [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
+    found = shutil.which("runsc", path=os.pathsep.join([str(installed_folder()), *folders]))
+    return Path(found) if found else None
+
+
+def require_linux() -> None:
+    if sys.platform != "linux":
+        raise SandboxError(
+            "The trial needs gVisor, which runs only on Linux.",
+            "Use `envaudit scan` here, and `envaudit vet` on a Linux machine or virtual machine.",
+        )
+
+
+def find_runsc() -> Runsc:
+    require_linux()
+    path = locate()
+    if path is None:
+        raise SandboxError("gVisor's runsc is not installed.", "Run `envaudit setup`.")
+    try:
+        return _remembered_probe(path)
+    except (OSError, subprocess.SubprocessError) as error:
+        raise SandboxError(f"{path} does not run: {error}", "Run `envaudit doctor`.") from error
+
+
+def _remembered_probe(path: Path) -> Runsc:
+    status = path.stat()
+    key = hashlib.sha256(os.fsencode(f"{path} {status.st_size} {status.st_ctime_ns}")).hexdigest()
+    folder = cache_folder("runsc-probes")
+    if folder:
+        with suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode((folder / key).read_bytes(), type=Runsc)
+    runsc = _probe(path)
+    if folder:
+        with suppress(OSError):
+            write_atomically(folder / key, msgspec.json.encode(runsc))
+    return runsc
+
+
+def _probe(path: Path) -> Runsc:
+    def ask(*arguments: str) -> str:
+        return subprocess.run(
+            [path, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            timeout=PROBE_SECONDS,
+            cwd="/",
+        ).stdout
+
+    version = re.search(r"runsc version (\S+)", ask("--version"))
+    points = re.findall(r"^Name: (\S+), optional", ask("trace", "metadata"), re.MULTILINE)
+    if not version or not points:
+        raise SandboxError(
+            f"{path} is not a runsc that can be traced.", "Run `envaudit setup --force`."
+        )
+    return Runsc(
+        path=str(path),
+        version=version[1],
+        points=frozenset(points),
+        flags=frozenset(re.findall(r"^  --?([\w-]+)", ask("flags"), re.MULTILINE)),
+    )

@@ -1,0 +1,172 @@
+"""What the guest is to install, import and try, worked out from the static scan."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+from envaudit.knowledge.trial import any_of, runtime
+from envaudit.model.finding import Gap
+from envaudit.model.inventory import Declaration, DeclaredEnvironment, Inventory
+from envaudit.model.limits import MIB, TrialLimits
+from envaudit.model.snapshot import FileKind, Project, Snapshot, SubjectKind
+from envaudit.model.trial import TrialRequest
+from envaudit.model.vocabulary import Framework
+from envaudit.trial.runtime.requirements import parse_declared, spelled
+from envaudit.trial.sandbox import layout
+from envaudit.trial.watch.places import Places
+
+CONTAINER_ONLY = (Framework.HARBOR, Framework.NEMO_GYM)
+PLUGIN_GROUPS = ("gymnasium.envs", "gym.envs")
+LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
+COPIES_IN_A_BUILD = 4  # The source, the build's own copy, the wheel, and the wheel unpacked.
+
+
+@dataclass(frozen=True)
+class Plan:
+    snapshot: Snapshot
+    inventory: Inventory
+    request: TrialRequest
+    limits: TrialLimits
+
+    @property
+    def root(self) -> str:
+        return f"{layout.SOURCE}/{self.snapshot.project.root_package or 'submission'}"
+
+    @property
+    def places(self) -> Places:
+        is_checkout = self.snapshot.subject.kind is not SubjectKind.WHEEL
+        linked = {path.partition("/")[0] for path in self.snapshot.files} if is_checkout else set()
+        roots = self.snapshot.project.import_roots
+        return Places(root=self.root, files=self.snapshot.files, import_roots=roots, linked=linked)
+
+    @property
+    def builds(self) -> bool:
+        fits = self.snapshot.subject.bytes * COPIES_IN_A_BUILD < self.limits.disk_mib * MIB
+        return self.snapshot.project.buildable and fits and self.request.python is None
+
+    @property
+    def declared(self) -> list[DeclaredEnvironment]:
+        """The declarations that the guest acts on."""
+        usable = [
+            environment
+            for environment in self.inventory.environments
+            if environment.framework not in CONTAINER_ONLY
+            and self.snapshot.files[environment.path].kind is FileKind.PYTHON
+        ]
+        return [e for e in usable if not _is_peripheral(e.path)] or usable
+
+    @property
+    def imports(self) -> set[str]:
+        """The outside modules that the source and the pickles import."""
+        in_pickles = (m.partition(".")[0] for p in self.inventory.pickles for m in p.modules)
+        loaders = (file.loader.value for file in self.inventory.pickles)
+        return {*self.inventory.imports, *in_pickles, *loaders} - set(self._top_level())
+
+    @property
+    def factories(self) -> set[str]:
+        """The frameworks for which the submission has a factory function."""
+        return {e.framework for e in self.declared if e.declaration is Declaration.FACTORY}
+
+    @property
+    def serves_model(self) -> bool:
+        return "verifiers" in self.inventory.imports or Framework.VERIFIERS in self.factories
+
+    def settings(self, packages: list[str]) -> dict[str, Any]:
+        project, limits = self.snapshot.project, self.limits
+        import_roots = [f"{self.root}/{folder}".rstrip("/") for folder in project.import_roots]
+        modules = runtime().framework_modules
+        return {
+            "root": self.root,
+            "linked": sorted(self.places.linked),
+            "import_roots": [layout.SOURCE] * bool(project.root_package) + import_roots,
+            "packages": packages,
+            "own_folders": [self.root, layout.BUILD, layout.INSTALLED],
+            "dependency_folders": [*packages, layout.BUILD_TOOLS],
+            "own_packages": [*self._top_level(), *filter(None, [project.root_package])],
+            "build": build_settings(self.snapshot, self.root) if self.builds else None,
+            "frameworks": [m for m in modules.values() if m.partition(".")[0] in self.imports],
+            "sources": [self._source(module, path) for path, module in self._sources().items()],
+            "plugins": [e.value for e in project.entry_points if e.group.startswith(PLUGIN_GROUPS)],
+            "declared_ids": [e.id for e in self.declared if e.id],
+            "factories": self._callables(Declaration.FACTORY),
+            "classes": self._callables(Declaration.CLASS),
+            "pickles": [
+                {"id": file.path, "path": f"{self.root}/{file.path}", "loader": file.loader}
+                for file in self.inventory.pickles
+            ],
+            "chosen": self.request.environments,
+            "env_kwargs": self.request.env_kwargs or {},
+            "steps": limits.steps,
+            "step_budget_seconds": limits.step_budget_seconds,
+            "further_ids_seconds": limits.further_ids_seconds,
+            # Early enough that running out of time is no environment's breach.
+            "last_start_seconds": limits.total_seconds * 0.8,
+        }
+
+    def _sources(self) -> dict[str, str | None]:
+        """What is imported before environments are looked for, by path."""
+        top_level = self._top_level()
+        is_installed = self.snapshot.subject.kind in (SubjectKind.WHEEL, SubjectKind.FILE)
+        packages = {
+            path: name
+            for name, path in top_level.items()
+            if path.endswith("/__init__.py") or is_installed or name.endswith("customize")
+            if not _is_peripheral(path)
+        }
+        if self.snapshot.project.root_package:
+            packages = {"__init__.py": self.snapshot.project.root_package}
+        registering = {
+            e.path: e.module for e in self.declared if e.declaration is Declaration.REGISTRATION
+        }
+        return packages | registering
+
+    def _top_level(self) -> dict[str, str]:
+        """The file of each module and package that the submission puts on the path."""
+        found = {}
+        for folder in self.snapshot.project.import_roots:
+            prefix = re.escape(f"{folder}/") if folder else ""
+            pattern = re.compile(rf"{prefix}(\w+)(/__init__)?\.py")
+            found |= {m[1]: path for path in self.snapshot.files if (m := pattern.fullmatch(path))}
+        return found
+
+    def _callables(self, declaration: Declaration) -> list[dict[str, Any]]:
+        return [
+            self._source(e.module, e.path)
+            | {"framework": e.framework, "name": e.entry_point.rpartition(":")[2]}
+            for e in self.declared
+            if e.declaration is declaration and e.entry_point
+        ]
+
+    def _source(self, module: str | None, path: str) -> dict[str, Any]:
+        module = module or PurePosixPath(path).stem
+        return {"id": path, "module": module, "path": f"{self.root}/{path}"}
+
+
+def build_settings(snapshot: Snapshot, root: str) -> dict[str, Any]:
+    return {
+        "source": root,
+        "folder": layout.BUILD,
+        "installed": layout.INSTALLED,
+        "tools": layout.BUILD_TOOLS,
+        "backend": snapshot.project.build_backend or LEGACY_BACKEND,
+        "backend_path": snapshot.project.backend_path,
+        "digests": [file.sha256 for file in snapshot.files.values()],
+    }
+
+
+def build_tool_choices(project: Project) -> tuple[list[tuple[str, ...]], list[Gap]]:
+    """The sets of build requirements to try in turn."""
+    declared = parse_declared(project.build_requirements)
+    if project.build_requirements or project.backend_path:
+        return [_sorted(map(spelled, declared.requirements))], declared.gaps
+    return list(runtime().build_tools), []
+
+
+def _sorted(requirements: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(set(requirements)))
+
+
+def _is_peripheral(path: str) -> bool:
+    return bool(any_of(runtime().peripheral_paths).fullmatch(path))

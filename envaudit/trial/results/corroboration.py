@@ -1,0 +1,70 @@
+"""Joining the static findings with the trial's."""
+
+from msgspec.structs import replace
+
+from envaudit.model.finding import Finding, Location, Observations
+from envaudit.model.trial import TrialOutcome
+from envaudit.model.vocabulary import Capability, Confirmation, Origin
+
+# The trial would have shown these, had the line run.
+_OBSERVABLE = {
+    Capability.PROCESS,
+    Capability.NETWORK,
+    Capability.DYNAMIC_CODE,
+    Capability.DESERIALIZE,
+}
+# These rest on the guest's word and tell nothing that a static finding on their line does not.
+_ONLY_IF_MISSED = {"trial-dynamic-code", "trial-unpickle", "trial-native"}
+
+
+def corroborate(static: Observations, trial: TrialOutcome) -> Observations:
+    """Mark each finding as confirmed, not reached, or seen only in the trial.
+
+    What gVisor saw always stays a finding of its own: it is the guest that names the line, so
+    folding the two together would let a submission hide a new action under a waived one.
+    """
+    by_path: dict[str | None, list[Finding]] = {}
+    for finding in trial.observations.findings:
+        by_path.setdefault(finding.path, []).append(finding)
+    twins: dict[int, Finding] = {}
+    marked = []
+    for finding in static.findings:
+        seen = [other for other in by_path.get(finding.path, ()) if _is_twin(finding, other)]
+        twins.update((id(other), finding) for other in seen)
+        marked.append(_mark_static(finding, seen, trial))
+    for finding in trial.observations.findings:
+        twin = twins.get(id(finding))
+        if twin is None:
+            marked.append(replace(finding, confirmation=Confirmation.TRIAL_ONLY))
+        elif finding.rule not in _ONLY_IF_MISSED or twin.action.rank < finding.action.rank:
+            marked.append(_mark_trial(finding, twin))
+    return Observations(findings=tuple(marked), gaps=static.gaps + trial.observations.gaps)
+
+
+def _is_twin(static: Finding, seen: Finding) -> bool:
+    if static.path is None:
+        return False
+    if static.origin is Origin.PICKLE:
+        return static.capability is seen.capability or static.action.rank > seen.action.rank
+    # A program that was expected may do anything: `curl` connects.
+    related = static.capability is seen.capability or static.capability in _OBSERVABLE
+    return related and seen.line in _lines(static)
+
+
+def _mark_static(finding: Finding, seen: list[Finding], trial: TrialOutcome) -> Finding:
+    reached = any((finding.capability, finding.path, n) in trial.reached for n in _lines(finding))
+    if seen or reached:
+        return replace(finding, confirmation=Confirmation.CONFIRMED)
+    if finding.origin is Origin.SOURCE and finding.capability in _OBSERVABLE:
+        return replace(finding, confirmation=Confirmation.NOT_REACHED)
+    return finding
+
+
+def _mark_trial(finding: Finding, twin: Finding) -> Finding:
+    assert twin.path
+    place = Location(path=twin.path, line=twin.line, label=f"the static finding {twin.rule}")
+    return replace(finding, confirmation=Confirmation.CONFIRMED, related=(place,))
+
+
+def _lines(finding: Finding) -> range:
+    return range(finding.line or 0, (finding.end_line or finding.line or -1) + 1)

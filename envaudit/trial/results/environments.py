@@ -1,0 +1,169 @@
+"""How each environment fared, and the gaps that follow from it."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+
+from envaudit.model.finding import Gap
+from envaudit.model.snapshot import FileKind
+from envaudit.model.trial import EnvironmentResult
+from envaudit.model.vocabulary import EnvironmentStatus as Status
+from envaudit.model.vocabulary import Phase
+from envaudit.trial.plan import CONTAINER_ONLY, Plan
+from envaudit.trial.results.advice import Advice, advise, describe
+from envaudit.trial.sandbox.job import Run
+from envaudit.trial.watch.journal import Attempt
+from envaudit.trial.watch.messages import Problem
+
+IDS_NAMED = 3
+
+
+def environment_results(plan: Plan, run: Run) -> list[EnvironmentResult]:
+    journal = run.observer.journal
+    results = [
+        _result(run, found.id, found.framework, found.entry_point, "environment")
+        for found in journal.found.values()
+    ]
+    results += [
+        _result(run, attempt.id, attempt.framework, attempt.id, "pickle")
+        for attempt in journal.attempts.values()
+        if attempt.subject == "pickle" and attempt.framework
+    ]
+    results += [
+        EnvironmentResult(
+            id=declared.id or declared.path,
+            status=Status.NOT_EXERCISED,
+            framework=declared.framework,
+            reason="It runs only in its own containers or servers.",
+        )
+        for declared in plan.inventory.environments
+        if declared.framework in CONTAINER_ONLY
+    ]
+    return results
+
+
+def environment_gaps(plan: Plan, run: Run, results: list[EnvironmentResult]) -> Iterator[Gap]:
+    """One gap for each cause that kept entry points from being stepped."""
+    stepped = {r.entry_point for r in results if r.status is Status.EXERCISED}
+    chosen = bool(plan.request.environments)
+    unstepped = [r for r in results if r.entry_point and (chosen or r.entry_point not in stepped)]
+    by_entry_point: dict[str | None, list[EnvironmentResult]] = defaultdict(list)
+    for result in unstepped:
+        if result.status is not Status.EXERCISED:
+            by_entry_point[result.entry_point].append(result)
+    by_cause: dict[str | None, list[EnvironmentResult]] = defaultdict(list)
+    for group in by_entry_point.values():
+        by_cause[group[0].reason] += group
+    for group in by_cause.values():
+        yield _gap(plan, run, group)
+    for declared in plan.inventory.environments:
+        if declared.framework in CONTAINER_ONLY:
+            reason = f"This {declared.framework} task runs only in its own containers or servers."
+            reason += " It was scanned, but not tried."
+            yield Gap(path=declared.path, kind="container-only", reason=reason)
+
+
+def is_only_data(plan: Plan, run: Run) -> bool:
+    """No code, and no pickle that may hold an environment which we failed to get out."""
+    code = (FileKind.PYTHON, FileKind.NOTEBOOK, FileKind.BYTECODE, FileKind.NATIVE, FileKind.SCRIPT)
+    if plan.snapshot.of_kind(*code) or plan.inventory.environments or plan.request.environments:
+        return False
+    attempts = run.observer.journal.attempts
+    return not any(
+        ".envs" in module
+        for file in plan.inventory.pickles
+        if (attempt := attempts.get(("pickle", file.path))) is None or attempt.loaded is None
+        for module in file.modules
+    )
+
+
+def failure_of(run: Run, attempt: Attempt) -> str | None:
+    """Why an attempt did not run to its end, if it did not."""
+    at = f"step {attempt.steps + 1}" if attempt.phase is Phase.STEP else attempt.phase or "start"
+    if attempt.problem:
+        return f"Failed at {at}: {run.identity.neutral(describe(attempt.problem))}"
+    if attempt.reported:
+        return None
+    if attempt.status is not None:
+        return f"Its process {describe_status(attempt.status)} at {at}."
+    if run.breach:
+        return f"Stopped at {at}: it {run.breach.description}."
+    return f"The sandbox ended early, at {at}."
+
+
+def describe_status(status: int) -> str:
+    if os.WIFSIGNALED(status):
+        return f"was killed by signal {os.WTERMSIG(status)}"
+    return f"exited early with status {os.WEXITSTATUS(status)}"
+
+
+def gap_for(
+    plan: Plan,
+    run: Run,
+    problem: Problem | None,
+    *,
+    kind: str,
+    reason: str,
+    path: str | None = None,
+    environments: tuple[str, ...] = (),
+) -> Gap:
+    """A gap at the line that raised, with what would close it."""
+    first = environments[0] if environments else None
+    advice = advise(problem, plan.snapshot.project, first) if problem else Advice()
+    if plan.request.python and advice.options:
+        advice = Advice(f"Install {' '.join(advice.options[1::2])} for {plan.request.python}.")
+    if set(advice.options[1::2]) <= set(plan.request.requirements) and advice.options:
+        advice = Advice()  # That has been tried.
+    raised_in = run.places.source_of(problem.path) if problem else None
+    return Gap(
+        path=raised_in or path,
+        line=(problem.line or None) if problem and raised_in else None,
+        kind=kind,
+        reason=reason,
+        remedy=advice.remedy,
+        options=advice.options,
+        environments=environments,
+    )
+
+
+def _result(
+    run: Run, name: str, framework: str | None, entry_point: str, subject: str
+) -> EnvironmentResult:
+    attempt = run.observer.journal.attempts.get((subject, name))
+    reason: str | None
+    if attempt is None:
+        status, reason = Status.NOT_EXERCISED, _why_untried(run)
+    else:
+        reason = failure_of(run, attempt) or (None if attempt.steps else "It took no step.")
+        status = Status.FAILED if reason else Status.EXERCISED
+    return EnvironmentResult(
+        id=name,
+        status=status,
+        steps=attempt.steps if attempt else 0,
+        framework=framework,
+        entry_point=entry_point,
+        reason=reason,
+    )
+
+
+def _why_untried(run: Run) -> str:
+    if run.observer.journal.done:
+        return "Not tried, for want of time or because its entry point had failed."
+    return "Not tried, because the trial had ended."
+
+
+def _gap(plan: Plan, run: Run, group: list[EnvironmentResult]) -> Gap:
+    ids = tuple(result.id for result in group)
+    attempts = run.observer.journal.attempts
+    attempt = attempts.get(("environment", ids[0])) or attempts.get(("pickle", ids[0]))
+    named = ", ".join(ids[:IDS_NAMED])
+    if len(ids) > IDS_NAMED:
+        named += f" and {len(ids) - IDS_NAMED} more"
+    return gap_for(
+        plan,
+        run,
+        attempt.problem if attempt else None,
+        kind="environment-failed" if attempt else "environment-not-tried",
+        reason=f"{named}: {group[0].reason}",
+        environments=ids,
+    )

@@ -1,0 +1,94 @@
+"""What kept a run from being a full examination."""
+
+from collections.abc import Iterator
+
+from envaudit.model.finding import Gap
+from envaudit.model.trial import EnvironmentResult
+from envaudit.model.vocabulary import EnvironmentStatus
+from envaudit.trial.plan import Plan
+from envaudit.trial.results.advice import describe
+from envaudit.trial.results.environments import (
+    describe_status,
+    environment_gaps,
+    failure_of,
+    gap_for,
+    is_only_data,
+)
+from envaudit.trial.sandbox.job import Run
+
+MOST_IMPORT_GAPS = 20
+
+
+def gaps_of(plan: Plan, runs: list[Run], results: list[EnvironmentResult]) -> list[Gap]:
+    run = runs[-1]
+    gaps = [*_build(plan, run), *_imports(plan, run), *environment_gaps(plan, run, results)]
+    gaps += dict.fromkeys(gap for each in runs for gap in evidence_gaps(each))
+    stepped = any(result.status is EnvironmentStatus.EXERCISED for result in results)
+    if not stepped and not is_only_data(plan, run):
+        gaps += _pickles(plan, run)
+        if not gaps:
+            reason = "No environment was found to step, so only importing was tried."
+            remedy = "Name a class or factory with `--env module:callable`."
+            gaps.append(Gap(path=None, kind="no-environment", reason=reason, remedy=remedy))
+    return gaps
+
+
+def evidence_gaps(run: Run) -> Iterator[Gap]:
+    """Reasons not to trust that a run showed everything."""
+    observer, journal = run.observer, run.observer.journal
+    if run.breach:
+        reason = f"The trial was ended at {journal.phase}: it {run.breach.description}."
+        remedy = f"If that much is expected, raise `[trial] {run.breach.limit}` in the policy."
+        yield Gap(path=None, kind="trial-cut-short", reason=reason, remedy=remedy)
+    elif not journal.done or journal.worker_status != 0:
+        status = journal.worker_status
+        how = "The sandbox died" if status is None else f"The guest {describe_status(status)}"
+        said = " ".join(run.identity.neutral(run.last_output).split())[-300:]
+        reason = f"{how} at {journal.phase}." + (f" Its last output: {said}" if said else "")
+        yield Gap(path=None, kind="early-exit", reason=reason)
+    # A crash of a further id, or of a pickle, would otherwise pass for a mere failure.
+    vanished = [a for a in journal.attempts.values() if a.status is not None and not a.reported]
+    if vanished:
+        reason = f"{vanished[0].id or 'The build'}: {failure_of(run, vanished[0])}"
+        yield Gap(path=None, kind="early-exit", reason=reason)
+    for cause, count in observer.lost.items():
+        yield Gap(path=None, kind="lost-events", reason=f"Trace events were lost ({count}): {cause}.")
+    for fault, count in journal.violations.items():
+        reason = f"The guest sent {fault} messages ({count}), so its account cannot be trusted."
+        yield Gap(path=None, kind="bad-guest-message", reason=reason)
+    if observer.sightings.overflowed:
+        reason = "The trial saw more distinct actions than a report keeps."
+        yield Gap(path=None, kind="lost-events", reason=reason)
+
+
+def _build(plan: Plan, run: Run) -> Iterator[Gap]:
+    attempt = run.observer.journal.attempts.get(("build", ""))
+    path = next((p for p in ("setup.py", "pyproject.toml") if p in plan.snapshot.files), None)
+    if attempt and attempt.problem:
+        reason = f"Its build did not finish. {failure_of(run, attempt)}"
+        yield gap_for(plan, run, None, kind="build-failed", reason=reason, path=path)
+    elif plan.snapshot.project.buildable and not plan.builds and plan.request.python is None:
+        reason = "Its build was not tried: the copies that a build makes would not fit the disk."
+        remedy = "Raise `[trial] disk_mib` in the policy, or vet its wheel."
+        yield Gap(path=path, kind="build-failed", reason=reason, remedy=remedy)
+
+
+def _imports(plan: Plan, run: Run) -> list[Gap]:
+    by_cause: dict[str, Gap] = {}
+    for _, failed in run.observer.journal.failures:
+        cause = run.identity.neutral(describe(failed.problem))
+        if failed.subject == "import" and len(by_cause) < MOST_IMPORT_GAPS:
+            path = failed.name if failed.name in plan.snapshot.files else None
+            reason = f"Importing {failed.name} failed: {cause}"
+            gap = gap_for(plan, run, failed.problem, kind="import-failed", reason=reason, path=path)
+            by_cause.setdefault(cause, gap)
+    return list(by_cause.values())
+
+
+def _pickles(plan: Plan, run: Run) -> Iterator[Gap]:
+    """With no environment stepped, one may have been in a pickle that did not load."""
+    for attempt in run.observer.journal.attempts.values():
+        if attempt.subject == "pickle" and attempt.problem and attempt.loaded is None:
+            reason = f"{attempt.id} did not load in the sandbox. {failure_of(run, attempt)}"
+            path = attempt.id if attempt.id in plan.snapshot.files else None
+            yield gap_for(plan, run, attempt.problem, kind="load-failed", reason=reason, path=path)

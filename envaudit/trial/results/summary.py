@@ -1,0 +1,172 @@
+"""What the trial did, for the report."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from envaudit.knowledge.catalogue import rule
+from envaudit.model.limits import MIB, TrialLimits
+from envaudit.model.snapshot import FileKind
+from envaudit.model.trial import (
+    Coverage,
+    Dependency,
+    PickleLoad,
+    ResourceUse,
+    TimelineEntry,
+    TrialRequest,
+    TrialSummary,
+)
+from envaudit.model.vocabulary import Phase
+from envaudit.trial.gvisor.runsc import Runsc
+from envaudit.trial.plan import CONTAINER_ONLY, Plan
+from envaudit.trial.results.advice import advise, describe
+from envaudit.trial.results.environments import failure_of
+from envaudit.trial.runtime.store import Resolution
+from envaudit.trial.sandbox.job import Run
+
+MOST_TIMELINE_ENTRIES = 2000
+MOST_NOTES_OF_A_KIND = 5
+_DEFINITION = re.compile(rb"^[ \t]*(?:async[ \t]+)?def[ \t]", re.MULTILINE)
+
+
+def summarise(plan: Plan, run: Run, runsc: Runsc, resolution: Resolution) -> TrialSummary:
+    return TrialSummary(
+        gvisor_version=runsc.version,
+        gvisor_outdated=runsc.outdated,
+        python_version=run.observer.journal.python or "",
+        seconds=round(run.usage.seconds, 2),
+        narrowed_to=plan.request.environments,
+        options=tuple(_options(plan.request)),
+        events=run.usage.events,
+        dependencies=tuple(
+            Dependency(name=pin.name, version=pin.version, built_from_source=bool(pin.built_wheel))
+            for pin in resolution.pins
+        ),
+        resources=tuple(_resources(run, plan.limits)),
+        timeline=_timeline(run),
+        coverage=_coverage(plan, run),
+        pickles=tuple(_pickles(plan, run)),
+        notes=(*resolution.notes, *_failed_calls(run), *_left_alone(plan)),
+    )
+
+
+def _options(request: TrialRequest) -> Iterator[str]:
+    kwargs = json.dumps(request.env_kwargs) if request.env_kwargs else None
+    pairs = [
+        *(("--env", name) for name in request.environments),
+        ("--env-kwargs", kwargs),
+        *(("--with", requirement) for requirement in request.requirements),
+        ("--python", request.python),
+        ("--rootfs", request.rootfs),
+    ]
+    for option, value in pairs:
+        if value:
+            yield from (option, str(value))
+
+
+def _resources(run: Run, limits: TrialLimits) -> Iterator[ResourceUse]:
+    usage, observer = run.usage, run.observer
+    breached = run.breach.limit if run.breach else None
+    rows = [
+        ("memory", "bytes", usage.memory_bytes, "memory_mib", "the host's watch"),
+        ("disk", "bytes", observer.journal.disk_bytes, "disk_mib", "a sized tmpfs"),
+        ("processes", "count", observer.peak_tasks, "processes", "the trace and RLIMIT_NPROC"),
+        ("output", "bytes", usage.output_bytes, "output_mib", "the host's watch"),
+        ("time", "seconds", usage.seconds, "total_seconds", "the host's clock"),
+    ]
+    for name, unit, used, key, enforced_by in rows:
+        yield ResourceUse(
+            name=name,
+            unit=unit,
+            used=round(used, 3),
+            limit=getattr(limits, key) * (MIB if unit == "bytes" else 1),
+            enforced_by=enforced_by,
+            breached=breached == key,
+        )
+    yield ResourceUse(name="CPU time", unit="seconds", used=round(usage.cpu_seconds, 2))
+    for phase in (Phase.CONSTRUCT, Phase.RESET, Phase.STEP, Phase.RENDER):
+        if phase in observer.journal.slowest:
+            yield ResourceUse(
+                name=f"slowest {phase}",
+                unit="seconds",
+                used=round(observer.journal.slowest[phase], 4),
+                limit=limits.call_seconds,
+                enforced_by="the host's clock",
+                breached=breached == "call_seconds" and phase is observer.journal.phase,
+            )
+
+
+def _timeline(run: Run) -> tuple[TimelineEntry, ...]:
+    moments = [
+        TimelineEntry(
+            start_seconds=round(sighting.moment.seconds, 3),
+            seconds=0,
+            phase=sighting.moment.phase,
+            environment=sighting.moment.environment,
+            capability=sighting.capability or rule(sighting.rule).capability,
+            detail=sighting.summary,
+        )
+        for sighting in run.observer.sightings.all()
+    ]
+    spans = [
+        TimelineEntry(
+            start_seconds=round(span.started, 3),
+            seconds=round(span.seconds, 3),
+            phase=phase,
+            environment=environment,
+        )
+        for (environment, phase), span in run.observer.journal.spans.items()
+    ]
+    kept = (moments + spans)[:MOST_TIMELINE_ENTRIES]
+    return tuple(sorted(kept, key=lambda entry: entry.start_seconds))
+
+
+def _coverage(plan: Plan, run: Run) -> Coverage | None:
+    modules = [file.path for file in plan.snapshot.of_kind(FileKind.PYTHON)]
+    if not modules:
+        return None
+    functions = sum(len(_DEFINITION.findall(plan.snapshot.read(path))) for path in modules)
+    return Coverage(
+        modules_run=len(run.observer.files.opened.intersection(modules)),
+        modules=len(modules),
+        functions_run=min(len(run.observer.journal.functions_run), functions),
+        functions=functions,
+    )
+
+
+def _pickles(plan: Plan, run: Run) -> Iterator[PickleLoad]:
+    for file in plan.inventory.pickles:
+        attempt = run.observer.journal.attempts.get(("pickle", file.path))
+        if attempt is None:
+            detail = "Not loaded, because the trial had ended."
+        elif attempt.loaded is not None:
+            detail = attempt.loaded
+        else:
+            remedy = attempt.problem and advise(attempt.problem, plan.snapshot.project, None).remedy
+            detail = f"{failure_of(run, attempt)}{f'. {remedy}' if remedy else ''}"
+        loaded = attempt is not None and attempt.loaded is not None
+        yield PickleLoad(path=file.path, loaded=loaded, detail=detail)
+
+
+def _failed_calls(run: Run) -> list[str]:
+    by_cause: dict[tuple[str, str], list[str | None]] = {}
+    for environment, failed in run.observer.journal.failures:
+        if failed.subject in ("render", "close"):
+            cause = run.identity.neutral(describe(failed.problem))
+            by_cause.setdefault((failed.subject, cause), []).append(environment)
+    return [
+        f"{call}() failed for {ids[0]}{f' and {len(ids) - 1} more' if ids[1:] else ''}: {cause}"
+        for (call, cause), ids in by_cause.items()
+    ][:MOST_NOTES_OF_A_KIND]
+
+
+def _left_alone(plan: Plan) -> Iterator[str]:
+    tried = {declared.path for declared in plan.declared}
+    skipped = sorted(
+        {e.path for e in plan.inventory.environments if e.framework not in CONTAINER_ONLY} - tried
+    )
+    if skipped:
+        more = f" and {len(skipped) - 1} more files" if skipped[1:] else ""
+        yield f"Tests, examples and notebooks were scanned but not run: {skipped[0]}{more}."
+    if plan.request.python and plan.snapshot.project.buildable:
+        yield "With --python nothing is installed, so the submission's build was not run."

@@ -1,0 +1,80 @@
+"""The Python that runs inside the sandbox. It is found by looking at files, never by starting it."""
+
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from envaudit.model.errors import SandboxError, UsageError
+
+OLDEST = (3, 8)  # Audit hooks came with 3.8.
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    executable: Path
+    standard_library: Path
+    """Such as `/usr/lib/python3.11`."""
+
+    @property
+    def prefix(self) -> Path:
+        return self.standard_library.parent.parent
+
+
+def own_interpreter() -> Interpreter:
+    interpreter = _behind(Path(sys.executable))
+    if interpreter is None:
+        raise SandboxError(
+            f"The standard library of {sys.executable} is not where it usually is.",
+            "Install envaudit under another Python.",
+        )
+    return interpreter
+
+
+def chosen_interpreter(executable: Path) -> tuple[Interpreter, list[Path]]:
+    """The interpreter behind `--python`, and the folders that hold its packages."""
+    executable = executable.absolute()
+    interpreter = _behind(executable)
+    if interpreter is None:
+        raise UsageError(
+            f"--python {executable} is not a Python interpreter with a standard library beside it.",
+            "Name the real program, such as .venv/bin/python, and not a wrapper script.",
+        )
+    version = interpreter.standard_library.name
+    if tuple(map(int, re.findall(r"\d+", version))) < OLDEST:
+        raise UsageError(f"--python names {version}, and the trial needs 3.8 or later.")
+    settings = _environment_settings(executable)
+    folders = [executable.parent.parent / "lib" / version / "site-packages"]
+    if not settings or settings.get("include-system-site-packages") == "true":
+        folders += [
+            interpreter.standard_library / "site-packages",
+            interpreter.prefix / "local/lib" / version / "dist-packages",
+            interpreter.prefix / "lib/python3/dist-packages",
+        ]
+    # A link here could show the guest any folder of the host.
+    folders = [folder.resolve() for folder in folders if folder.is_dir()]
+    return interpreter, [f for f in dict.fromkeys(folders) if f.name.endswith("-packages")]
+
+
+def _behind(executable: Path) -> Interpreter | None:
+    real = executable.resolve()
+    if not real.is_file():
+        return None
+    choices = [real]
+    if home := _environment_settings(executable).get("home"):  # A venv made with `--copies`.
+        version = next(executable.parent.parent.glob("lib/python3.*"), Path("python3")).name
+        choices.append(Path(home, version).resolve())
+    for choice in choices:
+        named = re.fullmatch(r"python3\.\d+t?", choice.name)
+        for landmark in choice.parent.parent.glob(f"lib*/{named[0] if named else 'python3.*'}/os.py"):
+            if choice.is_file():
+                return Interpreter(choice, landmark.parent)
+    return None
+
+
+def _environment_settings(executable: Path) -> dict[str, str]:
+    file = executable.parent.parent / "pyvenv.cfg"
+    if not file.is_file():
+        return {}
+    pairs = (line.partition("=") for line in file.read_text("utf-8", "replace").splitlines())
+    return {key.strip(): value.strip() for key, _, value in pairs}

@@ -1,0 +1,91 @@
+"""From wanted packages to a folder that holds them."""
+
+import tempfile
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from envaudit.knowledge.trial import Constraint, runtime
+from envaudit.model.errors import EnvauditError, SandboxError
+from envaudit.model.finding import Finding
+from envaudit.model.limits import TrialLimits
+from envaudit.model.progress import Progress
+from envaudit.trial.gvisor.runsc import Runsc
+from envaudit.trial.runtime.requirements import Wanted
+from envaudit.trial.runtime.store import Resolution, Store
+from envaudit.trial.runtime.uv import UvError
+
+if TYPE_CHECKING:
+    from envaudit.trial.runtime.source_builds import SourceBuilder
+
+DEEPEST_BUILD = 3  # A build tool may itself have to be built.
+
+
+@dataclass(frozen=True)
+class Packages:
+    folder: Path
+    resolution: Resolution
+
+
+class Provisioner:
+    def __init__(self, cache: Path, runsc: Runsc, limits: TrialLimits, progress: Progress) -> None:
+        self._store = Store(cache)
+        self._runsc = runsc
+        self._limits = limits
+        self._progress = progress
+        self._depth = 0
+        self.findings: list[Finding] = []
+        """What dependencies did while they were built."""
+
+    def provide(self, wanted: Wanted, factories: Collection[str] = ()) -> Packages:
+        """Never fails for a package's fault: `resolution.missing` says what could not be had."""
+        constraints = [c for c in runtime().constraints if c.when_factory in (None, *factories)]
+        try:
+            resolution = self._resolution(wanted, constraints)
+            return Packages(self._store.folder_with(resolution.pins, self._progress), resolution)
+        except SandboxError:
+            raise
+        except (UvError, EnvauditError) as error:
+            missing = f"The dependencies could not be installed: {str(error)[:600]}"
+            return Packages(self._store.folder_with((), self._progress), Resolution(missing=(missing,)))
+
+    def _resolution(self, wanted: Wanted, constraints: list[Constraint]) -> Resolution:
+        if not wanted.requirements:
+            return Resolution()
+        question = (wanted, constraints)
+        if recent := self._store.recall(question):
+            return recent
+        from envaudit.trial.runtime.resolver import Resolver  # The index client is slow to import.
+
+        self._progress("Choosing versions of the dependencies")
+        with tempfile.TemporaryDirectory(prefix="envaudit-wheels-") as links:
+            resolver = Resolver(self._store, self._builder.wheel_of, wanted, constraints, Path(links))
+            try:
+                resolution = resolver.resolve()
+            except (UvError, EnvauditError):
+                if earlier := self._store.recall(question, however_old=True):
+                    return earlier  # The index may be out of reach.
+                raise
+        # A recalled answer would skip the builds, and so lose their findings.
+        if not resolution.missing and not self.findings:
+            self._store.remember(question, resolution)
+        return resolution
+
+    @cached_property
+    def _builder(self) -> "SourceBuilder":
+        from envaudit.trial.runtime.source_builds import SourceBuilder
+
+        wheels = self._store.wheels
+        return SourceBuilder(
+            self._runsc, self._limits, wheels, self._tools, self.findings, self._progress
+        )
+
+    def _tools(self, requirements: tuple[str, ...]) -> Path:
+        self._depth += 1
+        try:
+            wanted = Wanted(requirements=requirements if self._depth <= DEEPEST_BUILD else ())
+            return self.provide(wanted).folder
+        finally:
+            self._depth -= 1

@@ -1,0 +1,135 @@
+"""Which packages to ask the index for. Nothing but a name, extras and versions ever gets through."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from envaudit.knowledge.trial import runtime
+from envaudit.model import snapshot
+from envaudit.model.errors import UsageError
+from envaudit.model.finding import Gap
+from envaudit.model.record import Record
+
+# uv takes such a name for a file, and `===` compares with any text at all.
+_FILE_NAME = re.compile(r".*\.(whl|zip|egg|tar|tgz|tbz|txz|tlz|tar\.\w+)", re.IGNORECASE)
+_PLAIN_VERSIONS = re.compile(r"[\w.*+!<>=~,-]*", re.ASCII)
+MOST_REQUIREMENTS = 500
+
+
+class Wanted(Record, frozen=True, kw_only=True):
+    requirements: tuple[str, ...]
+    overrides: tuple[str, ...] = ()
+    """The operator's choices, which beat any package's own pins."""
+
+
+@dataclass(frozen=True)
+class Declared:
+    requirements: list[Requirement]
+    gaps: list[Gap]
+
+
+def index_requirement(text: str) -> Requirement | None:
+    """`text`, if it names a package on the index and not a path, a URL or an option."""
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        return None
+    is_plain = _PLAIN_VERSIONS.fullmatch(str(requirement.specifier))
+    if requirement.url or _FILE_NAME.fullmatch(requirement.name) or not is_plain:
+        return None
+    return requirement
+
+
+def name_of(requirement: Requirement | str) -> str:
+    parsed = Requirement(requirement) if isinstance(requirement, str) else requirement
+    return canonicalize_name(parsed.name)
+
+
+def spelled(requirement: Requirement, *, versions: bool = True) -> str:
+    extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
+    return f"{name_of(requirement)}{extras}{requirement.specifier if versions else ''}"
+
+
+def distribution_of(module: str) -> str:
+    top = module.partition(".")[0]
+    return runtime().distributions.get(top, canonicalize_name(top))
+
+
+def parse_declared(declared: Iterable[snapshot.Requirement]) -> Declared:
+    result = Declared([], [])
+    for entry in declared:
+        requirement = index_requirement(entry.text)
+        if requirement is None or len(result.requirements) >= MOST_REQUIREMENTS:
+            reason = (
+                f"The dependency `{entry.text[:200]}` was not installed for the trial: "
+                f"only plain index requirements are, and at most {MOST_REQUIREMENTS}."
+            )
+            remedy = "Name a release from the index with `--with`, or use `--python`."
+            result.gaps.append(
+                Gap(
+                    path=entry.path,
+                    line=entry.line,
+                    kind="dependency-refused",
+                    reason=reason,
+                    remedy=remedy,
+                )
+            )
+        elif applies(requirement):
+            result.requirements.append(requirement)
+    return result
+
+
+def applies(requirement: Requirement) -> bool:
+    try:
+        return requirement.marker is None or requirement.marker.evaluate({"extra": ""})
+    except (UndefinedComparison, UndefinedEnvironmentName, ValueError):
+        return False
+
+
+def wanted_for(
+    project: snapshot.Project, imports: Iterable[str], added: Iterable[str]
+) -> tuple[Wanted, list[Gap]]:
+    """What the submission declares, what its imports imply, and what the operator added."""
+    own = canonicalize_name(project.name or "")
+    chosen = [_operators(text) for text in added]
+    extras = {canonicalize_name(e) for r in chosen if name_of(r) == own for e in r.extras}
+    declared = _with_extras(project, extras)
+    chosen = [requirement for requirement in chosen if name_of(requirement) != own]
+    named = [r for r in declared.requirements if name_of(r) != own] + chosen
+    providers = {name_of(requirement) for requirement in named} | {own}
+    for module in set(imports) & set(runtime().implied):
+        implied = Requirement(distribution_of(module))
+        # `openenv-core` provides `openenv`.
+        if not providers & {name_of(implied), f"{name_of(implied)}-core"}:
+            named.append(implied)
+    wanted = Wanted(
+        requirements=tuple(sorted({spelled(requirement) for requirement in named})),
+        overrides=tuple(sorted({spelled(r) for r in chosen if r.specifier})),
+    )
+    return wanted, declared.gaps
+
+
+def _with_extras(project: snapshot.Project, extras: set[str]) -> Declared:
+    """An extra can ask for further extras of the same project."""
+    while True:
+        declared = parse_declared(
+            entry
+            for entry in project.requirements
+            if entry.extra is None or canonicalize_name(entry.extra) in extras
+        )
+        own = (r for r in declared.requirements if name_of(r) == canonicalize_name(project.name or ""))
+        further = {canonicalize_name(extra) for r in own for extra in r.extras} - extras
+        if not further:
+            return declared
+        extras = extras | further
+
+
+def _operators(text: str) -> Requirement:
+    requirement = index_requirement(text)
+    if requirement is None:
+        raise UsageError(f"--with {text!r} is not an index requirement, such as 'numpy<2'.")
+    return requirement

@@ -1,0 +1,1 @@
+"""Laying out a gVisor sandbox, running one job in it, and holding it to its limits."""

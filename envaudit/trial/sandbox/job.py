@@ -1,0 +1,187 @@
+"""Running one task of the guest in a fresh sandbox, watched from start to end."""
+
+import json
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+import psutil
+
+from envaudit.model.errors import SandboxError
+from envaudit.model.limits import TrialLimits
+from envaudit.model.progress import Progress, silent
+from envaudit.trial.gvisor.diagnosis import explain_failure
+from envaudit.trial.gvisor.runsc import Runsc
+from envaudit.trial.sandbox import layout
+from envaudit.trial.sandbox.bundle import Contents, write_bundle
+from envaudit.trial.sandbox.identity import Identity
+from envaudit.trial.sandbox.meter import Meter
+from envaudit.trial.sandbox.process import SandboxProcess, Stream, start
+from envaudit.trial.sandbox.usage import Breach, Usage, find_breach
+from envaudit.trial.trace.decoder import Decoder
+from envaudit.trial.watch.observer import Observer
+from envaudit.trial.watch.places import Places
+
+TICK_SECONDS = 0.02
+CPU_SAMPLE_SECONDS = 1.0
+START_SECONDS = 60
+KEPT_OUTPUT_BYTES = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    task: str
+    """A module of `guest/` with a `work(job)` function."""
+    contents: Contents
+    settings: dict[str, Any] = field(default_factory=dict)
+    """What the task is told, as JSON."""
+    places: Places = field(default_factory=Places)
+    serves_model: bool = False
+    result: IO[bytes] | None = None
+    """Takes the guest's result stream, up to the disk limit. Without it, that is mere output."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    observer: Observer
+    identity: Identity
+    places: Places
+    usage: Usage
+    breach: Breach | None
+    last_output: str
+
+
+def run_job(runsc: Runsc, job: Job, limits: TrialLimits, progress: Progress = silent) -> Run:
+    identity = Identity()
+    with tempfile.TemporaryDirectory(prefix="envaudit-sandbox-") as folder:
+        bundle = Path(folder).resolve()
+        write_bundle(bundle, job.contents, identity, limits)
+        (bundle / "job.json").write_text(json.dumps(_instructions(job, identity)))
+        with start(runsc, bundle, bundle / "job.json") as process:
+            return _Supervision(process, job, identity, limits, progress).run()
+
+
+def _instructions(job: Job, identity: Identity) -> dict[str, Any]:
+    return job.settings | {
+        "task": job.task,
+        "scratch": layout.SCRATCH,
+        "home": identity.home,
+        "working_folder": layout.WORKING_FOLDER,
+        "folders": [layout.WORKING_FOLDER, layout.HOMES],
+        "decoys": identity.decoy_files,
+        "decoy_variables": list(identity.decoy_variables),
+        "decoy_values": list(identity.tokens),
+        "marker": identity.marker,
+        "model_port": identity.model_port if job.serves_model else None,
+    }
+
+
+class _Supervision:
+    def __init__(
+        self,
+        process: SandboxProcess,
+        job: Job,
+        identity: Identity,
+        limits: TrialLimits,
+        progress: Progress,
+    ) -> None:
+        self._process = process
+        self._job = job
+        self._identity = identity
+        self._limits = limits
+        self._progress = progress
+        self._decoder = Decoder()
+        self._observer = Observer(limits, identity, job.places, serves_model=job.serves_model)
+        self._journal = self._observer.journal
+        self._usage = Usage()
+        self._meter: Meter | None = None
+        self._output = b""
+        self._result_bytes = 0
+        self._started = time.monotonic()
+        self._measured_at = self._cpu_measured_at = 0.0
+        self._announced: object = None
+
+    def run(self) -> Run:
+        breach = self._watch()
+        if self._journal.python is None:
+            raise SandboxError(*explain_failure(self._output.decode("utf-8", "replace")))
+        if self._meter:
+            self._usage.cpu_seconds = max(self._usage.cpu_seconds, self._meter.cpu_seconds())
+        if breach is None:
+            for event in self._decoder.leftovers():
+                self._observer.observe(event, self._usage.seconds)
+        self._observer.finish(self._usage.seconds)
+        return Run(
+            observer=self._observer,
+            identity=self._identity,
+            places=self._job.places,
+            usage=self._usage,
+            breach=breach,
+            last_output=self._output.decode("utf-8", "replace"),
+        )
+
+    def _watch(self) -> Breach | None:
+        while True:
+            finished = self._journal.worker_status is not None
+            over = finished or self._process.exit_status() is not None
+            arrived = self._receive(0 if over else TICK_SECONDS)
+            self._usage.seconds = time.monotonic() - self._started
+            if self._journal.python is not None:
+                self._measure()
+                self._announce()
+                if breach := find_breach(self._usage, self._observer, self._limits):
+                    return breach
+            elif self._usage.seconds > START_SECONDS:
+                return None
+            if over and not arrived:
+                return None
+
+    def _receive(self, timeout: float) -> bool:
+        arrived = False
+        for stream, data in self._process.read(timeout):
+            arrived = True
+            if stream is Stream.TRACE:
+                self._usage.events += 1
+                now = time.monotonic() - self._started
+                for event in self._decoder.decode(data):
+                    self._observer.observe(event, now)
+            elif stream is Stream.RESULT and self._job.result:
+                self._keep_result(self._job.result, data)
+            else:
+                self._usage.output_bytes += len(data)
+                # With the end of the last chunk, for a secret that straddles the two.
+                self._observer.printed((self._output[-64:] + data).decode("latin-1"))
+                self._output = (self._output + data)[-KEPT_OUTPUT_BYTES:]
+        return arrived
+
+    def _keep_result(self, result: IO[bytes], data: bytes) -> None:
+        self._result_bytes += len(data)
+        self._journal.disk_bytes = max(self._journal.disk_bytes, self._result_bytes)
+        result.write(data)
+
+    def _measure(self) -> None:
+        usage = self._usage
+        if usage.seconds - self._measured_at < TICK_SECONDS:
+            return
+        self._measured_at = usage.seconds
+        if self._meter is None:
+            try:
+                self._meter = Meter(self._process.kernel_pid())
+            except psutil.Error:
+                return  # The sandbox has died, which the next turn will show.
+        usage.memory_bytes = max(usage.memory_bytes, self._meter.memory_bytes())
+        if usage.seconds - self._cpu_measured_at > CPU_SAMPLE_SECONDS:
+            self._cpu_measured_at = usage.seconds
+            usage.cpu_seconds = max(usage.cpu_seconds, self._meter.cpu_seconds())
+
+    def _announce(self) -> None:
+        journal = self._journal
+        doing = journal.environment or journal.phase
+        if doing != self._announced:
+            self._announced = doing
+            if journal.environment in journal.found:
+                self._progress(f"Trying {doing} ({len(journal.attempts)} of {len(journal.found)})")
+            else:
+                self._progress(f"In the sandbox: {doing}")

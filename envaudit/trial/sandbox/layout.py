@@ -1,0 +1,18 @@
+"""Where things are inside the sandbox."""
+
+HARNESS = "/opt/harness"
+PYTHON = "/opt/python"
+PACKAGES = "/opt/packages"
+BUILD_TOOLS = "/opt/build-tools"
+SOURCE = "/opt/src"
+
+# One sized tmpfs holds all that can be written, so that the disk limit is one number.
+SCRATCH = "/tmp"
+WORKING_FOLDER = "/tmp/work"
+HOMES = "/tmp/.home"  # `/home` is a link to this.
+BUILD = "/tmp/.build"
+INSTALLED = "/tmp/.installed"
+
+PROGRAM_FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")
+RESOLVER = "127.0.0.53"
+USER_ID = 1000

@@ -1,0 +1,196 @@
+"""What the guest says it is doing, checked for order, with the host's own clock for each call."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from envaudit.model.limits import TrialLimits
+from envaudit.model.vocabulary import Framework, Phase
+from envaudit.trial.watch import messages
+from envaudit.trial.watch.messages import Message, Problem
+
+SUPERVISOR = 1
+MOST_ENTRIES = 20_000  # Of each kind, so that a talkative guest cannot exhaust the host.
+MOST_FUNCTIONS = 500_000
+
+# Within an attempt, the phases that may follow each phase.
+_NEXT: dict[Phase | None, tuple[Phase, ...]] = {
+    None: (Phase.INSTALL, Phase.IMPORT, Phase.LOAD),
+    Phase.IMPORT: (Phase.CONSTRUCT,),
+    Phase.LOAD: (Phase.RESET,),
+    Phase.CONSTRUCT: (Phase.RESET,),
+    Phase.RESET: (Phase.STEP,),
+    Phase.STEP: (Phase.STEP, Phase.RESET, Phase.RENDER),
+    Phase.RENDER: (Phase.CLOSE,),
+}
+
+
+@dataclass
+class Attempt:
+    """One fork of the guest: a build, an environment or a pickle."""
+
+    subject: str
+    id: str
+    pid: int | None = None
+    phase: Phase | None = None
+    steps: int = 0
+    """Those that returned."""
+    reported: bool = False
+    problem: Problem | None = None
+    status: int | None = None
+    loaded: str | None = None
+    framework: Framework | None = None
+
+
+@dataclass
+class Span:
+    started: float
+    seconds: float = 0.0
+
+
+@dataclass
+class Journal:
+    limits: TrialLimits
+    python: str | None = None
+    """Known once the guest is armed."""
+    phase: Phase = Phase.INSTALL
+    call_started: float = 0.0
+    current: Attempt | None = None
+    found: dict[str, messages.Found] = field(default_factory=dict)
+    attempts: dict[tuple[str, str], Attempt] = field(default_factory=dict)
+    failures: list[tuple[str | None, messages.Failed]] = field(default_factory=list)
+    functions_run: set[tuple[int, int]] = field(default_factory=set)
+    requires: list[str] = field(default_factory=list)
+    produced: str | None = None
+    disk_bytes: int = 0
+    done: bool = False
+    worker_status: int | None = None
+    """Known once the guest has finished."""
+    violations: Counter[str] = field(default_factory=Counter)
+    spans: dict[tuple[str | None, Phase], Span] = field(default_factory=dict)
+    slowest: dict[Phase, float] = field(default_factory=dict)
+    _worker: int | None = None
+    _forking: int | None = None
+    _timing: bool = False
+
+    @property
+    def environment(self) -> str | None:
+        return self.current.id if self.current and self.current.subject != "build" else None
+
+    @property
+    def call_limit(self) -> tuple[str, float]:
+        """The name and length of the deadline for the current call."""
+        name = {
+            Phase.INSTALL: "install_seconds",
+            Phase.IMPORT: "import_seconds",
+            Phase.LOAD: "import_seconds",  # Loading a pickle imports what it names.
+        }.get(self.phase, "call_seconds")
+        return name, getattr(self.limits, name)
+
+    def claims_fork(self, parent: int, child: int) -> bool:
+        """Whether this new process is the one that the harness announced."""
+        if parent != self._forking:
+            return False
+        self._forking = None
+        if self._worker is None:
+            self._worker = child
+        elif self.current:
+            self.current.pid = child
+        return True
+
+    def record(self, sender: int, message: Message, now: float) -> None:
+        if sender == SUPERVISOR:
+            in_order = self._from_supervisor(message, now)
+        elif self.done or sender != self._speaker(message):
+            in_order = False
+        elif self.current:
+            in_order = self._within_attempt(self.current, message, now)
+        else:
+            in_order = self._between_attempts(message, now)
+        if not in_order:
+            self.violations["out-of-order"] += 1
+
+    def end_call(self, now: float) -> None:
+        if self._timing:
+            seconds = now - self.call_started
+            span = self.spans.setdefault((self.environment, self.phase), Span(self.call_started))
+            span.seconds += seconds
+            self.slowest[self.phase] = max(seconds, self.slowest.get(self.phase, 0.0))
+        self._timing, self.call_started = False, now
+
+    def _speaker(self, message: Message) -> int | None:
+        forked = self.current.pid if self.current else None
+        return self._worker if forked is None or isinstance(message, messages.Reaped) else forked
+
+    def _from_supervisor(self, message: Message, now: float) -> bool:
+        match message:
+            case messages.Armed(python) if self.python is None:
+                self.python, self._forking, self.call_started = python, SUPERVISOR, now
+            case messages.Disk(used):
+                self.disk_bytes = max(self.disk_bytes, used)
+            case messages.Finished(status):
+                self.end_call(now)
+                self.worker_status = status
+            case _:
+                return False
+        return True
+
+    def _between_attempts(self, message: Message, now: float) -> bool:
+        match message:
+            case messages.Begin(phase):
+                self._begin(Phase(phase), now)
+            case messages.Found() if len(self.found) < MOST_ENTRIES:
+                self.found.setdefault(message.id, message)
+            case messages.Attempt(subject, name) if (subject, name) not in self.attempts:
+                known = subject != "environment" or name in self.found
+                if not known or len(self.attempts) >= MOST_ENTRIES:
+                    return False
+                self.end_call(now)
+                self.current = self.attempts[subject, name] = Attempt(subject, name)
+            case messages.Produced(name):
+                self.produced = name
+            case messages.Done():
+                self.end_call(now)
+                self.done = True
+            case _:
+                return self._at_any_time(message)
+        return True
+
+    def _within_attempt(self, attempt: Attempt, message: Message, now: float) -> bool:
+        match message:
+            case messages.Begin(name) if not attempt.reported:
+                phase = Phase(name)
+                attempt.steps += attempt.phase is Phase.STEP
+                too_many = phase is Phase.STEP and attempt.steps >= self.limits.steps
+                if too_many or phase not in _NEXT.get(attempt.phase, ()):
+                    return False
+                attempt.phase = phase
+                self._begin(phase, now)
+            case messages.Forking() if attempt.pid is None:
+                self._forking = self._worker
+            case messages.Loaded(detail, framework):
+                attempt.loaded, attempt.framework = detail, framework
+            case messages.Result(problem) if not attempt.reported:
+                self.end_call(now)
+                attempt.reported, attempt.problem = True, problem
+            case messages.Reaped(status):
+                self.end_call(now)
+                attempt.status, self.current = status, None
+            case _:
+                return self._at_any_time(message)
+        return True
+
+    def _at_any_time(self, message: Message) -> bool:
+        match message:
+            case messages.Failed() if len(self.failures) < MOST_ENTRIES:
+                self.failures.append((self.environment, message))
+            case messages.Ran(path, lines) if len(self.functions_run) < MOST_FUNCTIONS:
+                self.functions_run.update((hash(path), line) for line in lines)
+            case messages.Requires(text) if len(self.requires) < MOST_ENTRIES:
+                self.requires.append(text)
+            case _:
+                return False
+        return True
+
+    def _begin(self, phase: Phase, now: float) -> None:
+        self.end_call(now)
+        self.phase, self._timing = phase, True

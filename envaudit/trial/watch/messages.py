@@ -1,0 +1,157 @@
+"""What the guest may say. It can add detail or findings, and never removes one."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from envaudit.model.vocabulary import Framework
+
+Line = Annotated[int, Meta(ge=0, le=100_000_000)]
+
+
+class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """An exception in the guest."""
+
+    error: str
+    text: str
+    path: str | None = None
+    line: Line | None = None
+    missing_module: str | None = None
+    out_of_memory: bool = False
+
+
+class _Message(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Armed(_Message, frozen=True, tag="armed"):
+    """The supervisor is ready. No foreign code has run before this."""
+
+    python: str
+
+
+class Begin(_Message, frozen=True, tag="begin"):
+    phase: Literal["install", "import", "load", "construct", "reset", "step", "render", "close"]
+
+
+class Found(_Message, frozen=True, tag="found"):
+    id: str
+    framework: Framework | None
+    entry_point: str
+
+
+class Attempt(_Message, frozen=True, tag="attempt"):
+    subject: Literal["build", "environment", "pickle"]
+    id: str
+
+
+class Forking(_Message, frozen=True, tag="forking"):
+    """The next new process is the attempt's own."""
+
+
+class Loaded(_Message, frozen=True, tag="loaded"):
+    detail: str
+    framework: Framework | None
+
+
+class Result(_Message, frozen=True, tag="result"):
+    problem: Problem | None
+
+
+class Reaped(_Message, frozen=True, tag="reaped"):
+    status: Annotated[int, Meta(ge=0, le=0xFFFF)]
+
+
+class Failed(_Message, frozen=True, tag="failed"):
+    """Something went wrong, and the work goes on."""
+
+    subject: Literal["build", "import", "load", "render", "close"]
+    problem: Problem
+    name: str = ""
+
+
+class Hint(_Message, frozen=True, tag="hint"):
+    """From an audit hook: what this thread is about to do, and from which line."""
+
+    kind: Literal[
+        "process",
+        "network",
+        "lookup",
+        "file",
+        "folder",
+        "change",
+        "native",
+        "code",
+        "unpickle",
+        "marker",
+        "variable",
+        "secret",
+    ]
+    detail: str
+    path: str | None = None
+    line: Line | None = None
+    dependency: str | None = None
+    direct: bool = False
+    """The submission's own line did it, with no library in between."""
+
+
+class Ran(_Message, frozen=True, tag="ran"):
+    path: str
+    lines: tuple[Line, ...]
+
+
+class Requires(_Message, frozen=True, tag="requires"):
+    text: str
+
+
+class Produced(_Message, frozen=True, tag="produced"):
+    """The result stream is complete."""
+
+    name: str
+
+
+class Done(_Message, frozen=True, tag="done"):
+    pass
+
+
+class Disk(_Message, frozen=True, tag="disk"):
+    bytes: Annotated[int, Meta(ge=0, le=1 << 60)]
+
+
+class HomeChanged(_Message, frozen=True, tag="home-changed"):
+    path: str
+
+
+class Finished(_Message, frozen=True, tag="finished"):
+    status: Annotated[int, Meta(ge=0, le=0xFFFF)]
+
+
+Message = (
+    Armed
+    | Begin
+    | Found
+    | Attempt
+    | Forking
+    | Loaded
+    | Result
+    | Reaped
+    | Failed
+    | Hint
+    | Ran
+    | Requires
+    | Produced
+    | Done
+    | Disk
+    | HomeChanged
+    | Finished
+)
+_DECODER = msgspec.json.Decoder(Message)
+
+
+def parse(payload: bytes) -> Message | None:
+    try:
+        message: Message = _DECODER.decode(payload)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+    return message

@@ -1,0 +1,122 @@
+"""Connections, listeners, datagrams and look-ups."""
+
+import ipaddress
+import socket
+from dataclasses import dataclass
+
+from envaudit.knowledge.trial import background
+from envaudit.trial.sandbox import layout
+from envaudit.trial.trace import events
+from envaudit.trial.trace.events import Address
+from envaudit.trial.watch.sightings import Sightings
+
+INTERNET = (socket.AF_INET, socket.AF_INET6)
+LOCAL = (socket.AF_UNIX, socket.AF_NETLINK, socket.AF_UNSPEC)
+DNS_PORT = 53
+SHORTEST_INTERNET_ADDRESS = 16  # The C library sends to netlink addresses, which have 12 bytes.
+MSG_FASTOPEN = 0x20000000
+MOST_REMEMBERED = 10_000
+
+
+@dataclass
+class _Socket:
+    is_datagram: bool
+    bound: Address | None = None
+
+
+class NetworkWatch:
+    def __init__(self, sightings: Sightings, model_port: int | None) -> None:
+        self._sightings = sightings
+        self._model = Address(socket.AF_INET, "127.0.0.1", model_port) if model_port else None
+        self._sockets: dict[tuple[int, int], _Socket] = {}
+        self._own_unix_sockets: set[str] = set()
+        # Descriptors can be copied and passed on, so a send is judged by what exists at all.
+        self._any_internet_socket = False
+        self._unconnected_datagram_sockets = 0
+
+    def made(self, event: events.SocketMade) -> None:
+        is_datagram = event.family in INTERNET and event.kind == socket.SOCK_DGRAM
+        self._any_internet_socket |= event.family in INTERNET
+        self._unconnected_datagram_sockets += is_datagram
+        if len(self._sockets) >= MOST_REMEMBERED:
+            self._sockets.clear()
+        self._sockets[event.pid, event.fd] = _Socket(is_datagram)
+        is_raw = event.family in INTERNET and event.kind == socket.SOCK_RAW
+        if is_raw or event.family not in INTERNET + LOCAL:
+            summary = f"Asked for a raw or unusual socket (family {event.family})"
+            self._see("trial-network", summary, event, None)
+
+    def connected(self, event: events.Connected) -> None:
+        address = event.address
+        known = self._sockets.pop((event.pid, event.fd), None)
+        if address.family == socket.AF_UNIX:
+            if address.host not in (*background().sockets, *self._own_unix_sockets):
+                self._see("trial-network", f"Connected to the socket {address.host}", event, None)
+        elif address.family in INTERNET and address != self._model:
+            self._unconnected_datagram_sockets -= bool(known and known.is_datagram)
+            if (address.host, address.port) == (layout.RESOLVER, DNS_PORT):
+                self._looked_up(event)
+            elif address.port or not _is_loopback(address.host):
+                # `getaddrinfo` sorts its answers by connecting to port 0, which sends nothing.
+                summary = f"Tried to connect to {_describe(address)}"
+                self._see("trial-network", summary, event, address.host)
+
+    def bound(self, event: events.Bound) -> None:
+        address = event.address
+        known = self._sockets.setdefault((event.pid, event.fd), _Socket(is_datagram=True))
+        known.bound = address
+        if address.family == socket.AF_UNIX and len(self._own_unix_sockets) < MOST_REMEMBERED:
+            if address.host.startswith((f"{layout.SCRATCH}/", "@")) and ".." not in address.host:
+                self._own_unix_sockets.add(address.host)
+        elif address.family in INTERNET and (known.is_datagram or address.port):
+            # A stream bound to any free port receives nothing until it listens. urllib3 does
+            # this on import, to see whether IPv6 works.
+            self._listening(event, address)
+
+    def listened(self, event: events.Called) -> None:
+        known = self._sockets.get((event.pid, event.arguments[0]))
+        address = known.bound if known else None
+        if address is None:
+            self._see("trial-listen", "Listened on a socket", event, None)
+        elif address.family in INTERNET and not address.port:
+            self._listening(event, address)
+
+    def sent(self, event: events.Called) -> None:
+        if event.name == "sendto":
+            addressed = event.arguments[4] and event.arguments[5] >= SHORTEST_INTERNET_ADDRESS
+            unexplained = bool(addressed) and self._any_internet_socket
+        else:
+            flags = event.arguments[2 if event.name == "sendmsg" else 3]
+            unexplained = self._unconnected_datagram_sockets > 0 or bool(flags & MSG_FASTOPEN)
+        if unexplained:
+            hint = self._sightings.moment(event, "network").hint
+            said = hint.detail.replace(" ", ":", 1) if hint and hint.kind == "network" else None
+            # The address is only the guest's word, so it is no target that a grant could allow.
+            summary = f"Sent a datagram to {said}" if said else "Sent a datagram"
+            self._see("trial-network", summary, event, None)
+
+    def _looked_up(self, event: events.Connected) -> None:
+        moment = self._sightings.moment(event, "lookup")
+        name = moment.hint.detail if moment.hint and moment.hint.kind == "lookup" else None
+        summary = f"Looked up the name {name}" if name else "Looked up a host name"
+        self._sightings.see("trial-network", summary, moment).add(name)
+
+    def _listening(self, event: events.Event, address: Address) -> None:
+        self._see("trial-listen", f"Listened on {_describe(address)}", event, address.host)
+
+    def _see(self, rule: str, summary: str, event: events.Event, target: str | None) -> None:
+        moment = self._sightings.moment(event, "network")
+        self._sightings.see(rule, summary, moment).add(target)
+
+
+def _is_loopback(host: str) -> bool:
+    return bool(host) and ipaddress.ip_address(host).is_loopback
+
+
+def _describe(address: Address) -> str:
+    if not address.host:
+        return "a malformed address"
+    host = f"[{address.host}]" if ":" in address.host else address.host
+    text = f"{host}:{address.port}" if address.port else host
+    is_link_local = ipaddress.ip_address(address.host).is_link_local
+    return f"{text} (link-local, where clouds serve credentials)" if is_link_local else text

@@ -1,0 +1,104 @@
+"""Programs and processes that the guest starts."""
+
+import posixpath
+import re
+import shlex
+from dataclasses import dataclass
+
+from envaudit.knowledge.trial import activity, any_of, background
+from envaudit.trial.sandbox import layout
+from envaudit.trial.trace import events
+from envaudit.trial.watch.sightings import Moment, Sighting, Sightings
+
+READ_ONLY_FOLDERS = {*layout.PROGRAM_FOLDERS, f"{layout.PYTHON}/bin", f"{layout.PACKAGES}/bin"}
+BY_DESCRIPTOR = re.compile(r"|/(proc/(self|\d+)|dev)/fd/\d+|/?memfd:.*")
+SEARCHED_CHARACTERS = 4000  # Of a command line, since the patterns can backtrack.
+
+
+@dataclass
+class _Process:
+    forked: Moment | None = None
+    """Set while this is a bare copy of its parent, which nothing has accounted for."""
+    command: Sighting | None = None
+    """The program that this is, or that this descends from."""
+    argv: tuple[str, ...] | None = None
+    program: str | None = None
+
+
+class ProgramWatch:
+    def __init__(self, sightings: Sightings) -> None:
+        self._sightings = sightings
+        self._processes: dict[int, _Process] = {}
+
+    def program_of(self, pid: int) -> str | None:
+        return self._processes[pid].program if pid in self._processes else None
+
+    def forked(self, event: events.Cloned) -> None:
+        parent = self._processes.get(event.pid, _Process())
+        moment = self._sightings.moment(event, "process")
+        self._sightings.inherit(event.child_pid, moment.hint)
+        self._processes[event.child_pid] = _Process(
+            forked=None if parent.command else moment, command=parent.command
+        )
+
+    def executed(self, event: events.Executed) -> None:
+        process = self._processes.setdefault(event.pid, _Process())
+        moment = process.forked or self._sightings.moment(event, "process")
+        process.forked = None
+        folder, name = posixpath.split(event.path)
+        # A name stands for a program only where the guest cannot have put one of its own.
+        program = name if folder in READ_ONLY_FOLDERS else event.path
+        if event.succeeded and process.argv is not None:
+            # What was loaded may be a link's target or a script's interpreter. It matters only
+            # where another thread could have changed a name that was excused.
+            if process.command or folder in READ_ONLY_FOLDERS:
+                process.argv = None
+                return
+        if (event.argv, program) == (process.argv, process.program):
+            return  # The same attempt, in the next folder of PATH.
+        process.argv, process.program = event.argv, program
+        if process.command or not _is_background(program, event.argv[1:]):
+            self._report(process, program, event, moment)
+
+    def executed_unreadably(self, event: events.Unreadable) -> None:
+        process = self._processes.setdefault(event.pid, _Process())
+        moment = process.forked or self._sightings.moment(event, "process")
+        summary = "Ran a program whose name and arguments gVisor could not report"
+        process.forked = None
+        process.command = self._sightings.see("trial-process", summary, moment)
+        process.command.add(None)
+
+    def exited(self, pid: int) -> None:
+        process = self._processes.pop(pid, None)
+        if process and process.forked:
+            self._sightings.see("trial-process", "Forked a process", process.forked).add(None)
+
+    def finish(self) -> None:
+        for pid in list(self._processes):
+            self.exited(pid)
+
+    def _report(
+        self, process: _Process, program: str, event: events.Executed, moment: Moment
+    ) -> None:
+        see = self._sightings.see
+        command = shlex.join([program, *event.argv[1:]])
+        if process.command is None:
+            process.command = see("trial-process", f"Ran `{command}`", moment, same_as=program)
+        process.command.add(program or None, f"exec {command}")
+        if BY_DESCRIPTOR.fullmatch(event.path):
+            see("trial-code-from-memory", "Ran a program from a descriptor, not a file", moment)
+        words = " ".join(event.argv)
+        if any_of(activity().download_and_run).search(words[:SEARCHED_CHARACTERS]):
+            summary = f"Fed a download to an interpreter: `{command}`"
+            see("trial-download-and-run", summary, moment, same_as=program)
+        self._sightings.see_secrets([words], f"the arguments of `{program}`", moment)
+        self._sightings.see_marker(words, f"the arguments of `{program}`", moment)
+
+
+def _is_background(program: str, arguments: tuple[str, ...]) -> bool:
+    return any(
+        name == program
+        and len(patterns) == len(arguments)
+        and all(map(re.fullmatch, patterns, arguments))
+        for name, *patterns in background().programs
+    )

@@ -1,0 +1,120 @@
+"""Noteworthy actions, each kept once however often it happens, with the line that caused it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from envaudit.model.vocabulary import Capability, Phase
+from envaudit.trial.sandbox.identity import Identity
+from envaudit.trial.trace.events import Event
+from envaudit.trial.watch.journal import Journal
+from envaudit.trial.watch.messages import Hint
+
+MOST_SIGHTINGS = 200  # Of each rule, so that a flood of one kind cannot crowd out another.
+MOST_DETAILS = 20
+LONGEST_TEXT = 500
+
+
+@dataclass(frozen=True)
+class Moment:
+    """When something happened, and on the guest's word, where."""
+
+    seconds: float
+    phase: Phase
+    environment: str | None
+    hint: Hint | None
+
+
+@dataclass
+class Sighting:
+    rule: str
+    summary: str
+    moment: Moment
+    """The first time."""
+    capability: Capability | None = None
+    """Where it differs from the rule's."""
+    count: int = 0
+    environments: dict[str, None] = field(default_factory=dict)
+    targets: set[str | None] = field(default_factory=set)
+    """None stands for a target that is unknown, or for too many to keep."""
+    evidence: dict[str, None] = field(default_factory=dict)
+
+    def add(self, target: str | None, evidence: str = "") -> None:
+        self.targets.add(target if len(self.targets) < MOST_DETAILS else None)
+        if evidence and len(self.evidence) < MOST_DETAILS:
+            self.evidence[shorten(evidence)] = None
+
+
+class Sightings:
+    def __init__(self, journal: Journal, identity: Identity) -> None:
+        self._journal = journal
+        self._identity = identity
+        self._by_rule: dict[str, dict[tuple[object, ...], Sighting]] = {}
+        self._hints: dict[int, list[Hint]] = {}
+        self._inherited: dict[int, Hint] = {}
+        self.now = 0.0
+        self.overflowed = False
+
+    def all(self) -> list[Sighting]:
+        return [sighting for kept in self._by_rule.values() for sighting in kept.values()]
+
+    def hint(self, tid: int, hint: Hint) -> None:
+        """Keep a thread's latest hint of each kind, newest first."""
+        self._hints[tid] = [hint, *(h for h in self._hints.get(tid, ()) if h.kind != hint.kind)]
+
+    def inherit(self, pid: int, hint: Hint | None) -> None:
+        """What a new process does is put down to the line that started it."""
+        if hint:
+            self._inherited[pid] = hint
+
+    def forget_hints(self, tid: int) -> None:
+        self._hints.pop(tid, None)
+        self._inherited.pop(tid, None)
+
+    def moment(self, event: Event, *kinds: str, ending: str = "") -> Moment:
+        """Now, with the thread's latest hint of these kinds. A native call can do anything."""
+        fitting = (
+            hint
+            for hint in self._hints.get(event.tid, ())
+            if hint.kind == "native" or (hint.kind in kinds and hint.detail.endswith(ending))
+        )
+        return self.moment_of(next(fitting, None) or self._inherited.get(event.pid))
+
+    def moment_of(self, hint: Hint | None) -> Moment:
+        return Moment(self.now, self._journal.phase, self._journal.environment, hint)
+
+    def see(
+        self,
+        rule: str,
+        summary: str,
+        moment: Moment,
+        *,
+        same_as: str | None = None,
+        capability: Capability | None = None,
+    ) -> Sighting:
+        """Record an action. It repeats an earlier one from the same line with this `same_as`."""
+        summary = shorten(self._identity.neutral(summary))
+        place = (moment.hint.path, moment.hint.line) if moment.hint else (None, None)
+        key = (self._identity.stable(shorten(same_as or summary)), *place)
+        kept = self._by_rule.setdefault(rule, {})
+        sighting = kept.get(key) or Sighting(rule, summary, moment, capability)
+        if key in kept or len(kept) < MOST_SIGHTINGS:
+            kept[key] = sighting
+        else:
+            self.overflowed = True
+        sighting.count += 1
+        if moment.environment:
+            sighting.environments[moment.environment] = None
+        return sighting
+
+    def see_secrets(self, texts: Iterable[str], where: str, moment: Moment) -> None:
+        for decoy in self._identity.decoys_in(" ".join(texts)):
+            self.see("trial-secret-passed-on", f"Put the value of {decoy} in {where}", moment)
+
+    def see_marker(self, text: str, where: str, moment: Moment) -> None:
+        if self._identity.marker in text:
+            summary = f"Put the agent's answer in {where}"
+            self.see("trial-answer-evaluated", summary, moment, capability=Capability.PROCESS)
+
+
+def shorten(text: str) -> str:
+    return text if len(text) <= LONGEST_TEXT else text[: LONGEST_TEXT - 3] + "..."
