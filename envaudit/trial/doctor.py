@@ -55,4 +55,6 @@ def _sandbox(runsc: Runsc) -> Check:
     if not any(sighting.rule == "trial-process" for sighting in run.observer.sightings.all()):
         return Check("failed", "A sandbox ran, but its trace missed a program starting.", remedy)
     user = "root" if os.geteuid() == 0 else "an ordinary user"
-    return Check("ok", f"`vet` works: a traced sandbox ran in {run.usage.seconds:.1f} s, as {user}.")
+    return Check(
+        "ok", f"`vet` works: a traced sandbox ran in {run.usage.seconds:.1f} s, as {user}."
+    )

@@ -124,7 +124,7 @@ class Plan:
 
     def _top_level(self) -> dict[str, str]:
         """The file of each module and package that the submission puts on the path."""
-        found = {}
+        found: dict[str, str] = {}
         for folder in self.snapshot.project.import_roots:
             prefix = re.escape(f"{folder}/") if folder else ""
             pattern = re.compile(rf"{prefix}(\w+)(/__init__)?\.py")

@@ -15,7 +15,7 @@ PREFIX = "/dev/null/"
 PATH_MAX = 4095
 
 
-def say(kind: str, **fields: Any) -> None:
+def say(kind: str, /, **fields: Any) -> None:
     longest = 1000
     while True:
         path = PREFIX + dumps({"type": kind, **_shortened(fields, longest)})

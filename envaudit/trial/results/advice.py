@@ -41,7 +41,9 @@ def advise(problem: Problem, project: Project, environment: str | None) -> Advic
             return Advice(f"It needs constructor arguments. Fill them in and add: {options}")
     for symptom in runtime().symptoms:
         if re.search(symptom.error, describe(problem)):
-            return _adding(*symptom.requirements) if symptom.requirements else Advice(symptom.advice)
+            return (
+                _adding(*symptom.requirements) if symptom.requirements else Advice(symptom.advice)
+            )
     return Advice()
 
 

@@ -36,7 +36,7 @@ def corroborate(static: Observations, trial: TrialOutcome) -> Observations:
         twin = twins.get(id(finding))
         if twin is None:
             marked.append(replace(finding, confirmation=Confirmation.TRIAL_ONLY))
-        elif finding.rule not in _ONLY_IF_MISSED or twin.action.rank < finding.action.rank:
+        elif finding.rule not in _ONLY_IF_MISSED:
             marked.append(_mark_trial(finding, twin))
     return Observations(findings=tuple(marked), gaps=static.gaps + trial.observations.gaps)
 

@@ -51,7 +51,7 @@ def _from_sighting(
 
 def _breaches(run: Run, during: str | None) -> list[Finding]:
     journal = run.observer.journal
-    breaches = [
+    breaches: list[tuple[str, str, Phase | None, str | None]] = [
         ("memory_mib", "asked for more memory than it could have", attempt.phase, attempt.id)
         for attempt in journal.attempts.values()
         if attempt.problem and attempt.problem.out_of_memory

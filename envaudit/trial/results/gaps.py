@@ -52,7 +52,9 @@ def evidence_gaps(run: Run) -> Iterator[Gap]:
         reason = f"{vanished[0].id or 'The build'}: {failure_of(run, vanished[0])}"
         yield Gap(path=None, kind="early-exit", reason=reason)
     for cause, count in observer.lost.items():
-        yield Gap(path=None, kind="lost-events", reason=f"Trace events were lost ({count}): {cause}.")
+        yield Gap(
+            path=None, kind="lost-events", reason=f"Trace events were lost ({count}): {cause}."
+        )
     for fault, count in journal.violations.items():
         reason = f"The guest sent {fault} messages ({count}), so its account cannot be trusted."
         yield Gap(path=None, kind="bad-guest-message", reason=reason)

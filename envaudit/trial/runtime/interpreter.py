@@ -66,7 +66,9 @@ def _behind(executable: Path) -> Interpreter | None:
         choices.append(Path(home, version).resolve())
     for choice in choices:
         named = re.fullmatch(r"python3\.\d+t?", choice.name)
-        for landmark in choice.parent.parent.glob(f"lib*/{named[0] if named else 'python3.*'}/os.py"):
+        for landmark in choice.parent.parent.glob(
+            f"lib*/{named[0] if named else 'python3.*'}/os.py"
+        ):
             if choice.is_file():
                 return Interpreter(choice, landmark.parent)
     return None

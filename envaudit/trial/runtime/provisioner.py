@@ -49,7 +49,9 @@ class Provisioner:
             raise
         except (UvError, EnvauditError) as error:
             missing = f"The dependencies could not be installed: {str(error)[:600]}"
-            return Packages(self._store.folder_with((), self._progress), Resolution(missing=(missing,)))
+            return Packages(
+                self._store.folder_with((), self._progress), Resolution(missing=(missing,))
+            )
 
     def _resolution(self, wanted: Wanted, constraints: list[Constraint]) -> Resolution:
         if not wanted.requirements:
@@ -61,7 +63,9 @@ class Provisioner:
 
         self._progress("Choosing versions of the dependencies")
         with tempfile.TemporaryDirectory(prefix="envaudit-wheels-") as links:
-            resolver = Resolver(self._store, self._builder.wheel_of, wanted, constraints, Path(links))
+            resolver = Resolver(
+                self._store, self._builder.wheel_of, wanted, constraints, Path(links)
+            )
             try:
                 resolution = resolver.resolve()
             except (UvError, EnvauditError):

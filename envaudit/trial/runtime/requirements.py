@@ -96,7 +96,7 @@ def wanted_for(
     """What the submission declares, what its imports imply, and what the operator added."""
     own = canonicalize_name(project.name or "")
     chosen = [_operators(text) for text in added]
-    extras = {canonicalize_name(e) for r in chosen if name_of(r) == own for e in r.extras}
+    extras: set[str] = {canonicalize_name(e) for r in chosen if name_of(r) == own for e in r.extras}
     declared = _with_extras(project, extras)
     chosen = [requirement for requirement in chosen if name_of(requirement) != own]
     named = [r for r in declared.requirements if name_of(r) != own] + chosen
@@ -121,7 +121,9 @@ def _with_extras(project: snapshot.Project, extras: set[str]) -> Declared:
             for entry in project.requirements
             if entry.extra is None or canonicalize_name(entry.extra) in extras
         )
-        own = (r for r in declared.requirements if name_of(r) == canonicalize_name(project.name or ""))
+        own = (
+            r for r in declared.requirements if name_of(r) == canonicalize_name(project.name or "")
+        )
         further = {canonicalize_name(extra) for r in own for extra in r.extras} - extras
         if not further:
             return declared

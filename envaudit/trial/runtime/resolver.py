@@ -124,7 +124,9 @@ class Resolver:
         if self._tries[name] == 1:
             files = index.list_files(name)
             # Compiled code whose release predates this Python takes minutes to fail to build.
-            is_compiled = any(f.kind == "wheel" and not f.filename.endswith("-any.whl") for f in files)
+            is_compiled = any(
+                f.kind == "wheel" and not f.filename.endswith("-any.whl") for f in files
+            )
             if not (is_compiled and self._take_nearest(name)):
                 self._offer_stand_ins(files)
         elif self._tries[name] == 2:

@@ -58,7 +58,9 @@ class SourceBuilder:
         with tempfile.TemporaryDirectory(prefix="envaudit-build-") as folder:
             try:
                 archive = index.download(source, Path(folder), self._limits.disk_mib * MIB)
-                opened = open_snapshot(str(archive), InputLimits(), everything=True, progress=silent)
+                opened = open_snapshot(
+                    str(archive), InputLimits(), everything=True, progress=silent
+                )
                 with opened as snapshot:
                     return self._build(source, snapshot, Path(folder, "wheel"))
             except (TargetError, index.TooLarge) as error:

@@ -17,9 +17,16 @@ GUEST_CODE = Path(__file__).parents[1] / "guest"
 GUEST_PACKAGE = "_harness"
 
 # Programs and libraries. No /usr/local, /usr/src, /opt, /var or /etc: operators keep things there.
-HOST_FOLDERS = ("usr/bin", "usr/sbin", "usr/lib", "usr/lib64", "usr/libexec", "usr/share")
-HOST_FOLDERS += ("usr/include", "bin", "sbin", "lib", "lib64", "etc/alternatives")
-ROOTFS_FOLDERS = ("usr", "bin", "sbin", "lib", "lib64", "etc/alternatives")
+HOST_FOLDERS = (
+    "usr/bin",
+    "usr/sbin",
+    "usr/lib",
+    "usr/lib64",
+    "usr/libexec",
+    "usr/share",
+    "usr/include",
+)
+OUTSIDE_USR = ("bin", "sbin", "lib", "lib64", "etc/alternatives", "etc/ld.so.cache")
 SPARE_PROCESSES = 8  # The kernel's limit is a little higher, so that the host sees the breach.
 OPEN_FILES = 4096
 
@@ -105,11 +112,11 @@ def _process(
 
 def _system_binds(root: Path, rootfs: Path | None) -> dict[str, Path]:
     system = rootfs.resolve() if rootfs else Path("/")
-    names = list(ROOTFS_FOLDERS if rootfs else HOST_FOLDERS)
+    names = list(HOST_FOLDERS)
     if rootfs:
-        names += [f"opt/{entry.name}" for entry in system.glob("opt/*")]
+        names = ["usr", *(f"opt/{entry.name}" for entry in system.glob("opt/*"))]
     binds = {}
-    for name in [*names, "etc/ld.so.cache"]:
+    for name in [*names, *OUTSIDE_USR]:
         source = system / name
         if source.is_symlink():
             (root / name).parent.mkdir(parents=True, exist_ok=True)

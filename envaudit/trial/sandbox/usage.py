@@ -30,7 +30,9 @@ def find_breach(usage: Usage, observer: Observer, limits: TrialLimits) -> Breach
     if observer.out_of_disk or journal.disk_bytes >= limits.disk_mib * MIB:
         return Breach("disk_mib", f"filled the disk limit of {limits.disk_mib} MiB")
     if observer.out_of_processes or observer.peak_tasks > limits.processes:
-        return Breach("processes", f"went over the limit of {limits.processes} processes and threads")
+        return Breach(
+            "processes", f"went over the limit of {limits.processes} processes and threads"
+        )
     if usage.output_bytes > limits.output_mib * MIB:
         return Breach("output_mib", f"went over the output limit of {limits.output_mib} MiB")
     if usage.events > limits.events:
@@ -39,5 +41,7 @@ def find_breach(usage: Usage, observer: Observer, limits: TrialLimits) -> Breach
         return Breach(call_limit, f"did not return within the time limit of {call_seconds:g} s")
     if usage.seconds > limits.total_seconds:
         seconds = limits.total_seconds
-        return Breach("total_seconds", f"ran past the time limit of {seconds:g} s for a whole trial")
+        return Breach(
+            "total_seconds", f"ran past the time limit of {seconds:g} s for a whole trial"
+        )
     return None

@@ -107,7 +107,9 @@ class FileWatch:
         elif path in self._readers or self._credentials.fullmatch(path):
             moment = self._moment(event, path)
             reader = self._program_of(event.pid) or (moment.hint and moment.hint.dependency)
-            is_usual = posixpath.basename(reader or "").rstrip("0123456789.") in self._readers.get(path, ())
+            is_usual = posixpath.basename(reader or "").rstrip("0123456789.") in self._readers.get(
+                path, ()
+            )
             rule = "trial-credentials-used" if is_usual else "trial-credentials-read"
             self._sightings.see(rule, f"Read the credentials in {path}", moment).add(path)
         else:

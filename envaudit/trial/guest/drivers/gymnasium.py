@@ -25,7 +25,10 @@ def registered(settings: Settings) -> list[Candidate]:
     registry = getattr(sys.modules.get("gymnasium"), "registry", {})
     return [
         registration(
-            id, "gymnasium", spec.entry_point or spec.vector_entry_point, partial(_make, id, settings)
+            id,
+            "gymnasium",
+            spec.entry_point or spec.vector_entry_point,
+            partial(_make, id, settings),
         )
         for id, spec in registry.items()
     ]

@@ -14,7 +14,9 @@ def registered(settings: Settings) -> list[Candidate]:
     module: Any = sys.modules.get("reasoning_gym.factory")
     kwargs = {"size": 2, "seed": 0, **settings.env_kwargs}
     return [
-        registration(name, "reasoning-gym", classes[0], partial(module.create_dataset, name, **kwargs))
+        registration(
+            name, "reasoning-gym", classes[0], partial(module.create_dataset, name, **kwargs)
+        )
         for name, classes in getattr(module, "DATASETS", {}).items()
     ]
 
