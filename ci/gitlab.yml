@@ -14,7 +14,7 @@ envaudit:
     - |
       tools=$(mktemp -d)
       (
-        cd "$tools"
+        cd "$tools" || exit
         python3 -I -m venv .
         bin/python -I -m pip install --quiet "${ENVAUDIT_SOURCE:?Say where to install envaudit from}"
       )

@@ -110,6 +110,8 @@ def _syntax_hint(text: str, problem: str) -> str | None:
     line = text.split("\n")[int(number[1]) - 1] if number else ""
     if any(character in line for character in _TYPOGRAPHIC):
         return "That line has curly quotes or a no-break space. Type plain ones."
+    if line.startswith("```"):
+        return "Remove the Markdown fence around the text."
     if "\\" in line:
         return "Put text that holds a backslash in single quotes."
     if "Invalid value" in problem:
@@ -172,6 +174,8 @@ def _misfit(value: Any, kind: inspect.Type, place: Place) -> str | None:
     """What to write instead, or None if `value` is right."""
     if choices := _choices(kind):
         fits = value in choices and not isinstance(value, bool | float)
+        if not fits and str(value) in map(str, choices):
+            return "Write it without quotes."
         return None if fits else suggest(str(value), map(str, choices))
     match kind:
         case inspect.IntType() | inspect.FloatType():

@@ -15,7 +15,7 @@ from envaudit.policy.names import normal_name, requirement_name
 from envaudit.policy.settings import Sources
 
 _PATTERN = re.compile(
-    r"pypi:[\w.*-]+(==[\w.*+!-]+)?|git\+\S+|sha256:[0-9a-fA-F]{64}|path:([/~*]|\w:).*"
+    r"pypi:[\w.*-]+(==[\w.*+!-]+)?|git\+\S+|sha256:[0-9a-fA-F]{64}|path:([/~*]|\w:).*(?<!\s)"
 )
 _GIT_URL = re.compile(
     r"git\+(?:\w+://)?(?:[^/?#\\]*@)?(?P<host>[^/:?#\\]*)(?::\d+(?=/))?:?(?P<path>[^@]*)"
