@@ -17,6 +17,7 @@ _LOCAL_HEADER = struct.Struct("<4xHHH8xIIHH")
 _NEXT_RECORD = re.compile(rb"PK(?:\x07\x08|\x03\x04|\x01\x02)")
 _END_RECORD = b"PK\x05\x06"
 _END_RECORD_SIZE = 22
+_MAX_COMMENT = 0x10000
 _ENCRYPTED, _SIZE_FOLLOWS = 1, 8
 
 
@@ -33,6 +34,16 @@ def starts_as_zip(data: memoryview) -> bool:
     return bytes(data[:4]) == b"PK\x03\x04"
 
 
+def ends_as_zip(data: memoryview) -> bool:
+    return _end_record(data) >= 0
+
+
+def _end_record(data: memoryview) -> int:
+    tail = max(0, len(data) - _MAX_COMMENT - _END_RECORD_SIZE)
+    found = bytes(data[tail:]).rfind(_END_RECORD)
+    return tail + found if found >= 0 else -1
+
+
 def is_tar(data: memoryview) -> bool:
     if len(data) < tarfile.BLOCKSIZE or not re.match(rb"[ 0-7]{6}[ 0-7\0]{2}", data[148:156]):
         return bytes(data[257:263]) in (b"ustar\0", b"ustar ")
@@ -45,9 +56,7 @@ def is_tar(data: memoryview) -> bool:
 
 def zip_entries(data: memoryview) -> Iterator[Entry]:
     """Nothing, unless `data` is a zip. `zipfile` accepts one with anything in front of it."""
-    tail_start = max(0, len(data) - 0xFFFF - _END_RECORD_SIZE)
-    end_record = bytes(data[tail_start:]).rfind(_END_RECORD)
-    if end_record < 0 and not starts_as_zip(data):
+    if not (starts_as_zip(data) or ends_as_zip(data)):
         return
     try:
         archive = zipfile.ZipFile(ViewFile(data))
@@ -69,7 +78,7 @@ def zip_entries(data: memoryview) -> Iterator[Entry]:
         yield from _listed(info, data, start)
     if starts_as_zip(data):
         yield from _unlisted(data, covered, archive.start_dir)
-        rest = data[tail_start + end_record + _END_RECORD_SIZE :]
+        rest = data[_end_record(data) + _END_RECORD_SIZE :]
         if rest:
             yield Member("(after the archive)", rest)
 

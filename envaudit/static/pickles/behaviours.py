@@ -196,11 +196,11 @@ def _bytecode(judge: "Judge", call: Result, offset: int) -> object:
     arguments = call.arguments
     if len(arguments) == 1 and type(arguments[0]) is Span:
         matches = _MARSHALLED_NAME.finditer(arguments[0].content[: 1 << 20])
-        judge.embeds([match[2][: match[1][0]].decode() for match in matches])
+        judge.judgement.embeds([match[2][: match[1][0]].decode() for match in matches])
     # In every version of Python, a code object's first two tuples are its constants and names.
     tuples = [items for items in map(sequence_of, arguments) if items is not None]
     if len(tuples) > 1:
-        judge.embeds([name for name in tuples[1] if type(name) is str])
+        judge.judgement.embeds([name for name in tuples[1] if type(name) is str])
     return call
 
 

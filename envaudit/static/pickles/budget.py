@@ -6,8 +6,8 @@ from envaudit.static.pickles.errors import LimitReached
 # Honest arrays of zeros compress far better than any sane ratio. So the files of one scan share
 # this much beyond their ratio, which is little enough to get through in a few seconds.
 GRACE_BYTES = 256 * MIB
-GRACE_OPCODE_BYTES = 8 * MIB
-# Following a byte of opcodes takes far longer than unpacking it.
+GRACE_OPCODES = 8_000_000
+# Following an opcode takes far longer than unpacking a byte.
 _OPCODE_SHARE = 8
 
 
@@ -31,13 +31,13 @@ class Budget:
         self._unpacked = 0
         self._members = 0
         self._bytes = _Allowance(GRACE_BYTES)
-        self._opcodes = _Allowance(GRACE_OPCODE_BYTES)
+        self._opcodes = _Allowance(GRACE_OPCODES)
         self._stored = _Allowance(2 * GRACE_BYTES)
 
     def start_file(self, size: int) -> None:
         ratio = self._limits.expansion_ratio
         self._bytes.for_file = self._stored.for_file = size * ratio
-        self._opcodes.for_file = size * max(ratio // _OPCODE_SHARE, 4)
+        self._opcodes.for_file = size * max(ratio // _OPCODE_SHARE, 8)
 
     def enter(self, depth: int) -> None:
         """Account for something found inside `depth` containers."""
@@ -61,8 +61,8 @@ class Budget:
             raise LimitReached(reason, "expansion_ratio")
         self._unpacked += size
 
-    def read_opcodes(self, size: int) -> None:
-        if not self._opcodes.take(size):
+    def read_opcodes(self, count: int) -> None:
+        if not self._opcodes.take(count):
             raise LimitReached("it unpacks to too many opcodes for its size", "expansion_ratio")
 
     def revisit(self, size: int) -> None:

@@ -12,7 +12,6 @@ from envaudit.model.limits import MIB
 from envaudit.static.pickles.errors import Unreadable
 
 _INPUT_PIECE = 16 * 1024
-_LZMA_MEMORY = 256 * MIB
 _ERRORS = (zlib.error, lzma.LZMAError, OSError, EOFError, RuntimeError, ValueError)
 
 
@@ -63,15 +62,15 @@ DEFLATE = Codec("deflate", b"(?!)", lambda: _Inflater(-15))
 BZ2 = Codec("bz2", rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)", bz2.BZ2Decompressor)
 LZMA = Codec(
     "lzma",
-    rb"\x5d\x00\x00|[\x00-\xe0]\x00...\xff{8}\x00",
-    lambda: lzma.LZMADecompressor(lzma.FORMAT_ALONE, memlimit=_LZMA_MEMORY),
+    rb"\x5d\x00.{8}\x00{4}|[\x00-\xe0].{4}\xff{8}\x00",
+    lambda: lzma.LZMADecompressor(lzma.FORMAT_ALONE),
     certain=False,
 )
 CODECS = (
     Codec("gzip", rb"\x1f\x8b\x08", lambda: _Inflater(31)),
     BZ2,
-    Codec("xz", rb"\xfd7zXZ\x00", lambda: lzma.LZMADecompressor(memlimit=_LZMA_MEMORY)),
-    Codec("lz4", rb"\x04\x22\x4d\x18", _lz4),
+    Codec("xz", rb"\xfd7zXZ\x00", lzma.LZMADecompressor),
+    Codec("lz4", rb"\x04\x22\x4d\x18|[\x50-\x5f]\x2a\x4d\x18", _lz4),
     Codec("zlib", _zlib_headers(), lambda: _Inflater(15), certain=False),
     # As joblib wrote it before 0.10: the length in hexadecimal, then the stream.
     Codec("zlib", rb"ZF0x[0-9a-fL ]{17}x", lambda: _Inflater(15), header=21),

@@ -8,8 +8,8 @@ from envaudit.knowledge.catalogue import rule
 from envaudit.model.finding import Finding, Gap, Location
 from envaudit.model.snapshot import SnapshotFile
 from envaudit.model.vocabulary import Phase, Severity
+from envaudit.static.pickles.concerns import EMBEDDED_CODE, Concern
 from envaudit.static.pickles.errors import LimitReached, Unreadable
-from envaudit.static.pickles.judge import EMBEDDED_CODE, Concern
 from envaudit.static.pickles.values import shorten
 from envaudit.static.pickles.walk import Contents, FoundPickle, Problem, Route
 
@@ -47,7 +47,9 @@ def findings_of(
 def _finding(
     file: SnapshotFile, found: FoundPickle, concern: Concern, loaders: tuple[Location, ...]
 ) -> Finding:
-    message, evidence = concern.message, found.evidence.get(concern.pickle_start, ())
+    message = concern.deed + concern.remark
+    decompiled = found.decompiled.get(concern.pickle_start)
+    evidence = decompiled.evidence_for(concern.api) if decompiled else ()
     overrides: dict[str, Any] = {"capability": concern.capability} if concern.capability else {}
     if concern.rule == EMBEDDED_CODE:
         names = list(found.judgement.code_names)

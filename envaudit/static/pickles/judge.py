@@ -2,65 +2,39 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from typing import Any
 
 from envaudit.knowledge.pickles import Behaviour, Permission
-from envaudit.model.finding import Location
 from envaudit.model.vocabulary import Capability
 from envaudit.static.pickles.behaviours import FOLLOW, Unchecked, check_state
+from envaudit.static.pickles.concerns import (
+    CAPABILITY,
+    EMBEDDED_CODE,
+    MAX_NAMES,
+    OWN_CODE,
+    RUNS_CODE,
+    UNCHECKED_CALL,
+    UNKNOWN_GLOBAL,
+    Concern,
+    Judgement,
+)
 from envaudit.static.pickles.names import Names, Standing, modern_name
-from envaudit.static.pickles.values import Global, Result, shorten, show, show_call
+from envaudit.static.pickles.values import Global, Result, shorten, show_arguments, show_call
 
-RUNS_CODE = "pickle-runs-code"
-CAPABILITY = "pickle-capability"
-EMBEDDED_CODE = "pickle-embedded-code"
-UNKNOWN_GLOBAL = "pickle-unknown-global"
-UNCHECKED_CALL = "pickle-unchecked-call"
-OWN_CODE = "pickle-own-code"
-
-_REJECTED = {
-    Capability.PROCESS: "starts a process",
-    Capability.NETWORK: "uses the network",
-    Capability.DYNAMIC_CODE: "runs code",
-    Capability.NATIVE: "runs machine code",
-    Capability.SECRETS: "reads credentials",
+_EFFECTS = {
+    Capability.PROCESS: (RUNS_CODE, "starts a process"),
+    Capability.NETWORK: (RUNS_CODE, "uses the network"),
+    Capability.DYNAMIC_CODE: (RUNS_CODE, "runs code"),
+    Capability.NATIVE: (RUNS_CODE, "runs machine code"),
+    Capability.SECRETS: (RUNS_CODE, "reads credentials"),
+    Capability.FILESYSTEM: (CAPABILITY, "opens or changes files"),
+    Capability.DESERIALIZE: (CAPABILITY, "loads further objects"),
+    Capability.TAMPERING: (CAPABILITY, "changes or probes the interpreter"),
+    Capability.RESOURCES: (CAPABILITY, "can use up resources"),
+    Capability.OBFUSCATION: (CAPABILITY, "hides code"),
 }
-_REVIEWED = {
-    Capability.FILESYSTEM: "opens or changes files",
-    Capability.DESERIALIZE: "loads further objects",
-    Capability.TAMPERING: "changes or probes the interpreter",
-}
-_EFFECTS = _REJECTED | _REVIEWED
-_MAX_CONCERNS = 50  # For each rule. One is enough for the verdict.
-_MAX_NAMES = 1000
 _IMPORTABLE = re.compile(r"[\w.]+")
-
-
-@dataclass(kw_only=True)
-class Concern:
-    """A finding in the making."""
-
-    rule: str
-    subject: str
-    message: str
-    offset: int
-    api: str | None = None
-    capability: Capability | None = None
-    definition: Location | None = None
-    called: bool = False
-    pickle_start: int = 0
-
-
-@dataclass
-class Judgement:
-    concerns: dict[tuple[str, str], Concern] = field(default_factory=dict)
-    modules: set[str] = field(default_factory=set)
-    own_paths: set[str] = field(default_factory=set)
-    code_names: dict[str, None] = field(default_factory=dict)
-    """The names that embedded bytecode uses, in order."""
-    convincing: bool = False
-    """It does something that text or an image would not happen to spell."""
-    imports: bool = False
 
 
 class Judge:
@@ -76,57 +50,67 @@ class Judge:
         self._names = names
         self._checked: list[Global] = []
         self._wrappers: list[tuple[Result, int]] = []
-        self._counts: dict[str, int] = {}
 
     def standing(self, name: Global) -> Standing:
         return self._names.standing(name.module, name.name)
 
-    def behaviour_of(self, value: object) -> Behaviour | None:
-        """The behaviour of whatever made `value`."""
+    def maker_of(self, value: object) -> Standing | None:
         if type(value) is Result and type(value.callee) is Global:
-            return self.standing(value.callee).behaviour
+            return self.standing(value.callee)
         return None
 
-    def imported(self, name: Global) -> None:
-        standing, judgement = self.standing(name), self.judgement
-        api = shorten(standing.api)
-        self._note_module(name)
-        if standing.capability or standing.permission or standing.definition:
-            judgement.convincing = True
+    def behaviour_of(self, value: object) -> Behaviour | None:
+        maker = self.maker_of(value)
+        return maker.behaviour if maker else None
 
-        if standing.capability:
-            rule = RUNS_CODE if standing.capability in _REJECTED else CAPABILITY
-            message = f"hands on {self._describe(name, standing)}, which {_effect(standing)}"
-            self._raise(rule, api, message, name.offset, api=api, capability=standing.capability)
-        elif standing.definition:
-            message = f"uses the submission's own {api}, which is judged by its code"
-            self._raise(
-                OWN_CODE, api, message, name.offset, api=api, definition=standing.definition
-            )
-        elif not standing.permission:
-            where = (
-                f"the submission's {shorten(standing.own_paths[-1])} does not plainly define"
-                if standing.own_paths and name.name
-                else "is neither on the allowlist nor defined in the submission"
-            )
-            self._raise(UNKNOWN_GLOBAL, api, f"imports {api}, which {where}", name.offset, api=api)
+    def imported(self, name: Global) -> None:
+        standing = self.standing(name)
+        self._note_module(name, standing)
+        if standing.capability or standing.permission or standing.definition:
+            self.judgement.convincing = True
+        if not standing.permission or standing.definition:
+            self._raise_for_name(name, standing)
         if standing.permission is Permission.CODE:
-            self._raise(EMBEDDED_CODE, "", "embeds code", name.offset)
+            self._raise(EMBEDDED_CODE, "", name.offset, deed="embeds code")
         elif standing.permission is Permission.CHECKED:
             self._checked.append(name)
 
-    def _note_module(self, name: Global) -> None:
+    def _raise_for_name(self, name: Global, standing: Standing) -> None:
+        api = shorten(standing.api)
+        if standing.capability:
+            rule, effect = _EFFECTS[standing.capability]
+            way = f" by way of {shorten(name.dotted)}" if standing.own_paths else ""
+            verb, remark = "hands on", f"{way}, which {effect}"
+        elif standing.definition:
+            rule, verb, remark = OWN_CODE, "uses the submission's", ", which is judged by its code"
+        elif standing.own_paths and name.name:
+            file = shorten(standing.own_paths[-1])
+            rule, verb = UNKNOWN_GLOBAL, "imports"
+            remark = f", which may come from the submission's {file} or from elsewhere"
+        else:
+            rule, verb = UNKNOWN_GLOBAL, "imports"
+            remark = ", which is neither on the allowlist nor defined in the submission"
+        self._raise(
+            rule,
+            api,
+            name.offset,
+            deed=f"{verb} {api}",
+            remark=remark,
+            api=api,
+            capability=standing.capability,
+            definition=standing.definition,
+        )
+
+    def _note_module(self, name: Global, standing: Standing) -> None:
         judgement = self.judgement
-        judgement.own_paths.update(self.standing(name).own_paths)
-        if _IMPORTABLE.fullmatch(name.module):
-            judgement.imports = True
-            if len(judgement.modules) < _MAX_NAMES:
-                judgement.modules.add(modern_name(name.module, name.name)[0])
+        judgement.own_paths.update(standing.own_paths)
+        if _IMPORTABLE.fullmatch(name.module) and len(judgement.modules) < MAX_NAMES:
+            judgement.modules.add(modern_name(name.module, name.name)[0])
 
     def import_for_code(self, module: str, offset: int) -> Global:
         found = Global(module, "", offset)
-        self._note_module(found)
-        self.embeds([module])
+        self._note_module(found, self.standing(found))
+        self.judgement.embeds([module])
         return found
 
     def derive(self, module: str, name: str, offset: int) -> Global:
@@ -136,23 +120,22 @@ class Judge:
         return found
 
     def unresolved(self, what: str, offset: int) -> None:
-        self._raise(UNKNOWN_GLOBAL, what, f"imports something by {what}", offset)
+        self._raise(UNKNOWN_GLOBAL, what, offset, deed=f"imports something by {what}")
 
     def called(
         self, callee: object, arguments: tuple[object, ...] | None, offset: int, *, new: bool
     ) -> object:
         result = Result(callee, arguments or ())
         if type(callee) is not Global:
-            return self._call_computed(result, offset, new=new)
+            return self._call_computed(result, offset)
         callee.loose -= 1
         standing = self.standing(callee)
-        if arguments is not None and _IMPORTABLE.fullmatch(callee.module):
-            self.judgement.convincing = True
         restored = new and arguments == ()
         if not standing.permission:
+            self.judgement.convincing |= arguments is not None and bool(self.judgement.modules)
             self._show_call(standing, result, offset, restored=restored)
         elif standing.permission is Permission.NAME and not restored:
-            self.unchecked(result, "it is allowed only as a name", offset)
+            self._unchecked(result, "it is allowed only as a name", offset)
         if standing.behaviour is None:
             return result
         if standing.behaviour is Behaviour.STATE_JOBLIB_ARRAY:
@@ -163,69 +146,51 @@ class Judge:
             return FOLLOW[standing.behaviour](self, result, offset)
         except Unchecked as error:
             if standing.permission is Permission.CHECKED:
-                self.unchecked(result, str(error), offset)
+                self._unchecked(result, str(error), offset)
             return result
 
-    def _call_computed(self, call: Result, offset: int, *, new: bool) -> object:
-        made_by, callee = self.behaviour_of(call.callee), call.callee
-        if made_by is Behaviour.FUNCTION:
-            message = "calls a function that it has built from embedded bytecode"
-            self._raise(RUNS_CODE, "bytecode", message, offset, capability=Capability.DYNAMIC_CODE)
-            return call
-        if made_by in (Behaviour.ATTRIBUTE_GETTER, Behaviour.METHOD_CALLER) and call.arguments:
-            assert type(callee) is Result
-            lookup = Result(None, (call.arguments[0], *callee.arguments[:1]))
-            try:
-                return FOLLOW[Behaviour.GET_ATTRIBUTE](self, lookup, offset)
-            except Unchecked:
-                pass
-        if made_by is Behaviour.PARTIAL:
-            assert type(callee) is Result
-            match callee.state or callee.arguments:  # pandas 1.3 builds its blocks this way.
-                case (Global() as inner, *_) if self.standing(inner).behaviour is None:
+    def _call_computed(self, call: Result, offset: int) -> object:
+        maker = self.maker_of(call.callee)
+        match (maker and maker.behaviour, call.callee):
+            case (Behaviour.FUNCTION, _):
+                deed = "calls a function that it has built from embedded bytecode"
+                self._raise(RUNS_CODE, "bytecode", offset, deed=deed)
+                return call
+            case (
+                Behaviour.ATTRIBUTE_GETTER | Behaviour.METHOD_CALLER,
+                Result(arguments=(attribute, *_)),
+            ):
+                with suppress(Unchecked):
+                    lookup = Result(None, (*call.arguments[:1], attribute))
+                    return FOLLOW[Behaviour.GET_ATTRIBUTE](self, lookup, offset)
+            case (Behaviour.PARTIAL, Result(arguments=(Global() as inner, *_))):
+                # pandas 1.3 builds its blocks this way.
+                if self.standing(inner).behaviour is None:
                     return self.called(inner, None, offset, new=False)
-        made_of_code = (
-            type(callee) is Result
-            and type(callee.callee) is Global
-            and self.standing(callee.callee).permission is Permission.CODE
-        )
-        if not made_of_code:
-            self.unchecked(call, "what is called is only known at load time", offset)
+        if not (maker and maker.permission is Permission.CODE):
+            self._unchecked(call, "what is called is only known at load time", offset)
         return call
 
     def _show_call(self, standing: Standing, call: Result, offset: int, *, restored: bool) -> None:
-        """Say in the finding for a name how it is called."""
-        for rule in (RUNS_CODE, CAPABILITY, UNKNOWN_GLOBAL):
-            concern = self.judgement.concerns.get((rule, shorten(standing.api)))
-            if concern and not concern.called and not (restored and rule == UNKNOWN_GLOBAL):
-                assert type(call.callee) is Global
-                arguments = show(call.arguments, 3)
-                effect = (
-                    _effect(standing)
-                    if standing.capability
-                    else concern.message.split(", which ")[-1]
-                )
-                concern.message = (
-                    f"calls {self._describe(call.callee, standing, arguments)}, which {effect}"
-                )
-                concern.called, concern.offset = True, offset
-                concern.pickle_start = self.pickle_start
+        """Say in the finding for a name how it is first called."""
+        rule = _EFFECTS[standing.capability][0] if standing.capability else UNKNOWN_GLOBAL
+        concern = self.judgement.concerns.get((rule, shorten(standing.api)))
+        if concern and not concern.called:
+            shown = f"calls {concern.api}({show_arguments(call.arguments)})"
+            concern.deed = f"restores a {concern.api}" if restored else shown
+            concern.called, concern.offset, concern.pickle_start = True, offset, self.pickle_start
 
-    def _describe(self, name: Global, standing: Standing, arguments: str = "") -> str:
-        described = shorten(standing.api) + arguments
-        renamed = standing.capability and standing.own_paths
-        return f"{described} by way of {shorten(name.dotted)}" if renamed else described
-
-    def unchecked(self, call: Result, reason: str, offset: int) -> None:
-        subject = shorten(call.callee.dotted) if type(call.callee) is Global else ""
-        if (UNCHECKED_CALL, subject) not in self.judgement.concerns:
-            message = f"calls {show_call(call.callee, call.arguments)}, and {reason}"
-            self._raise(UNCHECKED_CALL, subject, message, offset, api=subject or None)
+    def _unchecked(self, call: Result, reason: str, offset: int) -> None:
+        api = shorten(call.callee.dotted) if type(call.callee) is Global else None
+        if self.judgement.wants(UNCHECKED_CALL, api or ""):
+            deed = f"calls {show_call(call.callee, call.arguments)}"
+            self._raise(
+                UNCHECKED_CALL, api or "", offset, deed=deed, remark=f", and {reason}", api=api
+            )
 
     def changed(self, target: Global, offset: int) -> None:
-        api = shorten(target.dotted)
-        message = f"changes {api}, which other code shares"
-        self._raise(CAPABILITY, f"={api}", message, offset, capability=Capability.TAMPERING)
+        deed = f"changes {shorten(target.dotted)}, which other code shares"
+        self._raise(CAPABILITY, deed, offset, deed=deed, capability=Capability.TAMPERING)
 
     def built(self, target: object, state: object, offset: int) -> None:
         if type(target) is Global:
@@ -235,53 +200,33 @@ class Judge:
             try:
                 check_state(self, target, offset)
             except Unchecked as error:
-                self.unchecked(target, str(error), offset)
+                self._unchecked(target, str(error), offset)
 
-    def embeds(self, names: list[str]) -> None:
-        room = _MAX_NAMES - len(self.judgement.code_names)
-        self.judgement.code_names.update(dict.fromkeys(shorten(name) for name in names[:room]))
-
-    def finish_pickle(self, *, forget: bool) -> None:
+    def settle(self) -> None:
+        """Report what was handed on unchecked. Call it once no memo can fetch it any more."""
         for name in self._checked:
-            api = shorten(self.standing(name).api) if name.loose > 0 else None
-            if api and (EMBEDDED_CODE, "") in self.judgement.concerns:
-                self.embeds([api])
-            elif api:
-                message = f"hands on {api}, which is harmless only with certain arguments"
-                self._raise(UNCHECKED_CALL, api, message, name.offset, api=api)
+            if name.loose <= 0:
+                continue
+            api = shorten(self.standing(name).api)
+            if (EMBEDDED_CODE, "") in self.judgement.concerns:
+                self.judgement.embeds([api])
+            else:
+                deed = f"hands on {api}, which is harmless only with certain arguments"
+                self._raise(UNCHECKED_CALL, api, name.offset, deed=deed, api=api)
         for wrapper, offset in self._wrappers:
             # Wherever else it turned up, joblib could skip bytes that are read here as opcodes.
             if wrapper.fetched or wrapper.state is None:
-                self.unchecked(wrapper, "hands it on instead of giving it an array", offset)
-        self._wrappers = self._wrappers[-_MAX_NAMES:] if not forget else []
-        self._checked = [] if forget else self._checked[-_MAX_NAMES:]
+                self._unchecked(wrapper, "hands it on instead of giving it an array", offset)
+        self._checked, self._wrappers = [], []
 
-    def _raise(
-        self,
-        rule: str,
-        subject: str,
-        message: str,
-        offset: int,
-        *,
-        api: str | None = None,
-        capability: Capability | None = None,
-        definition: Location | None = None,
-    ) -> None:
-        concerns, count = self.judgement.concerns, self._counts.get(rule, 0)
-        if (rule, subject) not in concerns and count < _MAX_CONCERNS:
-            self._counts[rule] = count + 1
-            concerns[rule, subject] = Concern(
-                rule=rule,
-                subject=subject,
-                message=message,
-                offset=offset,
-                api=api,
-                capability=capability,
-                definition=definition,
-                pickle_start=self.pickle_start,
+    def _raise(self, rule: str, subject: str, offset: int, **details: Any) -> None:
+        if self.judgement.wants(rule, subject):
+            self.judgement.add(
+                Concern(
+                    rule=rule,
+                    subject=subject,
+                    offset=offset,
+                    pickle_start=self.pickle_start,
+                    **details,
+                )
             )
-
-
-def _effect(standing: Standing) -> str:
-    assert standing.capability
-    return _EFFECTS.get(standing.capability, "is not for a pickle to use")

@@ -21,7 +21,7 @@ from envaudit.static.pickles.values import (
 
 MAX_LIVE_OBJECTS = 4_000_000
 
-_STRIDE = 64 * 1024  # Bytes of opcodes between two looks at the limits.
+_STRIDE = 64 * 1024  # Opcodes between two looks at the limits.
 _NEWLINE = re.compile(b"\n")
 STOPPED = sys.maxsize
 CUT_SHORT = "it ends before its STOP opcode"
@@ -74,29 +74,32 @@ class Machine:
         self.marks: list[list[object]] = []
         self.frame_end: int | None = None
         self.pause = 0
+        """Where `run` next looks at the frame. Setting it to 0 makes it look at once."""
         self.end = 0
 
     def run(self, start: int, handlers: Sequence[Handler]) -> int:
         """Read the pickle at `start`, and return the position after it."""
         data = self.data
-        position, unmeasured, blocks = start, 0, 0
+        position, read, unmeasured, blocks = start, 0, 0, 0
         try:
             while position != STOPPED:
                 if position >= len(data):
                     raise Unreadable(CUT_SHORT)
                 self._leave_frame(position)
-                begin = position
-                self.pause = min(position + _STRIDE, self.frame_end or len(data), len(data))
-                while position < self.pause:
+                self.pause = min(self.frame_end or len(data), len(data))
+                for read in range(1, _STRIDE + 1):  # noqa: B007 - it is used below.
                     position = handlers[data[position]](self, position + 1)
-                read = min((self.end or position) - begin, _STRIDE)
+                    if position >= self.pause:
+                        break
                 self._spend(read)
                 unmeasured += read
                 if unmeasured >= _STRIDE:
                     unmeasured, blocks = 0, self._check_memory(blocks)
         except Unreadable as error:
+            self._spend(read)
             raise Unreadable(error.reason, error.offset or min(position, len(data))) from None
         except (IndexError, struct.error):
+            self._spend(read)
             near_end = len(data) - position <= 9
             reason = CUT_SHORT if near_end else "an opcode finds too little on the stack"
             raise Unreadable(reason, position) from None
@@ -153,9 +156,8 @@ class Machine:
     def import_lines(self, at: int) -> tuple[Global, int]:
         module, middle = self.line(at)
         name, end = self.line(middle)
-        return self.import_name(
-            decode(module[:999], "utf-8"), decode(name[:999], "utf-8"), at - 1
-        ), end
+        found = self.import_name(decode(module[:999], "utf-8"), decode(name[:999], "utf-8"), at - 1)
+        return found, end
 
     def call(self, callee: object, arguments: object, at: int, *, new: bool = False) -> int:
         known = arguments if type(arguments) is tuple else None
@@ -167,8 +169,7 @@ class Machine:
     def add(self, items: list[object], at: int, *, pairs: bool = False) -> int:
         target = self.stack[-1]
         if type(target) is Items and not pairs:
-            if len(target.first) < MAX_ITEMS:
-                target.first += items[: MAX_ITEMS - len(target.first)]
+            target.extend(items)
         elif type(target) is Items:
             target.first[:] = [OPAQUE] * MAX_ITEMS  # Assigned to by index: no longer known.
         elif type(target) is Fields and pairs:

@@ -59,8 +59,9 @@ class Names:
         stands_for = [] if permission else [api]
         definition = None
         for own in sorted(own_modules) if own_paths else ():
-            stands_for += sorted(self._source.resolve(own, name))
-            definition = definition or self._definition(own, name)
+            outside = self._source.resolve(own, name)
+            stands_for += sorted(outside)
+            definition = None if outside else definition or self._definition(own, name)
         for candidate in stands_for:
             if found := _capability(candidate, through_modules=not definition):
                 return Standing(
@@ -87,7 +88,7 @@ class Names:
     def _definition(self, module: str, name: str) -> Location | None:
         owner, _, member = name.rpartition(".")
         found = self._source.definition(module, name) if name else None
-        if not found and owner and member.isupper() and not self._source.resolve(module, name):
+        if not found and owner and member.isupper():
             return self._source.definition(module, owner)  # A member of an enum.
         return found
 

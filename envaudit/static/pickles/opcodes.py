@@ -104,13 +104,13 @@ def _readonly_buffer(vm: Machine, at: int) -> int:
 
 def _list(vm: Machine, at: int) -> int:
     items = vm.pop_mark()
-    vm.stack.append(Items(items[:MAX_ITEMS]))
+    vm.stack.append(Items().extend(items))
     return at
 
 
 def _tuple(vm: Machine, at: int) -> int:
     items = vm.pop_mark()
-    vm.stack.append(tuple(items) if len(items) < MAX_ITEMS else Items(items[:MAX_ITEMS]))
+    vm.stack.append(_as_tuple(items))
     return at
 
 
@@ -203,21 +203,21 @@ def _newobj(vm: Machine, at: int) -> int:
 
 def _newobj_ex(vm: Machine, at: int) -> int:
     keywords, arguments = vm.stack.pop(), vm.stack.pop()
-    if not (type(keywords) is Fields and keywords.complete and not keywords.known):
+    if not (type(keywords) is Fields and keywords.empty):
         arguments = OPAQUE
     return vm.call(vm.stack.pop(), arguments, at, new=True)
 
 
 def _inst(vm: Machine, at: int) -> int:
     callee, end = vm.import_lines(at)
-    arguments = Items(vm.pop_mark()[:MAX_ITEMS])
-    vm.call(callee, arguments, at, new=not arguments.first)
+    arguments = vm.pop_mark()
+    vm.call(callee, _as_tuple(arguments), at, new=not arguments)
     return end
 
 
 def _obj(vm: Machine, at: int) -> int:
     items = vm.pop_mark()
-    return vm.call(items[0], Items(items[1 : MAX_ITEMS + 1]), at, new=len(items) == 1)
+    return vm.call(items[0], _as_tuple(items[1:]), at, new=len(items) == 1)
 
 
 def _build(vm: Machine, at: int) -> int:
@@ -239,6 +239,10 @@ def _persid(vm: Machine, at: int) -> int:
 def _binpersid(vm: Machine, at: int) -> int:
     vm.stack.append(vm.observer.persistent(vm.stack.pop()))
     return at
+
+
+def _as_tuple(items: list[object]) -> object:
+    return tuple(items) if len(items) < MAX_ITEMS else Items().extend(items)
 
 
 def _text(content: memoryview, encoding: str) -> object:

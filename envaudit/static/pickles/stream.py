@@ -8,15 +8,18 @@ from envaudit.knowledge.pickles import Behaviour
 from envaudit.model.inventory import PickleLoader
 from envaudit.static.pickles import arrays
 from envaudit.static.pickles.budget import Budget
+from envaudit.static.pickles.concerns import Judgement
 from envaudit.static.pickles.errors import LimitReached, Unreadable
-from envaudit.static.pickles.judge import CAPABILITY, RUNS_CODE, Judge, Judgement
+from envaudit.static.pickles.judge import Judge
 from envaudit.static.pickles.machine import Machine
 from envaudit.static.pickles.memo import Fetches, Memo
 from envaudit.static.pickles.names import Names
 from envaudit.static.pickles.opcodes import HANDLERS
 from envaudit.static.pickles.values import Global, Items, Result
 
-_PADDING = re.compile(rb"[\s\0]*\Z")
+_NOT_PADDING = re.compile(rb"[^\s\0]")
+_PICKLE_START = re.compile(rb"\x80[\x02\x03][c(\]}]|\x80[\x04\x05]\x95")
+_MAX_RESTARTS = 4
 _PROTOCOL = re.compile(rb"\x80[\x00-\x05]")
 _TORCH_PICKLES = 5
 _MAX_INLINE_DEPTH = 16
@@ -67,16 +70,24 @@ def read_stream(data: memoryview, names: Names, budget: Budget, unpickle: Unpick
     if reading.loader is PickleLoader.JOBLIB:
         # To `pickle.load`, the bytes of joblib's arrays are opcodes.
         _add_dangers(reading, stream(inline_arrays=False).read())
-    if reading.judgement.imports and not reading.is_pickle:
+    # Code can seek past what is damaged, so look for a pickle that starts later.
+    stopped_at = reading.stopped_at if reading.is_pickle else None
+    for _ in range(_MAX_RESTARTS):
+        if stopped_at is None or not (later := _PICKLE_START.search(data, stopped_at + 1)):
+            break
+        other = stream().read(later.start())
+        _add_dangers(reading, other)
+        stopped_at = other.stopped_at
+    if reading.judgement.modules and not reading.is_pickle:
         reading.is_pickle = names.has_known_loader()
     return reading
 
 
 def _add_dangers(reading: Reading, other: Reading) -> None:
     """The wrong reading of an honest file is nonsense, so only what is dangerous counts."""
-    for key, concern in other.judgement.concerns.items():
-        if concern.rule == RUNS_CODE or (concern.rule == CAPABILITY and concern.api):
-            reading.judgement.concerns.setdefault(key, concern)
+    for concern in other.judgement.concerns.values():
+        if concern.is_named_danger:
+            reading.judgement.add(concern)
             reading.is_pickle = True
     reading.judgement.own_paths |= other.judgement.own_paths
     reading.problems += [stop for stop in other.problems if isinstance(stop, LimitReached)]
@@ -108,19 +119,21 @@ class _Stream:
         self.imported, self.unresolved = judge.imported, judge.unresolved
         self.called, self.changed = judge.called, judge.changed
 
-    def read(self) -> Reading:
-        data, reading, position = self._data, self._reading, 0
+    def read(self, position: int = 0) -> Reading:
+        data, reading = self._data, self._reading
         try:
-            while not _PADDING.match(data, position):
+            while following := _NOT_PADDING.search(data, position):
+                position = following.start() if position else 0
                 if data[position : position + 6] == arrays.NPY_MAGIC:
                     position = self._npy(position)
                     continue
                 end, result = self._pickle(position, self._memo)
                 position = self._torch(end) if _is_torch_magic(result) else end
-                self._judge.finish_pickle(forget=self._memo is None)
-            self._judge.finish_pickle(forget=True)
+                if self._memo is None:
+                    self._judge.settle()
+            self._judge.settle()
             # Plenty of short texts are a pickle that does nothing, such as "N.".
-            reading.is_pickle |= reading.pickles > 0 and reading.judgement.imports
+            reading.is_pickle |= reading.pickles > 0 and bool(reading.judgement.modules)
         except (Unreadable, LimitReached) as error:
             reading.problems.append(error.with_traceback(None))
             reading.stopped_at = position
@@ -132,20 +145,14 @@ class _Stream:
     def _pickle(self, start: int, memo: Memo | None = None) -> tuple[int, object]:
         machine = Machine(self._data, self, memo or Memo(self._fetches), self._budget.read_opcodes)
         outer_start, self._judge.pickle_start = self._judge.pickle_start, start
-        later, end = self._reading.pickles > 0, None
+        later = self._reading.pickles > 0
         try:
             end = machine.run(start, HANDLERS)
         finally:
             self._oddity = self._oddity or machine.oddity
             self.later_pickle_fetches |= later and machine.fetched
             self._judge.pickle_start = outer_start
-            if _PROTOCOL.match(self._data, start):
-                whole = end is not None and not machine.stack
-                self._reading.is_pickle |= machine.framed or machine.orderly_puts > 0 or whole
-            else:
-                self._reading.is_pickle |= machine.orderly_puts > (2 if end is None else 0) and (
-                    end is None or not machine.stack
-                )
+            self._reading.is_pickle |= _looks_written(machine, start)
         self._reading.pickles += 1
         return end, machine.result
 
@@ -197,6 +204,14 @@ class _Stream:
             case ("storage", Global() as kind, str(key), *_):
                 self._storages.setdefault(key, _STORAGE_ITEM_SIZES.get(kind.name))
         return Result()
+
+
+def _looks_written(machine: Machine, start: int) -> bool:
+    """Whether what was read bears two marks of a pickler, which other data seldom does."""
+    whole = machine.end > 0 and not machine.stack
+    if _PROTOCOL.match(machine.data, start):
+        return whole or machine.framed or machine.orderly_puts > 0
+    return machine.orderly_puts > (0 if whole else 2)
 
 
 def _is_torch_magic(result: object) -> bool:

@@ -10,8 +10,13 @@ from itertools import islice
 MAX_ITEMS = 256
 """A container remembers this many items. No argument that is judged needs more."""
 
+JUDGED_KEYS = frozenset(
+    {"entry_point", "vector_entry_point", "dtype", "shape", "numpy_array_alignment_bytes"}
+)
+"""What is looked up in the state of a gym spec or of a joblib array."""
+
 OPAQUE = object()
-"""Plain data whose content was not kept."""
+"""Something whose content was not kept."""
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -42,29 +47,33 @@ class Result:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Items:
-    """A list, a set or a long tuple."""
+    """A list, a set or a long tuple. Only strings and whole numbers are kept."""
 
     first: list[object] = field(default_factory=list)
+
+    def extend(self, items: list[object]) -> "Items":
+        if room := MAX_ITEMS - len(self.first):
+            self.first += [item if type(item) in (str, int) else OPAQUE for item in items[:room]]
+        return self
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Fields:
-    """A dict. Only keys that are short strings are kept."""
+    """A dict. Only the values of `JUDGED_KEYS` are kept."""
 
     known: dict[str, object] = field(default_factory=dict)
+    empty: bool = True
     complete: bool = True
-    """False if some key that may be a string is missing from `known`."""
+    """False if a key is not a short string, and so may be computed to equal any."""
 
     def update(self, keys_and_values: list[object]) -> None:
-        if len(self.known) >= MAX_ITEMS:
-            self.complete = False
-            return
+        self.empty = False
         pairs = iter(keys_and_values)
         for key, value in zip(pairs, pairs, strict=False):
-            if type(key) is str and len(self.known) < MAX_ITEMS:
-                self.known[key] = value
-            elif type(key) is not int:
+            if type(key) is not str:
                 self.complete = False
+            elif key in JUDGED_KEYS:
+                self.known[key] = value
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -122,6 +131,10 @@ def show(value: object, depth: int = 2) -> str:
 
 def show_call(callee: object, arguments: tuple[object, ...], depth: int = 2) -> str:
     return f"{show(callee, depth)}({_show_each(arguments, depth + 1)})"
+
+
+def show_arguments(arguments: tuple[object, ...]) -> str:
+    return _show_each(arguments, 3)
 
 
 def shorten(text: str, length: int = 120) -> str:

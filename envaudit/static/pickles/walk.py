@@ -1,7 +1,8 @@
 """Going through one file and every container in it, by content, to each pickle."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from envaudit.model.inventory import PickleLoader
@@ -9,9 +10,9 @@ from envaudit.static.pickles import archives
 from envaudit.static.pickles.budget import Budget
 from envaudit.static.pickles.buffers import collect
 from envaudit.static.pickles.compression import Codec, Unpacker, codec_of
-from envaudit.static.pickles.decompile import Decompiler
+from envaudit.static.pickles.concerns import OWN_CODE, Judgement
+from envaudit.static.pickles.decompile import Decompiled, Decompiler
 from envaudit.static.pickles.errors import LimitReached, Unreadable
-from envaudit.static.pickles.judge import OWN_CODE, Judgement
 from envaudit.static.pickles.names import Names
 from envaudit.static.pickles.serialized import serialized_entries
 from envaudit.static.pickles.sniff import (
@@ -33,7 +34,7 @@ _MAX_DEPTH = 64  # Whatever the policy says, since the walk is recursive.
 class FoundPickle:
     route: Route
     judgement: Judgement
-    evidence: dict[int, tuple[str, ...]]
+    decompiled: dict[int, Decompiled]
     """What fickling makes of each pickle that has a concern, by its start."""
 
 
@@ -67,8 +68,11 @@ class Walk:
         if len(route) > 1 and (kind := code_kind(name, data)):
             self._problem(route, kind)
         loader, is_container = self._containers(data, route, name)
-        expected = (expected or is_named_as_pickle(name, data)) and not is_container
-        if expected or may_start_stream(data):
+        expected = expected or is_named_as_pickle(name, data)
+        if is_container and may_start_stream(data):
+            with self._second_look() as other:
+                other._stream(data, route, expected=False)
+        elif not is_container and (expected or may_start_stream(data)):
             loader = self._stream(data, route, expected) or loader
         return loader
 
@@ -78,18 +82,36 @@ class Walk:
         loader, recognised = None, archives.starts_as_zip(data)
         if archives.is_tar(data):
             self._members(archives.tar_entries(data), route)
-            return None, True
-        if codec := codec_of(data):
+            recognised = True
+        elif codec := codec_of(data):
             loader, recognised = self._compressed(data, route, name, codec)
         elif kind := unsupported_container(data):
             self._problem(route, Unreadable(f"envaudit cannot unpack {kind}"))
             recognised = True
-        # A compressor copies what it cannot shrink, so its output can seem to end in a zip.
-        if not (codec and recognised):
+        if recognised and not archives.starts_as_zip(data):
+            with self._second_look() as other:
+                other._members(archives.zip_entries(data), route)
+        else:
             loader = _zip_loader(self._members(archives.zip_entries(data), route))
         if self._members(serialized_entries(data), route, expected=True):
             return (PickleLoader.STABLE_BASELINES3 if len(route) > 1 else None), True
         return loader, recognised
+
+    @contextmanager
+    def _second_look(self) -> Iterator["Walk"]:
+        """For reading a container as something else, which is how a second file is hidden in it.
+
+        In an honest file this meets pieces of its members, garbled. So only new concerns count.
+        """
+        other = Walk(self._names, self._budget, self._decompiler)
+        yield other
+        for found in other.contents.pickles:
+            known = {key for mine in self.contents.pickles for key in mine.judgement.concerns}
+            new = found.judgement.concerns.keys() - known
+            if any(re.fullmatch(r"[\w. ']*", subject) for _, subject in new):
+                self.contents.pickles.append(found)
+        problems = other.contents.problems
+        self.contents.problems += [p for p in problems if isinstance(p.cause, LimitReached)]
 
     def _compressed(
         self, data: memoryview, route: Route, name: str, codec: Codec
@@ -99,10 +121,11 @@ class Walk:
         if not self._enter(inner):
             return None, True
         content, problem = collect(unpacker, self._budget)
-        pickles_before = len(self.contents.pickles)
+        pickles_before, problems_before = len(self.contents.pickles), len(self.contents.problems)
         loader = self.visit(content, inner, _unpacked_name(name)) if content else None
         holds_pickle = len(self.contents.pickles) > pickles_before
         if isinstance(problem, Unreadable) and not (codec.certain or holds_pickle):
+            del self.contents.problems[problems_before:]  # It was not compressed after all.
             return None, False
         if problem:
             self._problem(route, problem)
@@ -169,23 +192,30 @@ class Walk:
                 self._problem(route, problem)
         if expected and _PADDING.match(data):
             self._problem(route, Unreadable("it is empty"))
-        if recognised and reading.stopped_at and not may_start_stream(data[reading.stopped_at :]):
+        if reading.stopped_at and _is_container(data[reading.stopped_at :]):
             self._rest(data, reading.stopped_at, route)
         if not (reading.is_pickle or (expected and reading.pickles)):
             return None
-        evidence = self._evidence(data, reading)
+        decompiled = self._decompile(data, reading)
         self.contents.pickles.append(
-            FoundPickle(route=route, judgement=reading.judgement, evidence=evidence)
+            FoundPickle(route=route, judgement=reading.judgement, decompiled=decompiled)
         )
         return reading.loader
 
-    def _evidence(self, data: memoryview, reading: Reading) -> dict[int, tuple[str, ...]]:
+    def _decompile(self, data: memoryview, reading: Reading) -> dict[int, Decompiled]:
         concerns = reading.judgement.concerns.values()
         starts = sorted({concern.pickle_start for concern in concerns if concern.rule != OWN_CODE})
         return {start: self._decompiler.describe(data[start:]) for start in starts}
 
     def _problem(self, route: Route, cause: Unreadable | LimitReached | str) -> None:
         self.contents.problems.append(Problem(route, cause))
+
+
+def _is_container(data: memoryview) -> bool:
+    """A whole zip is left out, since it is found from its end."""
+    if archives.starts_as_zip(data):
+        return not archives.ends_as_zip(data)
+    return archives.is_tar(data) or codec_of(data) is not None
 
 
 def _zip_loader(members: dict[str, PickleLoader]) -> PickleLoader | None:

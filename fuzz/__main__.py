@@ -1,0 +1,30 @@
+"""Fuzz one reader with atheris: `python -m fuzz TARGET [LIBFUZZER OPTION...]`."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["envaudit"]):
+    from fuzz import checks
+
+from fixtures.pickles import hostile
+
+LABELLED = Path(hostile.__file__).with_name("labelled")
+TARGETS = {"pickle": checks.check_against_cpython, "containers": checks.check_walk}
+
+
+def main():
+    if len(sys.argv) < 2 or sys.argv[1] not in TARGETS:
+        sys.exit(f"Usage: python -m fuzz {'|'.join(TARGETS)} [-max_total_time=SECONDS]")
+    seeds = hostile.all_files() | {file.name: file.read_bytes() for file in LABELLED.iterdir()}
+    with tempfile.TemporaryDirectory() as corpus:
+        for name, content in seeds.items():
+            Path(corpus, name).write_bytes(content)
+        options = ["-max_len=4096", "-timeout=20", "-artifact_prefix=fuzz/found/", *sys.argv[2:]]
+        atheris.Setup([sys.argv[0], *options, corpus], TARGETS[sys.argv[1]])
+        atheris.Fuzz()
+
+
+main()
