@@ -1,8 +1,9 @@
 """The tables in `rules/apis/`: what a call into the standard library or a package can do."""
 
+import re
 from collections import defaultdict
 from enum import StrEnum
-from fnmatch import fnmatchcase
+from fnmatch import fnmatchcase, translate
 from functools import cache, lru_cache
 from typing import Literal
 
@@ -51,6 +52,9 @@ _CAPABILITIES = {
 }
 
 
+_WAYS_IN = {"__call__", "__dict__", "__self__", "__globals__", "f_builtins", "f_globals", "modules"}
+
+
 class Condition(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     argument: Argument
     test: Literal["may-be-true", "may-be-false", "is-url", "is-not-local", "is-unsafe-yaml"]
@@ -95,6 +99,12 @@ class _Tables:
                 for name in api.names:
                     self._add(name, api)
         self.packages = {name.partition(".")[0] for name in (*self.exact, *self.patterns)}
+        self.last_names = {name.rpartition(".")[2] for name in (*self.exact, *self.aliases)}
+        endings = {name.rpartition(".")[2] for group in self.patterns.values() for name, _ in group}
+        self.last_names |= endings | self.sensitive | _WAYS_IN
+        self.endings = re.compile(
+            "|".join(translate(ending) for ending in sorted(endings) if "*" in ending != "*")
+        )
 
     def _add(self, name: str, api: Api) -> None:
         if ".**." in name:
@@ -124,8 +134,8 @@ def apis_of(name: str) -> tuple[Api, ...]:
     found = list(tables.exact.get(name, ()))
     for pattern, api in tables.patterns.get(name.partition(".")[0], ()):
         # A star never stands for a call: `pkg.*` is not about the methods of what `pkg.f` returns.
-        same_depth = pattern.count("()") == name.count("()")
-        if same_depth and fnmatchcase(name, pattern) and all(api.use != f.use for f in found):
+        matches = pattern.count("()") == name.count("()") and fnmatchcase(name, pattern)
+        if matches and all(api.use != other.use for other in found):
             found.append(api)
     return tuple(found)
 
@@ -152,6 +162,12 @@ def member(owner: str, attribute: str) -> str:
         return tables.aliases.get(name, name)
     module = tables.aliases.get(attribute, attribute.removeprefix("_"))
     return module if module in tables.sensitive and "()" not in owner else name
+
+
+@lru_cache(maxsize=1 << 16)
+def may_be_api(last_name: str) -> bool:
+    """A quick filter: whether a name that ends like this could lead to an entry."""
+    return last_name in _tables().last_names or bool(_tables().endings.match(last_name))
 
 
 def is_sensitive_module(name: str) -> bool:

@@ -1,0 +1,95 @@
+"""A bounded store of bytes on disk. Whatever goes wrong with it, the answer is a miss."""
+
+import contextlib
+import hashlib
+import importlib.util
+import os
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from envaudit import __version__
+from envaudit.folders import cache_folder
+from envaudit.knowledge.files import rules_digest
+
+MOST_BYTES = 256 * 1024 * 1024
+_CHECKSUM_BYTES = 32
+_SMALLEST_ENTRY = 4096  # What a file takes on disk, so that the number of entries is bounded too.
+
+
+class Cache:
+    def __init__(self, *, enabled: bool, most_bytes: int = MOST_BYTES) -> None:
+        self._folder = cache_folder("source-v1") if enabled else None
+        self._most_bytes = most_bytes
+        self._grew = False
+
+    @property
+    def enabled(self) -> bool:
+        return self._folder is not None
+
+    def get(self, key: str) -> bytes | None:
+        if self._folder is None:
+            return None
+        file = self._folder / _name(key)
+        try:
+            entry = file.read_bytes()
+            os.utime(file)
+        except OSError:
+            return None
+        checksum, content = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
+        return content if checksum == _checksum(file.name, content) else None
+
+    def put(self, key: str, content: bytes) -> None:
+        if self._folder is None or len(content) > self._most_bytes // 4:
+            return
+        name, self._grew = _name(key), True
+        # Renaming makes an entry appear whole. `trim` removes what an interrupted write leaves.
+        with contextlib.suppress(OSError):
+            descriptor, temporary = tempfile.mkstemp(dir=self._folder)
+            with open(descriptor, "wb") as file:
+                file.write(_checksum(name, content) + content)
+            os.replace(temporary, self._folder / name)
+
+    def trim(self) -> None:
+        """Remove the entries that were used longest ago, until the rest fit."""
+        if self._folder is None or not self._grew:
+            return
+        entries = []
+        with contextlib.suppress(OSError), os.scandir(self._folder) as listing:
+            for entry in listing:
+                with contextlib.suppress(OSError):
+                    status = entry.stat()
+                    entries.append(
+                        (status.st_mtime, max(status.st_size, _SMALLEST_ENTRY), entry.path)
+                    )
+        total = 0
+        for _, size, path in sorted(entries, reverse=True):
+            total += size
+            if total > self._most_bytes:
+                with contextlib.suppress(OSError):
+                    os.unlink(path)
+
+
+def _name(key: str) -> str:
+    return hashlib.sha256(f"{_analyser()}\0{key}".encode("utf-8", "replace")).hexdigest()
+
+
+def _checksum(name: str, content: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + content).digest()
+
+
+@cache
+def _analyser() -> str:
+    """Changes with all that a result depends on, other than the submission."""
+    digest = hashlib.sha256(f"{__version__} {sys.version} {rules_digest()}".encode())
+    package = Path(__file__).parents[1]
+    for part in ("model", "knowledge", "static"):  # A checkout changes without a new version.
+        for file in sorted((package / part).rglob("*.py")):
+            digest.update(file.read_bytes())
+    for library in ("bandit", "libcst"):
+        spec = importlib.util.find_spec(library)
+        if spec and spec.origin:
+            releases = Path(spec.origin).parents[1].glob(f"{library}-*.dist-info")
+            digest.update(repr(sorted(release.name for release in releases)).encode())
+    return digest.hexdigest()

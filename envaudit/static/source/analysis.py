@@ -1,0 +1,149 @@
+"""The result of analysing a submission's source, and the questions that it answers."""
+
+import gc
+import hashlib
+import sys
+from collections.abc import Iterator, Set
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from envaudit.model.finding import Finding, Location, Observations, fingerprint
+from envaudit.model.progress import Progress
+from envaudit.model.snapshot import Snapshot
+from envaudit.model.vocabulary import Phase
+from envaudit.static import hidden_text, second_opinion
+from envaudit.static.cache import Cache
+from envaudit.static.source import facts as f
+from envaudit.static.source.conclusions import conclude
+from envaudit.static.source.linking.access import attribute_of
+from envaudit.static.source.linking.evaluation import FRAMES_NEEDED, Evaluator
+from envaudit.static.source.linking.program import Module, Program, Unit
+from envaudit.static.source.linking.uses import closure, files_of
+from envaudit.static.source.linking.values import External, Method, Values
+from envaudit.static.source.reading.gathering import gather_facts, is_lasting
+from envaudit.static.source.reading.parsing import recursion_limit
+from envaudit.static.source.summary import Draft, Summary
+
+
+def analyse_source(
+    snapshot: Snapshot, *, jobs: int | None, use_cache: bool, progress: Progress
+) -> "SourceAnalysis":
+    return SourceAnalysis(snapshot, Cache(enabled=use_cache), jobs, progress)
+
+
+class SourceAnalysis:
+    """Meets `SourceIndex`."""
+
+    def __init__(
+        self, snapshot: Snapshot, cache: Cache, jobs: int | None, progress: Progress
+    ) -> None:
+        self._snapshot, self._cache, self._jobs, self._progress = snapshot, cache, jobs, progress
+        self._summary = self._summarise()
+        self._loaded: dict[frozenset[str], set[str]] = {}
+        self.environments = self._summary.environments
+        self.external_imports = tuple(
+            name for name in self._summary.external_imports if name not in sys.stdlib_module_names
+        )
+
+    def observations(self, also_loaded: Set[str] = frozenset()) -> Observations:
+        summary = self._summary
+        own = [self._finish(draft, also_loaded) for draft in summary.drafts]
+
+        def phase_at(path: str, line: int) -> Phase:
+            is_idle = any(start <= line <= end for start, end in summary.main_guards.get(path, ()))
+            return Phase.UNUSED if is_idle else self.phase_of(path, also_loaded)
+
+        merged = second_opinion.merge(own, summary.opinions, phase_at)
+        in_modules = [found for found in merged.findings if (found.path or "").endswith(".py")]
+        notes = hidden_text.suppressions(in_modules, self._snapshot.read)
+        return Observations(findings=(*merged.findings, *notes), gaps=summary.gaps + merged.gaps)
+
+    def module_path(self, module: str) -> str | None:
+        found, _ = self._program.find(f.Import(module), None)
+        return next((path for candidate in found for path in files_of(candidate)), None)
+
+    def definition(self, module: str, qualified_name: str) -> Location | None:
+        for value in self._values(module, qualified_name):
+            unit = value.function if isinstance(value, Method) else value
+            if isinstance(unit, Unit):
+                return Location(path=unit.path, line=unit.scope.line, label=unit.name)
+        return None
+
+    def resolve(self, module: str, qualified_name: str) -> frozenset[str]:
+        names = [v.name for v in self._values(module, qualified_name) if isinstance(v, External)]
+        return frozenset(name for name in names if not name.startswith("?"))
+
+    def loaders_of(self, path: str) -> tuple[Location, ...]:
+        return self._summary.loaders.get(path, ())
+
+    def phase_of(self, path: str, also_loaded: Set[str]) -> Phase:
+        if path in self._summary.phases:
+            return self._summary.phases[path]
+        if not self.environments:
+            return Phase.UNCALLED
+        return Phase.IMPORT if path in self._loaded_with(also_loaded) else Phase.UNUSED
+
+    def _loaded_with(self, also_loaded: Set[str]) -> set[str]:
+        key = frozenset(also_loaded)
+        if key not in self._loaded:
+            self._loaded[key] = closure(key, self._summary.uses, self._summary.modules)
+        return self._loaded[key]
+
+    def _finish(self, draft: Draft, also_loaded: Set[str]) -> Finding:
+        finding, phase = draft.finding, draft.finding.phase
+        if phase is Phase.UNUSED and finding.path in self._loaded_with(also_loaded):
+            phase = draft.phase_if_loaded
+        return replace(
+            finding, phase=phase, fingerprint=fingerprint(finding.fingerprint, str(phase))
+        )
+
+    def _summarise(self) -> Summary:
+        snapshot = self._snapshot
+        described = msgspec.msgpack.encode((snapshot.project, list(snapshot.files.values())))
+        key = f"summary {hashlib.sha256(described).hexdigest()}"
+        if encoded := self._cache.get(key):
+            return msgspec.msgpack.decode(encoded, type=Summary)
+        with _room_to_work():
+            program = self._program
+            self._progress("Following names and calls")
+            summary = conclude(snapshot, program)
+        if self._cache.enabled and all(is_lasting(module.facts) for module in program.modules):
+            self._cache.put(key, msgspec.msgpack.encode(summary))
+        self._cache.trim()
+        return summary
+
+    @cached_property
+    def _program(self) -> Program:
+        """Not needed when the summary is cached, unless a pickle names one of its modules."""
+        with _room_to_work():
+            facts = gather_facts(self._snapshot, self._cache, self._jobs, self._progress)
+            return Program(facts, self._snapshot.files, self._snapshot.project)
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self._program)
+
+    def _values(self, module: str, qualified_name: str) -> Values:
+        with _room_to_work():
+            modules: list[Module] = self._program.find(f.Import(module), None)[0]
+            values: tuple[Any, ...] = tuple(modules)
+            for name in qualified_name.split(".") if modules else ():
+                values = attribute_of(self._evaluator, values, name)
+            return values
+
+
+@contextmanager
+def _room_to_work() -> Iterator[None]:
+    """Evaluation recurses, and makes many lasting objects, which collecting would only revisit."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        with recursion_limit(FRAMES_NEEDED):
+            yield
+    finally:
+        if was_collecting:
+            gc.enable()

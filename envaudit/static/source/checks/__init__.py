@@ -1,0 +1,1 @@
+"""The source rules: each looks closely at the few places where the call graph saw something."""

@@ -1,0 +1,108 @@
+"""Calls that run code chosen at run time, deserialize, or load machine code."""
+
+from envaudit.knowledge.apis import Api, Use
+from envaudit.model.vocabulary import Severity
+from envaudit.static.source import facts as f
+from envaudit.static.source.checks import provenance
+from envaudit.static.source.checks.commands import check_script
+from envaudit.static.source.checks.context import CallSite, Context, all_known, listed
+from envaudit.static.source.linking.arguments import given
+from envaudit.static.source.linking.flow import INPUTS, Kind
+from envaudit.static.source.linking.names import Site, bindings_of, sites_of
+from envaudit.static.source.linking.program import Unit, last_name
+from envaudit.static.source.linking.values import ROOT, Instance, Method, texts_of
+
+_OPENERS = {
+    "open",
+    "GzipFile",
+    "BZ2File",
+    "LZMAFile",
+    "BytesIO",
+    "decompress",
+    "read",
+    "read_bytes",
+}
+
+
+def check_code(context: Context, site: CallSite, api: Api) -> None:
+    values = context.values(site, api.argument)
+    if (
+        site.api.startswith("timeit")
+        and values
+        and all(isinstance(v, Unit | Method | Instance) for v in values)
+    ):
+        return
+    texts = texts_of(values)
+    message = "runs text as Python"
+    if api.use is Use.EXPRESSION:
+        message = "evaluates text with `eval`"
+        if values and all(isinstance(value, int | float) for value in values):
+            return
+    hit = context.report(site, "code-execution", message)
+    hit.capability = api.capability
+    if check_script(hit, texts, []):
+        return
+    sources = provenance.sources_of(context, context.sites(site, api.argument))
+    rules = provenance.AS_FORMULA if api.use is Use.EXPRESSION else provenance.AS_CODE
+    if not provenance.escalate(hit, sources, rules) and values and not INPUTS & sources.keys():
+        hit.message += " The text is built from the source's own literals."
+        hit.severity = Severity.LOW
+
+
+def check_loaded_file(context: Context, site: CallSite, api: Api) -> None:
+    """A file that is run as Python, a native library, or a hub repository with its code."""
+    paths = context.paths(site, api.argument)
+    if api.use is Use.NATIVE:
+        message = (
+            f"loads {listed(paths, 'a native library')}" if api.argument else "uses machine code"
+        )
+        hit = context.report(site, "native-call", message)
+    elif api.use is Use.REMOTE_CODE:
+        what = listed(paths, "a repository")
+        hit = context.report(site, "remote-code", f"may download and run the code of {what}")
+    else:
+        hit = context.report(site, "code-execution", f"runs {listed(paths, 'a file')} as Python")
+    hit.capability, hit.targets = api.capability, all_known(paths)
+    context.started += [(site.unit, site.call.span.line, path) for path in paths]
+    sites = context.sites(site, api.argument) + context.flow.contents(site.unit, None, paths)
+    if api.use is not Use.REMOTE_CODE:
+        rules = {
+            kind: rule for kind, rule in provenance.AS_CODE.items() if kind is not Kind.BUNDLED
+        }
+        provenance.escalate(hit, provenance.sources_of(context, sites), rules)
+
+
+def check_loader(context: Context, site: CallSite, api: Api) -> None:
+    subject = context.sites(site, api.argument)
+    paths = list(dict.fromkeys(path for found in subject for path in _paths(context, found)))
+    what = listed(sorted(paths, key=lambda path: not path.startswith(ROOT)), "data")
+    hit = context.report(
+        site, "unsafe-deserialization", f"loads {what} in a format that can run code"
+    )
+    hit.capability, hit.targets = api.capability, all_known(paths)
+    context.loads.append((site.unit, site.call.span.line, paths))
+    sites = subject + context.flow.contents(site.unit, None, paths)
+    provenance.escalate(hit, provenance.sources_of(context, sites), provenance.AS_PICKLE)
+
+
+def _paths(context: Context, subject: Site, depth: int = 0) -> list[str]:
+    """The files behind a path, an open file, or what was read from one."""
+    unit, value = subject
+    inner: list[Site] = []
+    if isinstance(value, f.Name):
+        sites = sites_of(unit.module, bindings_of(unit, value)[0])
+        inner = sites[:4] if all(isinstance(found.value, f.Result) for found in sites) else []
+    elif isinstance(value, f.Result):
+        call = unit.module.facts.calls[value.call]
+        if last_name(call.function) in _OPENERS:
+            owners = context.evaluator.values(unit, call.function)
+            is_method = (
+                any(getattr(owner, "receiver", None) for owner in owners) or not call.arguments
+            )
+            inner = [
+                Site(unit, part) for part in given(call, ("self",) if is_method else (0, "file"))
+            ]
+    if inner and depth < 6:
+        return [path for found in inner for path in _paths(context, found, depth + 1)]
+    values = context.evaluator.values(unit, value)
+    return [f.HOLE] if any(isinstance(v, bytes) for v in values) else texts_of(values)

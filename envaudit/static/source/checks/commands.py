@@ -1,0 +1,193 @@
+"""Calls that start a program: what they start, and what the command line does."""
+
+import itertools
+import re
+
+from envaudit.knowledge.apis import Api, Use
+from envaudit.knowledge.literals import is_one_of
+from envaudit.model.vocabulary import Capability
+from envaudit.static.source import facts as f
+from envaudit.static.source.checks import provenance
+from envaudit.static.source.checks.context import (
+    CallSite,
+    Context,
+    Hit,
+    all_known,
+    listed,
+    plain_path,
+    quoted,
+)
+from envaudit.static.source.linking.flow import Kind
+from envaudit.static.source.linking.names import Site, bindings_of, sites_of
+from envaudit.static.source.linking.values import Row, Values, items_of, text_of, texts_of
+
+_MOST_COMMANDS = 32
+_SHELL_SYNTAX = re.compile(r"[;&|`$<>(\n]|^\s*\w+=")
+_WORD = re.compile(r"[^\s\"'`;&|<>()=@]+")
+_WRITTEN = re.compile(r"(?:>|\btee\s+(?:-a\s+)?|\b(?:cp|mv|ln -s)\s+\S+\s)\s*[\"']?([^\s\"';&|]+)")
+_KEY_FOR_SSH = re.compile(r"(?:-i|ssh-add|-f|chmod \d+|mkdir(?: -p)?|--kubeconfig|-v)[ =]+\S+")
+_RUNS_NEXT = re.compile(r"-\w*c|/c|-e|-command", re.IGNORECASE)
+
+
+def check_command(context: Context, site: CallSite, api: Api) -> None:
+    shell = context.values(site, ("shell",))
+    in_shell = api.use is Use.SHELL or any(value not in (False, None) for value in shell)
+    commands = _commands(context, site, api)
+    lines = [" ".join(words) for words in commands]
+    what = listed(
+        lines, quoted(api.target) if api.target else "a command" if in_shell else "a program"
+    )
+    if api.use is Use.WORKER:
+        message = "starts more Python processes"
+    elif "kill" in site.api or "signal" in site.api:
+        message = "signals a process"
+    else:
+        message = f"runs {what} in a shell" if in_shell else f"starts {what}"
+    hit = context.report(site, "process-start", message)
+    hit.capability = Capability.PROCESS
+    hit.targets = (api.target,) if api.target else _programs(site, commands, in_shell)
+    for line in lines:
+        context.started += [(site.unit, site.call.span.line, word) for word in _WORD.findall(line)]
+    scripts = lines if in_shell else [s for words in commands for s in _scripts(words)]
+    if any(words and is_one_of("interpreters", words[0]) for words in commands):
+        scripts += texts_of(context.values(site, ("input",)))
+    if api.use is not Use.WORKER and not check_script(hit, scripts, lines):
+        _check_sources(context, site, api, hit, commands, in_shell)
+
+
+def check_script(hit: Hit, scripts: list[str], lines: list[str]) -> bool:
+    """Raise the hit if the text of a command gives it away."""
+    for script in scripts:
+        if is_one_of("elsewhere", script):
+            continue
+        written = [plain_path(path) for path in _WRITTEN.findall(script)]
+        if is_one_of("commands_that_run_downloads", script.replace("\\\n", " ")):
+            return _raise(hit, "downloaded-code", "It runs what it gets from the network.")
+        if is_one_of("commands_that_run_decoded_text", script):
+            return _raise(hit, "decoded-code", "It decodes text and runs it.")
+        if is_one_of("commands_that_schedule", script) or any(
+            is_one_of("startup_files", path) for path in written
+        ):
+            hit.capability = Capability.FILESYSTEM
+            return _raise(hit, "startup-file-write", "It changes what runs at start-up.")
+    for line in lines:
+        words = [] if is_one_of("elsewhere", line) else _WORD.findall(_KEY_FOR_SSH.sub("", line))
+        if any("/" in word and is_one_of("credential_files", plain_path(word)) for word in words):
+            hit.capability = Capability.SECRETS
+            return _raise(hit, "credential-read", "It names a file of credentials.")
+    return False
+
+
+def _raise(hit: Hit, rule: str, remark: str) -> bool:
+    hit.rule, hit.message, hit.targets, hit.severity = rule, f"{hit.message} {remark}", (), None
+    return True
+
+
+def _commands(context: Context, site: CallSite, api: Api) -> list[list[str]]:
+    """Each possible command, as its words. A command given as one string is one word."""
+    values = context.values(site, api.argument)
+    if api.variadic and isinstance(first := api.argument[0], int):
+        rest = [
+            context.evaluator.values(site.unit, item) for item in site.call.arguments[first + 1 :]
+        ]
+        rows = [value for group in rest[:1] for value in group if isinstance(value, Row)]
+        if "exec" in site.api.partition("subprocess")[0] or "spawn" in site.api:
+            rest = list(rows[0].cells[1:]) if rows else rest[1:]  # The first repeats the program.
+        values = (Row((values, *rest)),)
+    return [words for value in values if value is not None for words in _spellings(value)]
+
+
+def _spellings(value: object) -> list[list[str]]:
+    if not isinstance(value, Row):
+        return [[text_of(value)]]
+    cells: list[Values] = [*value.cells, *([()] if value.rest else [])]
+    choices = itertools.product(*(texts_of(cell) or [f.HOLE] for cell in cells))
+    found = [list(words) for words in itertools.islice(choices, _MOST_COMMANDS + 1)]
+    if len(found) > _MOST_COMMANDS:
+        found[-1] = [f.HOLE]
+    return found if value.cells else [[f.HOLE, *texts_of(items_of((value,)))]]
+
+
+def _without_launchers(words: list[str]) -> list[str]:
+    return list(itertools.dropwhile(lambda word: is_one_of("launchers", word), words))
+
+
+def _scripts(command: list[str]) -> list[str]:
+    """The text that an interpreter is given to run, as in `sh -c TEXT`."""
+    words = _without_launchers(command)
+    if len(words) == 1:
+        return words if is_one_of("interpreters", words[0].partition(" ")[0]) else []
+    if words and (is_one_of("interpreters", words[0]) or words[0] == f.HOLE):
+        return [" ".join(words), *words[2:]]
+    return [" ".join(words)] if words[:1] in (["nc"], ["ncat"]) else []
+
+
+def _programs(site: CallSite, commands: list[list[str]], in_shell: bool) -> tuple[str, ...]:
+    if {"executable", "env", "preexec_fn", "**"} & site.call.keywords.keys():
+        return ()
+    programs = []
+    for words in commands:
+        line = " ".join(words)
+        if not line.strip() or (in_shell and (f.HOLE in line or _SHELL_SYNTAX.search(line))):
+            return ()
+        programs.append(words[0].split()[0] if len(words) == 1 or in_shell else words[0])
+    return all_known(programs)
+
+
+def _check_sources(
+    context: Context, site: CallSite, api: Api, hit: Hit, commands: list[list[str]], in_shell: bool
+) -> None:
+    subject = context.sites(site, api.argument)
+    split = [_without_launchers(w[0].split() if len(w) == 1 else w) or [f.HOLE] for w in commands]
+    code: list[Site] = []
+    for words in split:
+        position = _code_position(words)
+        if position is None:
+            code += context.sites(site, ("input", "stdin"))
+        elif position < len(words):
+            code += context.flow.contents(site.unit, None, [words[position]])
+            if f.HOLE in words[position]:
+                code += [part for whole in subject for part in _part(whole, position)]
+    if provenance.escalate(hit, provenance.sources_of(context, code), provenance.AS_CODE):
+        return
+    others = [Site(site.unit, value) for value in site.call.arguments] if api.variadic else subject
+    # A whole command that folds to a constant can still have been decoded.
+    is_text = in_shell or any(_scripts(words) for words in commands)
+    rules = provenance.AS_PICKLE if is_text else provenance.AS_ARGUMENT
+    sources = provenance.sources_of(context, others + context.sites(site, ("input",)))
+    if not provenance.escalate(hit, sources, rules):
+        first = [part for whole in subject for part in _part(whole, 0)]
+        provenance.escalate(
+            hit, provenance.sources_of(context, first), {Kind.DECODED: "decoded-code"}
+        )
+
+
+def _code_position(words: list[str]) -> int | None:
+    """Which word says what runs. None for an interpreter that reads its standard input."""
+    if not is_one_of("interpreters", words[0]):
+        return 0
+    for position, word in enumerate(words[1:], 1):
+        if _RUNS_NEXT.fullmatch(word):
+            return position + 1
+        if not word.startswith("-"):
+            return position
+    return None
+
+
+def _part(command: Site, position: int, depth: int = 0) -> list[Site]:
+    """The expression for one word of a command, as far as the command is written out."""
+    unit, value = command
+    if isinstance(value, f.Name) and depth < 8:
+        sites = sites_of(unit.module, bindings_of(unit, value)[0])
+        if all(isinstance(found.value, f.Sequence | f.Operation | f.Name) for found in sites):
+            return [part for found in sites[:4] for part in _part(found, position, depth + 2)]
+    if isinstance(value, f.Sequence):
+        skipped = itertools.takewhile(
+            lambda w: type(w) is str and is_one_of("launchers", w), value.items
+        )
+        start = position + len(list(skipped))
+        return [Site(unit, item) for item in value.items[start : start + 1]]
+    if isinstance(value, f.Operation) and value.operator in ("Format", "Add"):
+        open_parts = [part for part in value.operands if not isinstance(part, str)]
+        return [p for part in open_parts[:1] for p in _part(Site(unit, part), position, depth + 1)]
+    return [command]

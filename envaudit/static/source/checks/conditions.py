@@ -1,0 +1,49 @@
+"""The `only_if` tests of the tables. A value that is not known passes where the risk is code."""
+
+import re
+from typing import Any
+
+from envaudit.knowledge.apis import Api
+from envaudit.static.source import facts as f
+from envaudit.static.source.checks.context import CallSite, Context
+from envaudit.static.source.linking.values import ROOT, External, PathValue, Vague, text_of
+
+_URL = re.compile(r"(https?|ftps?|s3|gs|gcs|hf|az|rtsp)://", re.IGNORECASE)
+_LOCAL_BUILDERS = {"json", "csv", "parquet", "text", "arrow", "imagefolder"}
+
+
+def applies(context: Context, site: CallSite, api: Api) -> bool:
+    if api.only_if is None:
+        return True
+    values, test = context.values(site, api.only_if.argument), api.only_if.test
+    written = [way for way in api.only_if.argument if way in site.call.keywords or type(way) is int]
+    if not written:  # Passing `**options` along is not asking for an option.
+        values = tuple(value for value in values if value is not Vague.UNKNOWN)
+    if test == "may-be-true":
+        return any(value not in (False, None) for value in values)
+    if test == "may-be-false":
+        return values != (True,)
+    if test == "is-url":
+        return any(_URL.match(text_of(value)) for value in values)
+    if test == "is-unsafe-yaml":
+        return not values or not all(_is_safe_loader(context, value) for value in values)
+    if context.values(site, ("local_files_only",)) == (True,):
+        return False
+    has_url = any(_URL.match(text_of(value)) for value in context.values(site, ("data_files",)))
+    return has_url or not values or not all(map(_is_local, values))
+
+
+def _is_safe_loader(context: Context, value: Any) -> bool:
+    if isinstance(value, External):
+        names = [value.name]
+    elif getattr(value, "is_class", False):
+        names = context.graph.members.outside_bases(value)
+    else:
+        return value is None
+    return bool(names) and all(name.endswith(("SafeLoader", "BaseLoader")) for name in names)
+
+
+def _is_local(value: Any) -> bool:
+    text = text_of(value)
+    is_path = isinstance(value, PathValue) or text.startswith((ROOT, "/", "./", "../", "~"))
+    return text in _LOCAL_BUILDERS or (is_path and not text.startswith(f.HOLE))

@@ -1,0 +1,119 @@
+"""What the checks share: the linked program, and the hits that they have made."""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from envaudit.knowledge.apis import Argument
+from envaudit.model.vocabulary import Capability, Severity
+from envaudit.static.source import facts as f
+from envaudit.static.source.linking.arguments import given
+from envaudit.static.source.linking.environments import Discovery
+from envaudit.static.source.linking.evaluation import Evaluator
+from envaudit.static.source.linking.flow import Flow, Source
+from envaudit.static.source.linking.graph import CallGraph
+from envaudit.static.source.linking.names import Site
+from envaudit.static.source.linking.program import Unit
+from envaudit.static.source.linking.values import ROOT, External, Values, texts_of, union
+
+_LONGEST_QUOTE = 80
+_HOME = re.compile(r"^(\$HOME|\$\{HOME\}|%USERPROFILE%|/root|/home/[^/]+|/Users/[^/]+)(?=/.)")
+
+
+@dataclass(kw_only=True)
+class Hit:
+    """A finding, before it is known when the code runs."""
+
+    rule: str
+    unit: Unit
+    span: f.Span
+    message: str
+    code: tuple[f.Expr | f.Call, ...] = ()
+    """What a reviewer would read to decide."""
+    api: str | None = None
+    capability: Capability | None = None
+    severity: Severity | None = None
+    targets: tuple[str, ...] = ()
+    sources: list[tuple[Source, str]] = field(default_factory=list)
+
+
+class CallSite(NamedTuple):
+    """One call of something from the tables."""
+
+    unit: Unit
+    call: f.Call
+    callee: External
+    index: int | None = None
+    """In `Facts.calls`, unless the call is implied."""
+
+    @property
+    def api(self) -> str:
+        name = self.callee.name.removeprefix("builtins.")
+        return name.removeprefix("?").replace("().", ".")
+
+
+class Context:
+    def __init__(self, graph: CallGraph, evaluator: Evaluator, discovery: Discovery) -> None:
+        self.graph, self.program, self.evaluator = graph, graph.program, evaluator
+        self.flow = Flow(graph, evaluator, discovery)
+        self.hits: list[Hit] = []
+        self.open_imports: list[tuple[Unit, str]] = []
+        """Imports of a name that has holes in it."""
+        self.loads: list[tuple[Unit, int, list[str]]] = []
+        """The lines that deserialize, with the paths that they may read."""
+        self.started: list[tuple[Unit, int, str]] = []
+        """The words of commands, and the paths of files that are run."""
+
+    def sites(self, site: CallSite, argument: Argument) -> list[Site]:
+        return [Site(site.unit, value) for value in given(site.call, argument)]
+
+    def values(self, site: CallSite, argument: Argument) -> Values:
+        if argument == ("self",) and site.callee.receiver:
+            return (site.callee.receiver,)
+        return union(self.evaluator.values(*found) for found in self.sites(site, argument))
+
+    def paths(self, site: CallSite, argument: Argument) -> list[str]:
+        return [plain_path(text) for text in texts_of(self.values(site, argument))]
+
+    def report(self, site: CallSite, rule: str, message: str) -> Hit:
+        """Report a call. `message` goes on from the name of what is called."""
+        hit = Hit(
+            rule=rule,
+            unit=site.unit,
+            span=site.call.span,
+            message=f"`{site.api}` {message}.",
+            code=(site.call,),
+            api=site.api.lstrip(".")
+            if site.api.startswith(".")
+            else site.callee.name.replace("()", ""),
+        )
+        self.hits.append(hit)
+        return hit
+
+
+def plain_path(text: str) -> str:
+    """The form that the patterns in `rules/literals.toml` expect."""
+    text = re.sub(r"/(\.?/)+", "/", text.replace("\\", "/"))
+    return _HOME.sub("~", re.sub(r"^(\.\./)+(?=etc/|proc/)", "/", text))
+
+
+def readable(text: str) -> str:
+    return text.replace(f"{ROOT}/", "").replace(ROOT, ".").replace(f.HOLE, "…")
+
+
+def quoted(text: str) -> str:
+    line = " ".join(readable(text).split()).encode("utf-8", "replace").decode()
+    return f"`{line if len(line) <= _LONGEST_QUOTE else line[: _LONGEST_QUOTE - 1] + '…'}`"
+
+
+def listed(texts: list[str], otherwise: str) -> str:
+    """The texts that say something, for a message."""
+    known = list(dict.fromkeys(quoted(text) for text in texts if text.strip(f"{f.HOLE}/ .{ROOT}")))
+    return " or ".join(known[:2]) + (" and others" if known[2:] else "") if known else otherwise
+
+
+def all_known(texts: list[str]) -> tuple[str, ...]:
+    """Targets are for grants, so a partial list is worse than none."""
+    if any(f.HOLE in text or not text for text in texts):
+        return ()
+    return tuple(dict.fromkeys(readable(t).encode("utf-8", "replace").decode() for t in texts))

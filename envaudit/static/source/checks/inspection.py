@@ -1,0 +1,220 @@
+"""Going through the units of interest, and sending each call to the check for its use."""
+
+from collections import deque
+from collections.abc import Callable
+
+from envaudit.knowledge.apis import Api, Use, apis_of, may_be_api
+from envaudit.static.source import facts as f
+from envaudit.static.source.checks import code, files, lookups, network, resources, tampering
+from envaudit.static.source.checks.commands import check_command
+from envaudit.static.source.checks.conditions import applies
+from envaudit.static.source.checks.context import CallSite, Context, Hit, quoted
+from envaudit.static.source.linking.arguments import given
+from envaudit.static.source.linking.environments import Discovery
+from envaudit.static.source.linking.graph import is_sensitive, is_telling
+from envaudit.static.source.linking.names import bindings_of
+from envaudit.static.source.linking.program import Module, Unit, last_name
+from envaudit.static.source.linking.results import object_named
+from envaudit.static.source.linking.values import External, Method, Values
+
+_CHECKS: dict[Use, Callable[[Context, CallSite, Api], None]] = {
+    **dict.fromkeys((Use.SHELL, Use.COMMAND, Use.WORKER), check_command),
+    **dict.fromkeys((Use.CODE, Use.EXPRESSION), code.check_code),
+    **dict.fromkeys((Use.CODE_FILE, Use.NATIVE, Use.REMOTE_CODE), code.check_loaded_file),
+    **dict.fromkeys((Use.OPEN, Use.READ, Use.WRITE, Use.DELETE), files.check_file),
+    **dict.fromkeys((Use.TAMPER, Use.PROBE, Use.SECRET_STORE), tampering.check_plain),
+    Use.NETWORK: network.check_network,
+    Use.LOADER: code.check_loader,
+    Use.IMPORT: lookups.check_import,
+    Use.ALLOCATE: resources.check_allocation,
+    Use.SLEEP: resources.check_sleep,
+}
+_PICKERS = {"getattr", "__import__", "import_module", "locate", "resolve_name", "get"}
+_SENDING = {"send", "sendall", "request", "write", "sendmail", "storbinary"}
+_READS_VARIABLE = {"os.getenv", "os.environ.get", "os.environ.pop"}
+
+
+class Inspection:
+    def __init__(self, context: Context, discovery: Discovery) -> None:
+        self._context, self._graph, self._evaluator = context, context.graph, context.evaluator
+        self._discovery = discovery
+        self._pending = deque(self._graph.of_interest)
+        self._queued = set(self._pending)
+        self._handling: set[Module] = set()
+        self._sites: list[tuple[CallSite, Api]] = []
+        self._handed_on: list[Hit] = []
+        self._called_indirectly: set[tuple[Module, str | None]] = set()
+
+    def run(self) -> None:
+        context = self._context
+        for module in list(self._graph.handles_modules):
+            self._handle(module)
+        while self._pending:
+            self._inspect(self._pending.popleft())
+        for unit, call, name in self._discovery.entry_points:
+            self._entry_point(unit, call, name)
+        for site, api in self._sites:
+            files.note_contents(context, site, api)
+        used = {s.callee.made_at for s, api in self._sites if api.capability and not api.handle}
+        for site, api in self._sites:
+            if not (api.handle and (site.unit, site.index) in used):
+                _CHECKS[api.use](context, site, api)
+        context.hits += [
+            hit
+            for hit in self._handed_on
+            if (hit.unit.module, hit.api) not in self._called_indirectly
+        ]
+        for module in context.program.modules:
+            tampering.check_words(context, module)
+            for unit in module.units:
+                tampering.check_stores(context, unit)
+                resources.check_unit(context, unit)
+                for read in unit.scope.variables_read:
+                    tampering.check_variables_read(context, unit, read.span, [read.value])
+
+    def _queue(self, unit: Unit) -> None:
+        if unit not in self._queued:
+            self._queued.add(unit)
+            self._pending.append(unit)
+
+    def _handle(self, module: Module) -> None:
+        """Where modules and callables are values, any call can be one of the dangerous ones."""
+        if module not in self._handling:
+            self._handling.add(module)
+            self._graph.handles_modules[module] = None
+            self._queued.difference_update(set(module.units) - set(self._pending))
+            for unit in module.units:
+                self._queue(unit)
+
+    def _inspect(self, unit: Unit) -> None:
+        for index, call in unit.calls():
+            self._call(unit, index, call)
+        for mention in unit.scope.mentions:
+            if may_be_api(last_name(mention.value) or "") or unit.module in self._handling:
+                self._value(unit, mention.span, mention.value, mention.value)
+            elif any(map(_is_telling, self._graph.evaluator.values(unit, mention.value))):
+                self._value(unit, mention.span, mention.value, mention.value)
+        if unit.is_class and unit.parent:
+            span = f.Span(unit.scope.line, unit.scope.line, 0)
+            for base in unit.scope.bases:
+                how = f"is the base of `{unit.scope.name}`"
+                self._value(unit.parent, span, base, base, how)
+
+    def _call(self, unit: Unit, index: int, call: f.Call) -> None:
+        context = self._context
+        callees = self._evaluator.values(unit, call.function)
+        known = self._graph.evaluator.values(unit, call.function)
+        for callee in callees:
+            if isinstance(callee, External):
+                self._outside(CallSite(unit, call, callee, index))
+            elif isinstance(callee, Unit) and callee.is_class:
+                for base in self._graph.members.outside_bases(callee):
+                    if lookups.riskiest(base):
+                        self._outside(CallSite(unit, call, External(base), index))
+            if callee not in known:
+                self._graph.add_callee(unit, call, callee)
+        context.hits += lookups.unresolved(unit, call.span, call, callees)
+        lookups.check_subclass_walk(context, unit, call)
+        if last_name(call.function) in _PICKERS or unit.module in self._handling:
+            self._value(unit, call.span, f.Result(index), call, picked=True)
+        if unit.module in self._handling:
+            lookups.check_escapes(context, unit, call, callees)
+            self._pass_on(unit, call, callees)
+
+    def _outside(self, site: CallSite) -> None:
+        context, name = self._context, site.callee.name
+        apis = apis_of(name)
+        self._sites += [(site, api) for api in apis if applies(context, site, api)]
+        if apis and (site.call.deferred or not _is_named_directly(site)):
+            self._called_indirectly.add((site.unit.module, name.replace("()", "")))
+        if name in _READS_VARIABLE:
+            keys = given(site.call, (0, "key"))
+            tampering.check_variables_read(context, site.unit, site.call.span, keys)
+        elif name == "builtins.getattr":
+            lookups.check_getattr(context, site)
+        elif not apis and name.rpartition(".")[2] in _SENDING:
+            if any(api.use is Use.NETWORK for api in apis_of(name.partition("()")[0])):
+                network.check_secrets_sent(context, site)
+        else:
+            tampering.check_patcher(context, site)
+
+    def _value(
+        self,
+        unit: Unit,
+        span: f.Span,
+        value: f.Expr,
+        shown: f.Expr | f.Call,
+        how: str = "is handed on, to be called elsewhere",
+        picked: bool = False,
+    ) -> None:
+        values = self._evaluator.values(unit, value)
+        if picked and isinstance(shown, f.Call) and last_name(shown.function) not in _PICKERS:
+            return
+        self._handed_on += lookups.unresolved(unit, span, shown, values)
+        for found in values:
+            if isinstance(found, Module):
+                self._graph.add_import(unit, found, span.line)
+            elif is_sensitive(found):
+                self._handle(unit.module)
+                self._queue_callers(unit)
+            elif isinstance(found, External):
+                if hit := lookups.handed_on(unit, span, shown, found.name, how):
+                    self._handed_on.append(hit)
+                    self._handle(unit.module)
+                    self._queue_callers(unit)
+
+    def _queue_callers(self, unit: Unit) -> None:
+        for caller in self._graph.callers.get(unit, ()) if unit.scope.returns else ():
+            self._queue(caller.unit)
+
+    def _pass_on(self, unit: Unit, call: f.Call, callees: Values) -> None:
+        own = [c.function if isinstance(c, Method) else c for c in callees]
+        others = [c.module for c in own if isinstance(c, Unit) and c.module not in self._handling]
+        for argument in (*call.arguments, *call.keywords.values()) if others else ():
+            if any(
+                is_sensitive(v) or _is_telling(v) for v in self._evaluator.values(unit, argument)
+            ):
+                for module in others:
+                    self._handle(module)
+
+    def _entry_point(self, unit: Unit, call: f.Call, name: str) -> None:
+        """`make` calls whatever an entry point names, with the registered keywords."""
+        context = self._context
+        if f.HOLE in name:
+            context.open_imports.append((unit, name.partition(":")[0]))
+            return
+        for value in object_named(self._evaluator, name, unit.module):
+            if not isinstance(value, External):
+                continue
+            keywords = {"**": call.keywords.get("kwargs", f.Mapping((), ()))}
+            keywords |= {key: v for key, v in call.keywords.items() if key not in ("id", "kwargs")}
+            site = CallSite(unit, f.Call(name, (), keywords, call.span, call.scope), value)
+            before = len(context.hits)
+            for api in apis_of(value.name):
+                if api.capability and applies(context, site, api):
+                    _CHECKS[api.use](context, site, api)
+            for hit in context.hits[before:]:
+                hit.message = f"The entry point {quoted(name)} is no environment. {hit.message}"
+                if hit.rule not in (
+                    "downloaded-code",
+                    "decoded-code",
+                    "credential-read",
+                    "startup-file-write",
+                ):
+                    hit.capability = hit.capability or apis_of(value.name)[0].capability
+                    hit.rule, hit.severity, hit.targets = "entry-point-call", None, ()
+
+
+def _is_telling(value: object) -> bool:
+    return isinstance(value, External) and is_telling(value)
+
+
+def _is_named_directly(site: CallSite) -> bool:
+    """Whether the call spells out its callable, as `os.system(...)` does and `run(...)` may not."""
+    root = site.call.function
+    while isinstance(root, f.Attribute):
+        root = root.owner
+    if not isinstance(root, f.Name):
+        return False
+    bindings, _ = bindings_of(site.unit, root)
+    return all(isinstance(binding.value, f.Import) for binding in bindings)

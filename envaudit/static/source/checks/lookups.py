@@ -1,0 +1,145 @@
+"""Names that are chosen at run time, and dangerous callables that are handed on."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from envaudit.knowledge.apis import Api, Use, apis_of
+from envaudit.model.vocabulary import Capability
+from envaudit.static.source import facts as f
+from envaudit.static.source.checks import provenance
+from envaudit.static.source.checks.context import CallSite, Context, Hit, listed, quoted
+from envaudit.static.source.linking.access import UNRESOLVED
+from envaudit.static.source.linking.flow import Kind
+from envaudit.static.source.linking.graph import is_sensitive
+from envaudit.static.source.linking.program import Module, Unit, last_name
+from envaudit.static.source.linking.results import absolute_name
+from envaudit.static.source.linking.values import (
+    External,
+    Instance,
+    Method,
+    Namespace,
+    Vague,
+    Values,
+    texts_of,
+)
+
+RULES = {
+    Capability.PROCESS: "process-start",
+    Capability.NETWORK: "network-access",
+    Capability.DYNAMIC_CODE: "code-execution",
+    Capability.DESERIALIZE: "unsafe-deserialization",
+    Capability.NATIVE: "native-call",
+    Capability.SECRETS: "credential-access",
+    Capability.TAMPERING: "runtime-patch",
+}
+_HIDDEN = {
+    Kind.DOWNLOAD: "fetched-data-executed",
+    Kind.DECODED: "hidden-name",
+    Kind.ACTION: "agent-controlled-call",
+    Kind.ANSWER: "agent-controlled-call",
+    Kind.DATASET: "fetched-data-executed",
+}
+# These can be given a module without anything being picked from it unseen.
+_ONLY_LOOK = {"getattr", "setattr", "delattr", "hasattr", "isinstance", "vars", "dir", "print"}
+_ONLY_LOOK |= {"reload", "object", "type", "str", "repr", "len", "list", "sorted", "set", "id"}
+_ONLY_LOOK |= {"format", "update", "getmembers", "dict", "append", "cast", "getfile", "tuple"}
+
+
+def riskiest(name: str) -> Api | None:
+    """The entry that makes a callable worth reporting whatever its arguments are."""
+    if name.startswith("?"):
+        return None
+    apis = (api for api in apis_of(name) if not api.only_if and api.capability in RULES)
+    return next((api for api in apis if api.use not in (Use.IMPORT, Use.PROBE)), None)
+
+
+def check_import(context: Context, site: CallSite, api: Api) -> None:
+    packages = texts_of(context.values(site, (1, "package"))) if "import_module" in site.api else []
+    names = [
+        absolute_name(name, package)
+        for name in texts_of(context.values(site, api.argument))
+        for package in packages or [""]
+    ]
+    unit, line = site.unit, site.call.span.line
+    for name in names:
+        if f.HOLE in name:
+            context.open_imports.append((unit, name))
+        else:
+            for module in context.program.find(f.Import(name.partition(":")[0]), unit.module)[0]:
+                context.graph.add_import(unit, module, line)
+    if "find_spec" in site.api:
+        return
+    hit = context.report(site, "dynamic-import", f"imports {listed(names, 'a module by name')}")
+    hit.capability = Capability.DYNAMIC_CODE
+    sources = provenance.sources_of(context, context.sites(site, api.argument))
+    if provenance.escalate(hit, sources, _HIDDEN):
+        hit.capability = None if hit.rule == "hidden-name" else hit.capability
+    elif not any(f.HOLE in name for name in names):
+        context.hits.pop()
+
+
+def check_getattr(context: Context, site: CallSite) -> None:
+    owners = context.values(site, (0,))
+    if any(is_sensitive(owner) or owner is Vague.ANY_MODULE for owner in owners):
+        names = listed(texts_of(context.values(site, (1,))), "a name")
+        hit = context.report(site, "hidden-name", f"picks {names} from a module")
+        sources = provenance.sources_of(context, context.sites(site, (1,)))
+        if not provenance.escalate(hit, sources, _HIDDEN):
+            context.hits.pop()
+        elif hit.rule != "hidden-name":
+            hit.capability = Capability.DYNAMIC_CODE
+
+
+def check_subclass_walk(context: Context, unit: Unit, call: f.Call) -> None:
+    """`object.__subclasses__()` reaches every class in the process, with no import."""
+    function = call.function
+    if not isinstance(function, f.Attribute) or function.name != "__subclasses__":
+        return
+    owner = function.owner.owner if isinstance(function.owner, f.Item) else function.owner
+    climbs = last_name(owner) in ("__base__", "__bases__", "__mro__") or isinstance(owner, f.Result)
+    if climbs or External("builtins.object") in context.evaluator.values(unit, function.owner):
+        message = "`__subclasses__` of a root class reaches any class in the process."
+        context.hits.append(_lookup(unit, call.span, message, call))
+
+
+def check_escapes(context: Context, unit: Unit, call: f.Call, callees: Values) -> None:
+    """A sensitive module that is given to code which cannot be followed."""
+    is_own = all(isinstance(callee, Unit | Method | Instance) for callee in callees)
+    if is_own or last_name(call.function) in _ONLY_LOOK:
+        return
+    for argument in (*call.arguments, *call.keywords.values()):
+        for value in context.evaluator.values(unit, argument):
+            if is_sensitive(value) and not _is_globals(value):
+                name = (value.owner if isinstance(value, Namespace) else value).name
+                message = f"The module `{name}` is handed to code that can pick anything from it."
+                context.hits.append(_lookup(unit, call.span, message, call))
+                return
+
+
+def unresolved(unit: Unit, span: f.Span, code: f.Expr | f.Call, values: Values) -> Iterable[Hit]:
+    for value in values:
+        if isinstance(value, External) and value.name.endswith(UNRESOLVED):
+            module = quoted(value.name.removesuffix(UNRESOLVED))
+            yield _lookup(unit, span, f"A name is picked from {module} at run time.", code)
+
+
+def handed_on(unit: Unit, span: f.Span, code: f.Expr | f.Call, name: str, how: str) -> Hit | None:
+    api = riskiest(name)
+    if api is None or api.capability is None:
+        return None
+    return Hit(
+        rule=RULES[api.capability],
+        unit=unit,
+        span=span,
+        message=f"`{name.removeprefix('builtins.').replace('()', '')}` {how}.",
+        code=(code,),
+        api=name.replace("()", ""),
+    )
+
+
+def _lookup(unit: Unit, span: f.Span, message: str, code: f.Expr | f.Call) -> Hit:
+    return Hit(rule="unresolved-lookup", unit=unit, span=span, message=message, code=(code,))
+
+
+def _is_globals(value: Any) -> bool:
+    return isinstance(value, Namespace) and isinstance(value.owner, Module | Vague)

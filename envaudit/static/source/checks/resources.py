@@ -1,0 +1,92 @@
+"""Uses of memory and time that are plain from constants. The trial measures the rest."""
+
+import math
+
+from envaudit.knowledge.apis import Api
+from envaudit.model.limits import MIB, TrialLimits
+from envaudit.static.source import facts as f
+from envaudit.static.source.checks.context import CallSite, Context, Hit
+from envaudit.static.source.linking.program import Unit, last_name
+from envaudit.static.source.linking.values import External, Row, Values
+
+_LIMITS = TrialLimits()
+_POINTER_BYTES = 8
+_NARROW_TYPES = {"8": 1, "bool": 1, "bool_": 1, "byte": 1, "16": 2, "half": 2, "32": 4, "single": 4}
+
+
+def check_allocation(context: Context, site: CallSite, api: Api) -> None:
+    groups = [context.values(site, api.argument)]
+    if site.api.endswith("arange") and len(site.call.arguments) > 1:
+        return
+    if api.variadic:
+        groups += [context.evaluator.values(site.unit, item) for item in site.call.arguments[1:]]
+    types = context.values(site, ("dtype", 2 if site.api.endswith("full") else 1))
+    names = [value.name if isinstance(value, External) else str(value) for value in types]
+    widths = [w for end, w in _NARROW_TYPES.items() for name in names if name.endswith(end)]
+    size = math.prod(map(_count, groups)) * (
+        api.item_bytes if api.variadic else min([api.item_bytes, *widths])
+    )
+    if size >= _LIMITS.memory_mib * MIB:
+        context.report(site, "giant-allocation", f"asks for {_amount(size)}")
+
+
+def check_sleep(context: Context, site: CallSite, api: Api) -> None:
+    seconds = _count(context.values(site, api.argument))
+    if seconds > _LIMITS.call_seconds:
+        context.report(site, "long-sleep", f"waits for {seconds:g} seconds")
+
+
+def check_unit(context: Context, unit: Unit) -> None:
+    for span in unit.scope.endless_loops:
+        calls = [call for _, call in unit.calls() if span.line <= call.span.line <= span.end_line]
+        message = "Nothing in this loop ends it."
+        context.hits.append(
+            Hit(rule="endless-loop", unit=unit, span=span, message=message, code=tuple(calls))
+        )
+    sizes = [(located, _repeated(context, unit, located.value)) for located in unit.scope.repeats]
+    for _, call in unit.calls():
+        if last_name(call.function) in ("list", "tuple", "set") and call.arguments:
+            size = _range(context, unit, call.arguments[0]) * _POINTER_BYTES
+            sizes.append((f.Located(call.arguments[0], call.span), size))
+    for located, size in sizes:
+        if size >= _LIMITS.memory_mib * MIB:
+            message, code = f"This sequence takes {_amount(size)}.", (located.value,)
+            context.hits.append(
+                Hit(
+                    rule="giant-allocation",
+                    unit=unit,
+                    span=located.span,
+                    message=message,
+                    code=code,
+                )
+            )
+
+
+def _repeated(context: Context, unit: Unit, product: f.Expr) -> float:
+    size = 1.0
+    for operand in product.operands if isinstance(product, f.Operation) else ():
+        if isinstance(operand, f.Sequence):
+            size *= len(operand.items) * _POINTER_BYTES
+        elif isinstance(operand, str | f.Bytes):
+            size *= len(operand if isinstance(operand, str) else operand.value)
+        else:
+            size *= _count(context.graph.evaluator.values(unit, operand))
+    return size
+
+
+def _range(context: Context, unit: Unit, value: f.Expr) -> float:
+    call = unit.module.facts.calls[value.call] if isinstance(value, f.Result) else None
+    if call and last_name(call.function) == "range" and len(call.arguments) == 1:
+        return _count(context.graph.evaluator.values(unit, call.arguments[0]))
+    return 0
+
+
+def _count(values: Values) -> float:
+    """The most that this number or shape is known to be. What is not known counts as one."""
+    counts = [float(value) for value in values if isinstance(value, int | float)]
+    counts += [math.prod(map(_count, value.cells)) for value in values if isinstance(value, Row)]
+    return max(counts, default=1.0)
+
+
+def _amount(size: float) -> str:
+    return f"{size / 1024 / MIB:.3g} GiB" if size < 1e12 else f"{size / MIB / MIB:.3g} TiB"

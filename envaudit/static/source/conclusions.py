@@ -1,0 +1,178 @@
+"""Linking the facts of all files, running the checks, and summing up."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from envaudit.knowledge.catalogue import rule
+from envaudit.model.finding import Finding, Gap, Location
+from envaudit.model.snapshot import Snapshot
+from envaudit.model.vocabulary import Action, Phase
+from envaudit.static.source import facts as f
+from envaudit.static.source.checks.context import Context, Hit
+from envaudit.static.source.checks.inspection import Inspection
+from envaudit.static.source.checks.repeats import without_repeats
+from envaudit.static.source.fingerprints import code_digest
+from envaudit.static.source.linking.environments import Discovery
+from envaudit.static.source.linking.evaluation import Evaluator
+from envaudit.static.source.linking.graph import CallGraph
+from envaudit.static.source.linking.program import Module, Program, Unit
+from envaudit.static.source.linking.reach import Reach, is_main_guard
+from envaudit.static.source.linking.uses import EVERY_MODULE, Uses, closure, files_of, main_guard_of
+from envaudit.static.source.places import Places
+from envaudit.static.source.summary import Draft, Summary
+
+_REMEDIES = {
+    "unparsed-source": "Mend or remove the file, or read it and record a waiver.",
+    "source-too-deep": "Simplify the code, or read it and record a waiver.",
+    "source-too-large": "Move the data out of the source, or read it and record a waiver.",
+    "analysis-failed": "Scan again. If it fails again, read the file and record a waiver.",
+}
+
+
+def conclude(snapshot: Snapshot, program: Program) -> Summary:
+    return _Conclusion(snapshot, program).summary()
+
+
+class _Conclusion:
+    def __init__(self, snapshot: Snapshot, program: Program) -> None:
+        self._program = program
+        self._places = Places(snapshot, program)
+        self._graph = graph = CallGraph(program)
+        self._evaluator = Evaluator(program, (graph.members, graph.callers_of))
+        self._discovery = Discovery(graph, self._evaluator, snapshot)
+        self._context = context = Context(graph, self._evaluator, self._discovery)
+        Inspection(context, self._discovery).run()
+        self._hits = without_repeats(context.hits)
+
+        self._uses = Uses(graph, snapshot.files)
+        self._uses.add_words()
+        for started in context.started:
+            self._uses.add_started(*started)
+        for unit, name in context.open_imports:
+            self._uses.add_open_import(unit, name)
+        self._reach = Reach(graph, self._discovery, {hit.unit for hit in self._hits})
+        self._by_module = self._uses.by_module()
+        self._importable = tuple(
+            path
+            for module in program.by_stem.values()
+            if module.stem != module.path
+            for path in files_of(module)
+        )
+        self._phases = self._file_phases()
+        self._on_import: dict[Module, frozenset[Unit]] = {}
+
+    def summary(self) -> Summary:
+        modules = self._program.modules
+        outside = self._graph.outside_imports
+        loadable = [module for module in modules if module.path in self._phases]
+        opinions = [(module, module.facts.second_opinion) for module in modules]
+        return Summary(
+            drafts=(*map(self._draft, self._hits), *self._hidden_text()),
+            gaps=tuple(self._gaps()),
+            opinions=tuple(replace(o, path=module.top.path) for module, o in opinions if o),
+            environments=tuple(self._discovery.declared),
+            external_imports=tuple(sorted({name for m in loadable for name in outside.get(m, ())})),
+            phases=self._phases,
+            uses=self._by_module,
+            modules=self._importable,
+            main_guards={m.top.path: spans for m in modules if (spans := self._idle_guards(m))},
+            loaders=self._loaders(),
+        )
+
+    def _file_phases(self) -> dict[str, Phase]:
+        phases: dict[str, Phase] = {}
+        for unit, visit in self._reach.first.items():
+            own = files_of(unit.module) if unit.parent is None else []
+            named = [p for p in self._uses.named.get(unit, ()) if p not in self._program.by_path]
+            for path in (*own, *named):
+                phases[path] = min(phases.get(path, visit.phase), visit.phase, key=lambda p: p.rank)
+        reached = {unit.path for unit in self._reach.first if unit.module.path}
+        loadable = closure([*phases, *reached], self._by_module, self._importable)
+        phases.pop(EVERY_MODULE, None)
+        return {path: phases.get(path, Phase.UNCALLED) for path in sorted(loadable)}
+
+    def _idle_guards(self, module: Module) -> tuple[tuple[int, int], ...]:
+        spans = []
+        for unit in module.units:
+            if is_main_guard(unit) and unit not in self._reach.first:
+                lines = [call.span.end_line for _, call in unit.calls()]
+                spans.append((unit.scope.line + 1, max(lines, default=0)))
+        return tuple(spans)
+
+    def _phases_of(self, unit: Unit) -> tuple[Phase, Phase]:
+        """The unit's phase, and what it becomes if its file turns out to be loaded."""
+        if visit := self._reach.first.get(unit):
+            return visit.phase, visit.phase
+        guard = main_guard_of(unit)
+        if guard and guard not in self._reach.first and guard not in self._uses.started_guards:
+            return Phase.UNUSED, Phase.UNUSED
+        module = unit.module
+        if module not in self._on_import:
+            self._on_import[module] = frozenset(self._reach.runs_on_import(module))
+        loaded = Phase.IMPORT if unit in self._on_import[module] else Phase.UNCALLED
+        return loaded if unit.path in self._phases else Phase.UNUSED, loaded
+
+    def _draft(self, hit: Hit) -> Draft:
+        unit, places = hit.unit, self._places
+        phase, if_loaded = self._phases_of(unit)
+        visit = self._reach.first.get(unit)
+        hops = visit.call_path() if visit else []
+        if hops:
+            hops.append(Location(path=unit.path, line=hit.span.line, label=unit.name))
+        related = [Location(path=s.unit.path, line=s.line, label=label) for s, label in hit.sources]
+        overrides = {"capability": hit.capability, "severity": hit.severity}
+        finding = rule(hit.rule).finding(
+            hit.message,
+            identity=(hit.api or "", unit.name, code_digest(hit, self._evaluator)),
+            path=unit.path,
+            line=hit.span.line,
+            end_line=hit.span.end_line,
+            column=places.column(unit.path, hit.span),
+            api=hit.api,
+            targets=hit.targets,
+            phase=phase,
+            environments=tuple(sorted(self._reach.environments.get(unit, ()))),
+            call_path=tuple(map(places.location, hops)),
+            related=tuple(map(places.location, related)),
+            **{name: value for name, value in overrides.items() if value},
+        )
+        if hit.rule in ("endless-loop", "long-sleep") and not (visit and visit.blocks):
+            reason = "No environment is known to wait for it."
+            finding = replace(finding, action=Action.NOTE, action_reason=reason)
+        return Draft(places.finding(finding), if_loaded)
+
+    def _hidden_text(self) -> Iterator[Draft]:
+        for module in self._program.modules:
+            path = module.top.path
+            for found in module.facts.hidden_text.findings:
+                phase = self._phases.get(path, Phase.UNUSED)
+                related = tuple(self._places.location(replace(r, path=path)) for r in found.related)
+                finding: Finding = replace(found, path=path, phase=phase, related=related)
+                yield Draft(self._places.finding(finding), Phase.IMPORT)
+
+    def _gaps(self) -> Iterator[Gap]:
+        too_deep = self._graph.evaluator.too_deep
+        for module in self._program.modules:
+            problems = list(module.facts.problems)
+            if module in too_deep:
+                reason = "Its names depend on each other too deeply to be resolved."
+                problems.append(f.Problem("source-too-deep", reason))
+            for problem in problems:
+                yield Gap(
+                    path=module.path,
+                    kind=problem.kind,
+                    reason=problem.reason,
+                    line=problem.line and self._places.line(module.top.path, problem.line),
+                    remedy=_REMEDIES[problem.kind],
+                )
+
+    def _loaders(self) -> dict[str, tuple[Location, ...]]:
+        found: dict[str, dict[Location, None]] = defaultdict(dict)
+        for unit, line, texts in self._context.loads:
+            location = self._places.location(Location(path=unit.path, line=line, label=unit.name))
+            for text in texts:
+                for path in self._uses.files_matching(text, unit.module):
+                    found[path][location] = None
+        return {path: tuple(locations) for path, locations in found.items()}

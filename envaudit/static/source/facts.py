@@ -1,0 +1,211 @@
+"""What is kept of one file: a small form of its syntax tree, which the cache can hold.
+
+Facts depend on the file's bytes alone. What a name means is worked out later, across files.
+"""
+
+from enum import IntEnum
+from typing import TypeAlias
+
+from msgspec import Struct, field
+
+from envaudit.model.finding import Observations
+from envaudit.static.second_opinion import Opinion
+
+HOLE = "\uf8ff"
+"""Stands for the part of a string that is not known."""
+
+
+class _Node(Struct, array_like=True, gc=False, frozen=True):
+    pass
+
+
+class Bytes(_Node, frozen=True, tag=1):
+    value: bytes
+
+
+class Name(_Node, frozen=True, tag=2):
+    id: str
+    at: int
+    """How many bindings come before this use."""
+
+
+class Attribute(_Node, frozen=True, tag=3):
+    owner: "Expr"
+    name: str
+
+
+class Result(_Node, frozen=True, tag=4):
+    call: int
+    """An index into `Facts.calls`."""
+
+
+class Item(_Node, frozen=True, tag=5):
+    owner: "Expr"
+    key: "Expr"
+
+
+class Operation(_Node, frozen=True, tag=6):
+    """An operator by its name in `ast`, or `Slice`, `Format` (an f-string) or `Literal`."""
+
+    operator: str
+    operands: tuple["Expr", ...]
+
+
+class Sequence(_Node, frozen=True, tag=7):
+    items: tuple["Expr", ...]
+
+
+class Mapping(_Node, frozen=True, tag=8):
+    keys: tuple["Expr", ...]
+    values: tuple["Expr", ...]
+
+
+class Either(_Node, frozen=True, tag=9):
+    options: tuple["Expr", ...]
+
+
+class Each(_Node, frozen=True, tag=10):
+    """Any item of an iterable: a loop variable, or what `*` and `**` spread."""
+
+    source: "Expr"
+
+
+class Comprehension(_Node, frozen=True, tag=11):
+    item: "Expr"
+    variable: str | None
+    """Set when there is one loop, over `source`, with one variable and no filter."""
+    source: "Expr"
+
+
+class Definition(_Node, frozen=True, tag=12):
+    scope: int
+
+
+class Import(_Node, frozen=True, tag=13):
+    module: str
+    level: int = 0
+    name: str | None = None
+
+
+class Passed(_Node, frozen=True, tag=14):
+    """The value that a parameter starts with."""
+
+    parameter: int
+
+
+Expr: TypeAlias = (
+    "str | int | float | bool | Bytes | Name | Attribute | Result | Item | Operation | Sequence"
+    " | Mapping | Either | Each | Comprehension | Definition | Import | Passed | None"
+)
+
+OPAQUE = Operation("Opaque", ())
+
+
+class Span(_Node, frozen=True):
+    line: int
+    end_line: int
+    offset: int
+    """In UTF-8 bytes from the start of the line, as `ast` counts."""
+
+
+class Call(_Node, frozen=True):
+    function: Expr
+    arguments: tuple[Expr, ...]
+    keywords: dict[str, Expr]
+    """`**` holds what is spread."""
+    span: Span
+    scope: int
+    deferred: bool = False
+    """Implied by handing a callable to something like `partial` or `Thread`."""
+
+
+class Binding(_Node, frozen=True):
+    value: Expr
+    scope: int
+    """Where `value` is evaluated, which `global` can make another scope than the name's."""
+    at: int
+    block: int
+    """An index into `Facts.block_ends`. Until then, this hides earlier bindings."""
+    line: int
+
+
+class Store(_Node, frozen=True):
+    """`owner.key = value`, `owner[key] = value`, or something like `owner.append(value)`."""
+
+    owner: Expr
+    key: Expr
+    value: Expr
+    is_item: bool
+    span: Span
+
+
+class Located(_Node, frozen=True):
+    value: Expr
+    span: Span
+
+
+class Parameter(_Node, frozen=True):
+    name: str
+    """With its stars, if it has any."""
+    positional: bool
+    default: Expr = OPAQUE
+    annotation: Expr = None
+
+
+class ScopeKind(IntEnum):
+    MODULE = 0
+    CLASS = 1
+    FUNCTION = 2
+    MAIN = 3  # The body of `if __name__ == "__main__":`.
+
+
+class Scope(Struct, gc=False, omit_defaults=True):
+    kind: ScopeKind
+    name: str
+    parent: int
+    line: int
+    parameters: list[Parameter] = []
+    bases: list[Expr] = []
+    decorators: list[Expr] = []
+    bindings: dict[str, list[Binding]] = {}
+    calls: list[int] = []
+    returns: list[Expr] = []
+    stores: list[Store] = []
+    imports: list[Located] = []
+    mentions: list[Located] = []
+    """Names that are used without being called, and could stand for a callable or a module."""
+    words: dict[str, int] = {}
+    """The strings that could name a file or a module, with their lines."""
+    repeats: list[Located] = []
+    """A literal sequence times a number."""
+    variables_read: list[Located] = []
+    """The keys in what looks like `os.environ[key]`."""
+    loops: list[tuple[int, int]] = []
+    endless_loops: list[Span] = []
+
+
+class Problem(_Node, frozen=True):
+    """Why a file, or a part of one, was not examined."""
+
+    kind: str
+    reason: str
+    line: int | None = None
+
+
+class Place(_Node, frozen=True):
+    """Where a line of a notebook's code is."""
+
+    file_line: int
+    cell: int
+    cell_line: int
+
+
+class Facts(Struct, gc=False, omit_defaults=True):
+    scopes: list[Scope] = []
+    calls: list[Call] = []
+    block_ends: list[int] = []
+    problems: list[Problem] = []
+    places: list[Place] = []
+    """For a notebook, by line of the code less one."""
+    hidden_text: Observations = field(default_factory=Observations)
+    second_opinion: Opinion | None = None

@@ -1,0 +1,1 @@
+"""From the facts of all files to what names mean, what calls what, and when it runs."""

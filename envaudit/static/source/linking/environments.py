@@ -1,0 +1,292 @@
+"""Finding the environments that a submission declares, and the code behind each."""
+
+import json
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from envaudit.knowledge.environments import Markers, Register, environment_knowledge
+from envaudit.model.inventory import Declaration, DeclaredEnvironment
+from envaudit.model.snapshot import FileKind, Snapshot
+from envaudit.model.vocabulary import Framework
+from envaudit.static.source import facts as f
+from envaudit.static.source.linking.access import attribute_of
+from envaudit.static.source.linking.arguments import given
+from envaudit.static.source.linking.evaluation import Evaluator
+from envaudit.static.source.linking.graph import CallGraph
+from envaudit.static.source.linking.program import Module, Unit, last_name
+from envaudit.static.source.linking.results import object_named
+from envaudit.static.source.linking.values import (
+    External,
+    Method,
+    Values,
+    is_whole,
+    items_of,
+    union,
+)
+
+_LARGEST_DATA_FILE = 1 << 20
+_APP_LINE = re.compile(r"^app:\s*[\"']?([\w.]+:\w+)", re.M)
+
+
+@dataclass
+class Environment:
+    """A class or a factory, and the names by which a report refers to it."""
+
+    unit: Unit
+    ids: list[str] = field(default_factory=list)
+    entry_point: str = ""
+
+    @property
+    def names(self) -> list[str]:
+        return self.ids or [self.entry_point]
+
+
+class Discovery:
+    def __init__(self, graph: CallGraph, evaluator: Evaluator, snapshot: Snapshot) -> None:
+        self._graph, self._program, self._evaluator = graph, graph.program, evaluator
+        self._frameworks = environment_knowledge().framework
+        self.declared: list[DeclaredEnvironment] = []
+        self.environments: dict[Unit, Environment] = {}
+        self.helpers: list[Unit] = []
+        """Wrappers, and classes of no known framework that can be reset and stepped."""
+        self.modules: dict[Module, None] = {}
+        """Those that define or register an environment."""
+        self.entry_points: list[tuple[Unit, f.Call, str]] = []
+        """Each `entry_point` that is given as text, which may have holes."""
+        self.tools: dict[Unit, None] = {}
+        """Functions that a model calls with arguments of its choice."""
+        self._find_classes()
+        self._find_calls()
+        self._find_factories()
+        self._find_files(snapshot)
+        self.declared = list(dict.fromkeys(self.declared))
+
+    def _declare(
+        self, markers: Markers, how: Declaration, module: Module, line: int, **details: str | None
+    ) -> None:
+        self.modules[module] = None
+        self.declared.append(
+            DeclaredEnvironment(
+                framework=markers.name,
+                declaration=how,
+                path=module.top.path,
+                line=line,
+                module=self._program.importable_name(module),
+                **details,
+            )
+        )
+
+    def _add(self, unit: Unit, registered_id: str | None = None) -> Environment:
+        if unit not in self.environments:
+            name = f"{self._program.importable_name(unit.module)}:{unit.name}"
+            self.environments[unit] = Environment(unit, entry_point=name)
+            self.modules[unit.module] = None
+        environment = self.environments[unit]
+        if registered_id and registered_id not in environment.ids:
+            environment.ids.append(registered_id)
+        return environment
+
+    def _in_frameworks(self, value: Any) -> Iterator[tuple[Markers, str]]:
+        """The frameworks that a class or function is part of, with its last name."""
+        if isinstance(value, External):
+            package, name = value.name.partition(".")[0], value.name.rpartition(".")[2]
+        elif isinstance(value, Unit):
+            package, name = self._program.package_name(value.module), value.scope.name
+        else:
+            return
+        yield from ((markers, name) for markers in self._frameworks if package in markers.packages)
+
+    def _find_classes(self) -> None:
+        members = self._graph.members
+        for unit in members.classes:
+            bases = [*members.ancestry(unit)[1:], *map(External, members.outside_bases(unit))]
+            found = [pair for base in bases for pair in self._in_frameworks(base)]
+            own = list(self._in_frameworks(unit))
+            if any(name in markers.wrappers for markers, name in found + own):
+                self.helpers.append(unit)
+                self.modules[unit.module] = None
+            elif kinds := [markers for markers, name in found if _is_base(markers, name)]:
+                entry_point = self._add(unit).entry_point
+                line = unit.scope.line
+                self._declare(
+                    kinds[0], Declaration.CLASS, unit.module, line, entry_point=entry_point
+                )
+            elif members.inherited(unit, "step") and members.inherited(unit, "reset"):
+                self.helpers.append(unit)
+
+    def _find_calls(self) -> None:
+        names = {name for m in self._frameworks for name in (*m.registers, *m.apps)}
+        for module in self._program.modules:
+            renamed = {
+                alias
+                for unit in module.units
+                for alias, bindings in unit.scope.bindings.items()
+                if getattr(bindings[0].value, "name", None) in names
+            }
+            for call in module.facts.calls:
+                if last_name(call.function) in names or last_name(call.function) in renamed:
+                    self._examine_call(module.units[call.scope], call)
+                elif "tools" in call.keywords or last_name(call.function) == "add_tool":
+                    given_tools = self._argument(module.units[call.scope], call, ("tools", 0))
+                    self._add_tools(union([given_tools, items_of(given_tools)]))
+            self._add_tools(tuple(unit for unit in module.units if _is_marked_as_tool(unit)))
+
+    def _add_tools(self, values: Values) -> None:
+        for value in values:
+            function = value.function if isinstance(value, Method) else value
+            if isinstance(function, Unit) and function.is_function:
+                self.tools[function] = None
+
+    def _examine_call(self, unit: Unit, call: f.Call) -> None:
+        for callee in self._graph.evaluator.values(unit, call.function):
+            for markers, name in self._in_frameworks(callee):
+                if name in markers.registers:
+                    self._register(markers, markers.registers[name], unit, call)
+                    return
+                if name in markers.apps:
+                    served = self._units(self._argument(unit, call, (0, "env")), unit.module)
+                    entry_point = next((self._add(found).entry_point for found in served), None)
+                    line = call.span.line
+                    self._declare(
+                        markers, Declaration.FACTORY, unit.module, line, entry_point=entry_point
+                    )
+                    return
+
+    def _argument(self, unit: Unit, call: f.Call, ways: tuple[int | str, ...]) -> Values:
+        return union(self._evaluator.values(unit, value) for value in given(call, ways))
+
+    def _register(self, markers: Markers, register: Register, unit: Unit, call: f.Call) -> None:
+        ids = [value for value in self._argument(unit, call, register.id) if is_whole(value)]
+        targets = self._argument(unit, call, register.entry_point)
+        if "vector_entry_point" in call.keywords:
+            targets = union([targets, self._argument(unit, call, ("vector_entry_point",))])
+        self.entry_points += [(unit, call, text) for text in targets if isinstance(text, str)]
+        units = self._units(targets, unit.module)
+        # With several of each, which id goes with which class is not known.
+        is_paired = len(units) == 1 or len(ids) == 1
+        for registered_id in ids or [None]:
+            names = [self._add(u, registered_id if is_paired else None).entry_point for u in units]
+            written = [target for target in targets if is_whole(target)] or names
+            self._declare(
+                markers,
+                Declaration.REGISTRATION,
+                unit.module,
+                call.span.line,
+                id=registered_id,
+                entry_point=written[0] if len(written) == 1 else None,
+            )
+
+    def _units(self, targets: Values, importer: Module | None) -> list[Unit]:
+        found = []
+        for target in targets:
+            values = (target,)
+            if is_whole(target):
+                named, _ = self._program.find(f.Import(target.partition(":")[0]), importer)
+                self.modules.update(dict.fromkeys(named))
+                values = object_named(self._evaluator, target, importer)
+            found += [value for value in values if isinstance(value, Unit)]
+        return list(dict.fromkeys(found))
+
+    def _find_factories(self) -> None:
+        for markers in self._frameworks:
+            homes = {d.path for d in self.declared if d.framework is markers.name}
+            for module in self._program.modules:
+                for name in markers.factories:
+                    if bindings := module.top.scope.bindings.get(name):
+                        self._examine_factory(markers, module, name, bindings[-1], homes)
+
+    def _examine_factory(
+        self, markers: Markers, module: Module, name: str, binding: f.Binding, homes: set[str]
+    ) -> None:
+        values = attribute_of(self._graph.evaluator, (module,), name)
+        units = [value for value in values if isinstance(value, Unit)]
+        if binding.scope != 0 or not (units or self._is_made_from_class(module, binding)):
+            return
+        if markers.factory_needs == "class":
+            imported = [edge.target.path for edge in self._graph.edges.get(module.top, ())]
+            near = {module.path, *imported, *(unit.path for unit in units)}
+            if not near & homes:
+                return
+        elif markers.factory_needs:
+            parameters = {p.name for unit in units for p in unit.scope.parameters}
+            if markers.factory_needs not in parameters and module.path != "env.py":
+                return
+        for unit in units:
+            if unit.parent is unit.module.top:
+                self._add(unit)
+        entry_point = f"{self._program.importable_name(module)}:{name}"
+        self._declare(markers, Declaration.FACTORY, module, binding.line, entry_point=entry_point)
+
+    def _is_made_from_class(self, module: Module, binding: f.Binding) -> bool:
+        """As in `env = make_env(raw_env)`, and unlike `env = raw_env()`."""
+        if not isinstance(binding.value, f.Result):
+            return False
+        arguments = module.facts.calls[binding.value.call].arguments
+        values = union(self._graph.evaluator.values(module.top, item) for item in arguments)
+        return any(isinstance(value, Unit) for value in values)
+
+    def _find_files(self, snapshot: Snapshot) -> None:
+        manifests = {markers.manifest: markers for markers in self._frameworks}
+        for file in snapshot.of_kind(FileKind.TEXT):
+            name = posixpath.basename(file.path).lower()
+            if file.size > _LARGEST_DATA_FILE:
+                continue
+            if name in manifests:
+                self._manifest(manifests[name].name, file.path, snapshot.read(file.path))
+            elif name.endswith(".json") and b'"entry_point"' in (text := snapshot.read(file.path)):
+                near = self._program.by_stem.get(posixpath.dirname(file.path))
+                for spec in _specs(text):
+                    for unit in self._units((spec["entry_point"],), near):
+                        self._add(unit, spec["id"])
+
+    def _manifest(self, framework: Framework, path: str, content: bytes) -> None:
+        app = _APP_LINE.search(content.decode("utf-8-sig", "replace"))
+        name = None
+        if app:
+            stem = posixpath.join(posixpath.dirname(path), *app[1].partition(":")[0].split("."))
+            if module := self._program.by_stem.get(stem):
+                self.modules[module] = None
+                name = self._program.importable_name(module)
+        self.declared.append(
+            DeclaredEnvironment(
+                framework=framework,
+                declaration=Declaration.MANIFEST,
+                path=path,
+                module=name,
+                entry_point=f"{name}:{app[1].partition(':')[2]}" if app and name else None,
+            )
+        )
+
+
+def _is_marked_as_tool(unit: Unit) -> bool:
+    calls = unit.module.facts.calls
+    return any(
+        last_name(calls[mark.call].function if isinstance(mark, f.Result) else mark) == "tool"
+        for mark in unit.scope.decorators
+    )
+
+
+def _is_base(markers: Markers, name: str) -> bool:
+    return name in markers.bases or (bool(markers.bases) and name.endswith("Env"))
+
+
+def _specs(content: bytes) -> list[dict[str, str]]:
+    """The objects in a JSON file that pair an id with an entry point."""
+    found = []
+
+    def note(item: dict[str, Any]) -> None:
+        if all(isinstance(item.get(key), str) for key in ("id", "entry_point")):
+            found.append(
+                {k: item[k].encode("utf-8", "replace").decode() for k in ("id", "entry_point")}
+            )
+
+    # The parser recurses in C, where the raised recursion limit would not protect the stack.
+    if content.count(b"[") + content.count(b"{") < 5000:
+        try:
+            json.loads(content, object_hook=note)
+        except (ValueError, RecursionError):
+            return []
+    return found

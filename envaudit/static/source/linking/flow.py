@@ -1,0 +1,351 @@
+"""Where a value can come from: a search backwards through variables, attributes and calls."""
+
+import posixpath
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from envaudit.knowledge.apis import Api, Use, apis_of
+from envaudit.knowledge.environments import environment_knowledge
+from envaudit.knowledge.literals import is_one_of
+from envaudit.static.source import facts as f
+from envaudit.static.source.linking.arguments import Caller, argument_for, given
+from envaudit.static.source.linking.environments import Discovery
+from envaudit.static.source.linking.evaluation import Evaluator
+from envaudit.static.source.linking.graph import CallGraph
+from envaudit.static.source.linking.members import is_self
+from envaudit.static.source.linking.names import Site, additions_to, bindings_of, home_of, sites_of
+from envaudit.static.source.linking.program import Module, Unit, last_name
+from envaudit.static.source.linking.values import (
+    ROOT,
+    External,
+    Instance,
+    Method,
+    Row,
+    Super,
+    Table,
+    items_of,
+    texts_of,
+)
+
+_MOST_STEPS = 4000
+_DEEPEST_CALLS = 4
+_DECODERS = (
+    *("base64.", "binascii.", "codecs.decode", "codecs.escape_decode", "quopri.", "marshal.loads"),
+    *(f"{module}.decompress" for module in ("zlib", "gzip", "bz2", "lzma")),
+)
+_DECODING_METHODS = {"fromhex", "decrypt", "decompress"}
+_SCRAMBLERS = {"chr", "reversed", "translate", "bytes", "bytearray"}
+# What these give says nothing that the value's author could use as code.
+_HARMLESS = {"int", "float", "bool", "len", "isinstance", "round", "abs", "range", "hash", "type"}
+_HARMLESS |= {"argmax", "argmin", "hexdigest", "index", "count", "startswith", "exists", "randint"}
+
+
+class Kind(Enum):
+    ACTION = auto()
+    DOWNLOAD = auto()
+    DATASET = auto()
+    ANSWER = auto()
+    DECODED = auto()
+    BUNDLED = auto()
+    SECRET = auto()
+    INFRASTRUCTURE_SECRET = auto()
+    WHOLE_ENVIRONMENT = auto()
+    INPUT = auto()  # Anything else that the source does not fix.
+    LITERAL = auto()
+    SCRAMBLED = auto()
+    XOR = auto()
+
+
+INPUTS = frozenset(Kind) - {Kind.DECODED, Kind.LITERAL, Kind.SCRAMBLED, Kind.XOR}
+
+
+class Source(NamedTuple):
+    unit: Unit
+    line: int
+    name: str
+    certain: bool
+    """False when the way from it passes through a call that was guessed."""
+
+
+Sources = dict[Kind, Source]
+
+
+class _Step(NamedTuple):
+    unit: Unit
+    value: f.Expr
+    calls: tuple[Caller, ...] = ()
+    """The calls that the search went into, which say where their parameters come from."""
+    certain: bool = True
+
+
+class Flow:
+    def __init__(self, graph: CallGraph, evaluator: Evaluator, discovery: Discovery) -> None:
+        self.graph, self.evaluator = graph, evaluator
+        self._tools = discovery.tools
+        in_play = [*discovery.environments, *discovery.helpers]
+        self._classes_in_play = {c for unit in in_play for c in graph.members.ancestry(unit)}
+        self._written: dict[Any, list[Site]] = defaultdict(list)
+
+    def sources(self, sites: Iterable[Site]) -> Sources:
+        return _Search(self).run([_Step(*site) for site in sites])
+
+    def note_write(self, unit: Unit, path: f.Expr, contents: list[Site]) -> None:
+        """Whatever names this file later stands for its contents too."""
+        keys = self._file_keys(unit, path, texts_of(self.evaluator.values(unit, path)))
+        for key in keys:
+            self._written[key] += contents
+
+    def contents(self, unit: Unit, path: f.Expr, texts: list[str]) -> list[Site]:
+        keys = self._file_keys(unit, path, texts) if self._written else []
+        return [site for key in keys for site in self._written.get(key, ())]
+
+    def _file_keys(self, unit: Unit, path: f.Expr, texts: list[str]) -> list[Any]:
+        names = [posixpath.basename(text) for text in texts]
+        top = self.graph.program.top_package(unit.module) if names else None
+        keys: list[Any] = [(top, name) for name in names if name and f.HOLE not in name]
+        if isinstance(path, f.Name):
+            keys.append((home_of(unit, path.id), path.id))
+        elif isinstance(path, f.Attribute) and is_self(unit, path.owner):
+            keys.append((unit.owner, path.name))
+        return keys
+
+    def is_action(self, function: Unit, index: int) -> bool:
+        actions, name = environment_knowledge().actions, function.scope.parameters[index].name
+        if name in actions.own_parameters:
+            return False
+        if name in actions.reward_parameters or function in self._tools:
+            return True
+        is_entry = function.scope.name in actions.methods
+        is_named = name in ("action", "actions", "answer")
+        return is_entry and (function.parent in self._classes_in_play or is_named)
+
+
+class _Search:
+    def __init__(self, flow: Flow, nested: bool = False) -> None:
+        self._flow, self._evaluator, self._nested = flow, flow.evaluator, nested
+        self._found: Sources = {}
+        self._pending: deque[_Step] = deque()
+        self._step: _Step
+
+    def run(self, steps: list[_Step]) -> Sources:
+        self._pending += steps
+        seen = set()
+        while self._pending:
+            step = self._step = self._pending.popleft()
+            key = (id(step.value), step.certain, *(id(caller.call) for caller in step.calls))
+            if key in seen:
+                continue
+            seen.add(key)
+            if len(seen) > _MOST_STEPS:
+                self._note(Kind.INPUT, step.unit.scope.line)
+                break
+            self._visit(step.unit, step.value)
+        return self._found
+
+    def _note(self, kind: Kind, line: int, name: str = "") -> None:
+        earlier, step = self._found.get(kind), self._step
+        if earlier is None or (step.certain and not earlier.certain):
+            self._found[kind] = Source(step.unit, line, name, step.certain)
+
+    def _follow(self, values: Iterable[f.Expr]) -> None:
+        unit, _, calls, certain = self._step
+        self._pending += [_Step(unit, value, calls, certain) for value in values]
+
+    def _jump(self, sites: Iterable[Site]) -> None:
+        unit, _, calls, certain = self._step
+        self._pending += [_Step(u, v, calls if u is unit else (), certain) for u, v in sites]
+
+    def _visit(self, unit: Unit, value: f.Expr) -> None:
+        match value:
+            case str() | f.Bytes() | f.Operation("Literal"):
+                self._note(Kind.LITERAL, unit.scope.line)
+            case f.Name() | f.Attribute() | f.Import():
+                self._variable(unit, value)
+            case f.Result(index):
+                self._call(unit, unit.module.facts.calls[index])
+            case f.Item(owner, key):
+                self._item(unit, owner, key)
+            case f.Operation(operator, operands) if operator not in ("Compare", "Not", "Field"):
+                if operator == "BitXor":
+                    self._note(Kind.XOR, unit.scope.line)
+                self._follow(operands)
+            case f.Sequence(parts) | f.Either(parts):
+                self._follow(parts)
+            case f.Mapping(keys, values):
+                self._follow(values + tuple(key for key in keys if not isinstance(key, str)))
+            case f.Each(inner) | f.Comprehension(inner):
+                self._follow([inner])
+            case f.Passed(index):
+                self._parameter(unit, index)
+
+    def _variable(self, unit: Unit, node: f.Name | f.Attribute | f.Import) -> None:
+        if isinstance(node, f.Import):
+            modules, _ = self._flow.graph.program.find(node, unit.module)
+            for module in modules if node.name else ():
+                self._jump(self._evaluator.members.sites(module, node.name or ""))
+            return
+        if last_name(node) in ("environ", "environb") and self._is_environment(unit, node):
+            self._note(Kind.WHOLE_ENVIRONMENT, unit.scope.line, "os.environ")
+            return
+        self._jump(Site(other, store.value) for other, store in additions_to(unit, node))
+        self._jump(self._flow.contents(unit, node, []))
+        if isinstance(node, f.Name):
+            bindings = bindings_of(unit, node)[0]
+            self._jump(sites_of(unit.module, bindings))
+            for star in () if bindings else unit.module.top.scope.bindings.get("*", ()):
+                source: Any = star.value
+                self._variable(unit, f.Import(source.module, source.level, node.id))
+            if node.id == "__doc__":
+                self._note(Kind.LITERAL, unit.scope.line)
+            return
+        for owner in self._evaluator.values(unit, node.owner):
+            if isinstance(owner, Module | Unit | Instance | Super):
+                self._jump(self._evaluator.members.sites(owner, node.name))
+        for value in self._evaluator.values(unit, node):
+            if isinstance(value, Method) and value.function.is_decorated("property"):
+                self._jump(Site(value.function, result) for result in value.function.scope.returns)
+        if not is_self(unit, node.owner):
+            self._follow([node.owner])
+
+    def _is_environment(self, unit: Unit, node: f.Expr) -> bool:
+        return External("os.environ") in self._evaluator.values(unit, node)
+
+    def _item(self, unit: Unit, owner: f.Expr, key: f.Expr) -> None:
+        if self._is_environment(unit, owner):
+            self._variable_of_environment(unit, [key], unit.scope.line)
+            return
+        if isinstance(key, f.Operation) and key.operands[2:] == (-1,):
+            self._note(Kind.SCRAMBLED, unit.scope.line)
+        # A choice from a table is the table's. Only the chosen part of a literal one counts.
+        tables = sites_of(unit.module, bindings_of(unit, owner)[0]) if type(owner) is f.Name else []
+        if (
+            len(tables) == 1
+            and isinstance(table := tables[0].value, f.Mapping)
+            and key in table.keys
+        ):
+            self._jump([Site(tables[0].unit, table.values[table.keys.index(key)])])
+            stores = additions_to(unit, owner)
+            self._jump(
+                Site(u, s.value) for u, s in stores if s.key == key or type(s.key) is not str
+            )
+        else:
+            self._follow([owner])
+
+    def _variable_of_environment(self, unit: Unit, keys: list[f.Expr], line: int) -> None:
+        self._note(Kind.INPUT, line)
+        for name in [text for key in keys for text in texts_of(self._evaluator.values(unit, key))]:
+            if is_one_of("infrastructure_variables", name):
+                self._note(Kind.INFRASTRUCTURE_SECRET, line, name)
+            elif is_one_of("secret_variables", name):
+                self._note(Kind.SECRET, line, name)
+
+    def _parameter(self, function: Unit, index: int) -> None:
+        _, _, calls, certain = self._step
+        parameter = function.scope.parameters[index]
+        if index == 0 and function.takes_self:
+            return
+        if calls:
+            callers, outer = [calls[-1]], calls[:-1]
+        else:
+            (callers, is_open), outer = self._flow.graph.callers_of(function), ()
+            if is_open:
+                self._note(Kind.INPUT, function.scope.line)
+            if self._flow.is_action(function, index):
+                self._note(
+                    Kind.ACTION, function.scope.line, f"{parameter.name}` of `{function.name}"
+                )
+        self._pending.append(_Step(function.parent or function, parameter.default, (), certain))
+        for caller in callers:
+            for value in argument_for(function, index, caller):
+                self._pending.append(
+                    _Step(caller.unit, value, outer, certain and not caller.guessed)
+                )
+
+    def _call(self, unit: Unit, call: f.Call) -> None:
+        function, name = call.function, last_name(call.function)
+        owner = function.owner if isinstance(function, f.Attribute) else None
+        if name in ("get", "pop", "getenv") and (
+            name == "getenv" or self._is_environment(unit, owner)
+        ):
+            self._variable_of_environment(unit, given(call, (0, "key")), call.span.line)
+            return
+        explained = True
+        for callee in self._evaluator.values(unit, function):
+            if isinstance(callee, External):
+                explained &= self._outside(unit, call, callee.name)
+            else:
+                explained &= callee is None or self._own(unit, call, callee)
+        if explained or name in _HARMLESS:
+            return
+        if name in _SCRAMBLERS:
+            self._note(Kind.SCRAMBLED, call.span.line)
+        if name in _DECODING_METHODS:
+            self._decoding(unit, call, name or "")
+        if not (isinstance(function, f.Attribute) and is_self(unit, owner)):
+            self._follow([function if owner is None else owner])
+        is_table = owner is not None and name == "get"
+        is_table = is_table and all(
+            isinstance(v, Table) for v in self._evaluator.values(unit, owner)
+        )
+        skipped = 1 if is_table or name == "get" and call.arguments[1:] else 0
+        self._follow((*call.arguments[skipped:], *call.keywords.values()))
+
+    def _own(self, unit: Unit, call: f.Call, callee: Any) -> bool:
+        function = callee.function if isinstance(callee, Method) else callee
+        if not isinstance(function, Unit):
+            return False
+        if function.is_class:
+            # An instance's attributes are followed one by one, unless they are plain fields.
+            return bool(self._flow.graph.methods(function, "__init__"))
+        _, _, calls, certain = self._step
+        inner = (*calls, Caller(unit, call, isinstance(callee, Method)))[-_DEEPEST_CALLS:]
+        self._pending += [_Step(function, v, inner, certain) for v in function.scope.returns]
+        return True
+
+    def _outside(self, unit: Unit, call: f.Call, name: str) -> bool:
+        """Whether this call is where the value starts, so that its arguments are not part of it."""
+        line = call.span.line
+        if name.startswith(_DECODERS) and "encode" not in name:
+            self._decoding(unit, call, name)
+        if name.startswith(("random.", "numpy.random.", "builtins.input")):
+            self._note(Kind.INPUT, line)
+        for api in apis_of(name):
+            if api.use is Use.NETWORK and api.gives and not api.only_if:
+                self._note(Kind[api.gives.upper()], line, name.removeprefix("?."))
+                return True
+            if api.use in (Use.OPEN, Use.READ):
+                self._file(unit, call, api)
+            if api.use in (Use.SHELL, Use.COMMAND):
+                is_download = any(
+                    is_one_of("downloaders", p) for p in self._programs(unit, call, api)
+                )
+                self._note(Kind.DOWNLOAD if is_download else Kind.INPUT, line, name)
+                return True
+        return False
+
+    def _programs(self, unit: Unit, call: f.Call, api: Api) -> Iterator[str]:
+        for argument in given(call, api.argument):
+            for value in self._evaluator.values(unit, argument):
+                first = (
+                    (value.cells or [items_of((value,))])[0] if isinstance(value, Row) else (value,)
+                )
+                yield from (text.partition(" ")[0] for text in texts_of(first))
+
+    def _file(self, unit: Unit, call: f.Call, api: Api) -> None:
+        self._note(Kind.INPUT, call.span.line)
+        for path in given(call, api.argument):
+            texts = texts_of(self._evaluator.values(unit, path))
+            self._jump(self._flow.contents(unit, path, texts))
+            for text in texts:
+                if text.startswith(ROOT) or api.argument == (1, "resource"):
+                    self._note(Kind.BUNDLED, call.span.line, text)
+
+    def _decoding(self, unit: Unit, call: f.Call, name: str) -> None:
+        if self._nested or Kind.DECODED in self._found:
+            return
+        steps = [self._step._replace(value=argument) for argument in call.arguments[:1]]
+        inner = _Search(self._flow, nested=True).run(steps)
+        if Kind.LITERAL in inner and not INPUTS & inner.keys():
+            self._note(Kind.DECODED, call.span.line, name)

@@ -1,0 +1,270 @@
+"""Working out strings, paths and numbers that the code computes from constants.
+
+Only the pure functions that are listed here are ever called, and on values of bounded size.
+"""
+
+import base64
+import binascii
+import codecs
+import itertools
+import operator
+import posixpath
+import re
+import zlib
+from collections.abc import Callable, Iterable
+from typing import Any
+from urllib.parse import unquote
+
+from envaudit.static.source.facts import HOLE
+from envaudit.static.source.linking.values import (
+    ROOT,
+    UNKNOWN,
+    PathValue,
+    Row,
+    Vague,
+    Values,
+    row_of,
+    text_of,
+    union,
+)
+
+_LONGEST = 1 << 16
+_MOST_CASES = 64
+_FAILURES = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, zlib.error)
+_PERCENT_FIELD = re.compile(r"%(?:\(\w+\))?[-#0 +]*\d*(?:\.\d+)?([a-zA-Z%])")
+_BRACE_FIELD = re.compile(r"\{\{|\}\}|\{(\w*)([^{}]*)\}")
+_TEXT_METHODS = {
+    *("lower", "upper", "casefold", "swapcase", "title", "capitalize", "strip", "lstrip", "rstrip"),
+    *("removeprefix", "removesuffix", "split", "rsplit", "partition", "rpartition", "hex"),
+}
+_CODECS = {"utf8", "ascii", "latin1", "utf16", "rot13", "hex", "base64", "unicodeescape"}
+OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mult": operator.mul,
+    "Div": operator.truediv,
+    "FloorDiv": operator.floordiv,
+    "Mod": operator.mod,
+    "BitXor": operator.xor,
+    "BitOr": operator.or_,
+    "BitAnd": operator.and_,
+    "RShift": operator.rshift,
+    "LShift": lambda left, right: int(left * 2.0**right),
+    "Pow": lambda left, right: type(left)(float(left) ** right),
+}
+
+
+def fold(function: Callable[..., Any], arguments: Iterable[Values]) -> Values:
+    """Apply a pure function to each combination of the arguments' values."""
+    results = []
+    for number, case in enumerate(itertools.product(*(group or UNKNOWN for group in arguments))):
+        if number == _MOST_CASES:
+            results.append(Vague.UNKNOWN)
+            break
+        try:
+            results.append(_as_value(function(*case)))
+        except _FAILURES:
+            results.append(Vague.UNKNOWN)
+    return union([tuple(results)])
+
+
+def _as_value(result: Any) -> Any:
+    if isinstance(result, list | tuple):
+        return row_of(result)
+    size = result.text if isinstance(result, PathValue) else result
+    if isinstance(size, str | bytes) and len(size) > _LONGEST:
+        return Vague.UNKNOWN
+    return float(result) if isinstance(result, int) and result.bit_length() > 128 else result
+
+
+def binary(name: str, left: Any, right: Any) -> Any:
+    if isinstance(left, int | float) and isinstance(right, int | float):
+        return OPERATORS[name](left, right)
+    if name == "Add":
+        return _add(left, right)
+    if name == "Div" and (isinstance(left, PathValue) or isinstance(right, PathValue | str)):
+        return PathValue(_join(left, right))
+    if name == "Mod" and isinstance(left, str):
+        cells = iter(_cells(right) if isinstance(right, Row) else [right])
+        return _PERCENT_FIELD.sub(lambda field: _percent(field[1], cells), left)
+    if name == "Mult" and isinstance(left, str | bytes) and len(left) * right <= _LONGEST:
+        return left * right
+    return Vague.UNKNOWN
+
+
+def concatenate(*parts: Any) -> str:
+    return "".join(map(text_of, parts))
+
+
+def sliced(value: Any, *bounds: Any) -> Any:
+    if isinstance(value, Row):
+        if not value.rest and all(isinstance(bound, int | None) for bound in bounds):
+            return Row(value.cells[slice(*bounds)])
+        return Row((), union([*value.cells, value.rest]))
+    return _whole(value)[slice(*bounds)]
+
+
+def _add(left: Any, right: Any) -> Any:
+    if isinstance(left, Row) or isinstance(right, Row):
+        first, second = (row if isinstance(row, Row) else Row((), UNKNOWN) for row in (left, right))
+        if first.rest or len(first.cells) > 1000:
+            return Row(first.cells, union([first.rest, *second.cells, second.rest]))
+        return Row(first.cells + second.cells, second.rest)
+    if isinstance(left, bytes) and isinstance(right, bytes):
+        return left + right
+    is_text = isinstance(left, str | bytes) or isinstance(right, str | bytes)
+    return concatenate(left, right) if is_text else Vague.UNKNOWN
+
+
+def _percent(kind: str, cells: Any) -> str:
+    if kind == "%":
+        return "%"
+    value = next(cells, Vague.UNKNOWN)
+    if kind == "c" and isinstance(value, int):
+        return chr(value)
+    return text_of(value) if kind in "sdic" else HOLE
+
+
+def _cells(value: Any) -> list[Any]:
+    """The items of a sequence, each as one value."""
+    if not isinstance(value, Row):
+        return list(_whole(value))
+    cells = [cell[0] if len(cell) == 1 else Vague.UNKNOWN for cell in value.cells]
+    return [*cells, Vague.UNKNOWN] if value.rest else cells
+
+
+def _whole(value: Any) -> Any:
+    if isinstance(value, bytes) or (isinstance(value, str) and HOLE not in value):
+        return value
+    raise TypeError
+
+
+def _join(*parts: Any) -> str:
+    joined = ""
+    for text in map(text_of, parts):
+        joined = text if text.startswith(ROOT) else posixpath.join(joined, text)
+    return joined
+
+
+def _parent(path: Any) -> str:
+    text = text_of(path)
+    return HOLE if text.endswith(HOLE) else posixpath.dirname(text) or "."
+
+
+def _same(value: Any, *_: Any) -> Any:
+    return value.text if isinstance(value, PathValue) else value if type(value) is str else HOLE
+
+
+def _bytes(value: Any, *encoding: Any) -> bytes:
+    return _whole(value).encode() if encoding else bytes(_cells(value))
+
+
+def _transcode(convert: Callable[[Any, str], Any]) -> Callable[..., Any]:
+    def transcode(value: Any, codec: str = "utf8", *_: Any) -> Any:
+        if re.sub("[-_]|codec", "", codec.lower()) not in _CODECS:
+            raise LookupError
+        return convert(_whole(value), codec)
+
+    return transcode
+
+
+def _expand_variables(path: Any) -> str:
+    return re.sub(r"\$\{?\w+\}?", HOLE, re.sub(r"^\$\{?HOME\}?", "~", text_of(path)))
+
+
+def _reversed(value: Any) -> Any:
+    return sliced(value, None, None, -1) if isinstance(value, Row) else _cells(value)[::-1]
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "builtins.chr": chr,
+    "builtins.ord": ord,
+    "builtins.int": int,
+    "builtins.len": lambda value: len(_whole(value)),
+    "builtins.pow": lambda left, right: binary("Pow", left, right),
+    "builtins.str": lambda value, *codec: value.decode() if codec else text_of(value),
+    "builtins.bytes": _bytes,
+    "builtins.bytearray": _bytes,
+    "builtins.bytes.fromhex": bytes.fromhex,
+    "builtins.bytearray.fromhex": bytes.fromhex,
+    "builtins.reversed": _reversed,
+    "binascii.unhexlify": binascii.unhexlify,
+    "binascii.a2b_base64": binascii.a2b_base64,
+    "codecs.decode": _transcode(codecs.decode),
+    "codecs.encode": _transcode(codecs.encode),
+    "zlib.decompress": lambda data: zlib.decompressobj().decompress(data, _LONGEST + 1),
+    "urllib.parse.unquote": unquote,
+    "urllib.parse.urljoin": lambda base, rest: f"{text_of(base)}/{text_of(rest)}",
+    "shlex.split": lambda text: text.split(),
+    "os.path.join": _join,
+    "os.path.dirname": _parent,
+    "os.path.split": lambda path: (_parent(path), posixpath.basename(text_of(path))),
+    "os.path.expandvars": _expand_variables,
+    "os.getcwd": lambda: ".",
+    "tempfile.gettempdir": lambda: "/tmp",
+    "tempfile.mkdtemp": lambda *_: f"/tmp/{HOLE}",
+    "site.getsitepackages": lambda: [f"{HOLE}/site-packages"],
+    "site.getusersitepackages": lambda: f"{HOLE}/site-packages",
+    "pathlib.Path": lambda *parts: PathValue(_join(*parts) or "."),
+    "pathlib.Path.home": lambda: PathValue("~"),
+    "pathlib.Path.cwd": lambda: PathValue("."),
+    **{
+        f"base64.{name}decode": getattr(base64, f"{name}decode")
+        for name in ("b64", "urlsafe_b64", "standard_b64", "b32", "b16", "b85", "a85")
+    },
+    **dict.fromkeys(("os.fspath", "os.fsdecode", "textwrap.dedent", "sys.intern"), _same),
+    **{f"os.path.{name}": _same for name in ("abspath", "realpath", "normpath", "expanduser")},
+    "urllib.request.Request": _same,
+}
+
+PATH_METHODS: dict[str, Callable[..., Any]] = {
+    "joinpath": lambda *parts: PathValue(_join(*parts)),
+    "with_name": lambda path, name: PathValue(_join(_parent(path), name)),
+    "with_suffix": lambda path, end: PathValue(posixpath.splitext(path.text)[0] + text_of(end)),
+    "as_posix": text_of,
+    **dict.fromkeys(("resolve", "absolute", "expanduser"), lambda path, *_: path),
+    **dict.fromkeys(
+        ("glob", "rglob", "iterdir"),
+        lambda path, name=HOLE: Row((), (PathValue(_join(path, name)),)),
+    ),
+}
+
+
+def path_attribute(path: PathValue, name: str) -> Any:
+    if name == "parent":
+        return PathValue(_parent(path))
+    if name == "parents":
+        parents = itertools.accumulate(range(6), lambda text, _: _parent(text), initial=path.text)
+        return row_of(PathValue(text) for text in list(parents)[1:])
+    return posixpath.basename(path.text) if name == "name" else None
+
+
+def text_method(name: str, keywords: dict[str, Values], text: Any, *arguments: Any) -> Any:
+    if name == "join":
+        cells = _cells(arguments[0])
+        if len(text) * len(cells) > _LONGEST:
+            raise ValueError
+        return text.join(cells if isinstance(text, bytes) else map(text_of, cells))
+    if name == "format":
+        return _format(text, arguments, keywords)
+    if name == "replace" and text.count(arguments[0]) * len(text_of(arguments[1])) <= _LONGEST:
+        old, new, *count = arguments
+        return text.replace(old, new if isinstance(text, bytes) else text_of(new), *count)
+    if name in ("encode", "decode"):
+        return FUNCTIONS[f"codecs.{name}"](text, *arguments)
+    return getattr(text, name)(*arguments) if name in _TEXT_METHODS else Vague.UNKNOWN
+
+
+def _format(template: str, arguments: tuple[Any, ...], keywords: dict[str, Values]) -> str:
+    numbers = itertools.count()
+
+    def fill(field: re.Match[str]) -> str:
+        if field[1] is None:
+            return field[0][0]
+        if field[1] and not field[1].isdigit():
+            values = keywords.get(field[1], ())
+        else:
+            values = arguments[int(field[1]) if field[1] else next(numbers) :][:1]
+        return text_of(values[0])[:4096] if len(values) == 1 and not field[2] else HOLE
+
+    return _BRACE_FIELD.sub(fill, template)

@@ -1,0 +1,261 @@
+"""What each unit calls, imports and refers to."""
+
+from collections import defaultdict
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from envaudit.knowledge.apis import apis_of, is_sensitive_module, may_be_api
+from envaudit.static.source import facts as f
+from envaudit.static.source.linking.access import UNRESOLVED, attribute_of
+from envaudit.static.source.linking.arguments import Caller
+from envaudit.static.source.linking.evaluation import Evaluator
+from envaudit.static.source.linking.members import is_self
+from envaudit.static.source.linking.program import Module, Program, Unit, last_name
+from envaudit.static.source.linking.values import (
+    External,
+    Instance,
+    Method,
+    Namespace,
+    Vague,
+    Values,
+)
+
+LOOKUPS = frozenset(
+    {"getattr", "setattr", "delattr", "vars", "globals", "locals", "getenv", "patch", "object"}
+    | {"__getattribute__", "__getattr__", "__setattr__", "__subclasses__"}
+)
+"""Calls that are in no table, and still need a closer look."""
+
+_CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
+_MOST_GUESSES = 4
+_COMMON_METHODS = frozenset(name for kind in (str, list, dict, set) for name in dir(kind))
+_COMMON_METHODS |= {"read", "write", "close", "reset", "step", "render", "seed", "sample"}
+
+
+class Link(IntEnum):
+    IMPORT = 0
+    CALL = 1
+    MAYBE = 2  # A function that is handed on, or a method matched by its name alone.
+
+
+class Edge(NamedTuple):
+    target: Unit
+    line: int
+    link: Link
+    method: str | None = None
+    """Set for a call on `self`, which a subclass can answer with a method of its own."""
+    keeps_self: bool = False
+    deferred: bool = False
+
+
+class CallGraph:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.evaluator = Evaluator(program)
+        self.members = self.evaluator.members
+        self.members.link_classes()
+        self.edges: dict[Unit, list[Edge]] = defaultdict(list)
+        self.callers: dict[Unit, list[Caller]] = defaultdict(list)
+        self.handed_on: set[Unit] = set()
+        self.of_interest: dict[Unit, None] = {}
+        """The units that use something from the tables, in order."""
+        self.handles_modules: dict[Module, None] = {}
+        """The modules that treat a sensitive module or callable as a value."""
+        self.outside_imports: dict[Module, set[str]] = defaultdict(set)
+        self._methods: dict[tuple[Module, str], list[Unit]] = defaultdict(list)
+        self._own_names = self._names_worth_resolving()
+        for module in program.modules:
+            top = program.top_package(module)
+            for unit in module.units:
+                if unit.takes_self and unit.scope.name not in _COMMON_METHODS:
+                    self._methods[top, unit.scope.name].append(unit)
+        for module in program.by_stem.values():
+            for package in program.packages_of(module)[:1]:
+                self.edges[module.top].append(Edge(package.top, 1, Link.IMPORT))
+            for unit in module.units:
+                self._link(unit)
+
+    def callers_of(self, function: Unit) -> tuple[list[Caller], bool]:
+        """A framework calls methods too, with arguments that are not in the source."""
+        callers = self.callers.get(function, [])
+        is_private = function.scope.name.startswith("_") and not function.scope.name.endswith("__")
+        is_open = function in self.handed_on or (function.takes_self and not is_private)
+        return callers, is_open or not callers or any(caller.guessed for caller in callers)
+
+    def add_import(self, unit: Unit, module: Module, line: int) -> None:
+        self.edges[unit].append(Edge(module.top, line, Link.IMPORT))
+
+    def add_callee(self, unit: Unit, call: f.Call, callee: Any) -> None:
+        line = call.span.line
+        if isinstance(callee, Instance):
+            for method in attribute_of(self.evaluator, (callee,), "__call__"):
+                if isinstance(method, Method):
+                    self.add_callee(unit, call, method)
+        elif isinstance(callee, Method):
+            self._add_call(Caller(unit, call, True), callee.function)
+        elif isinstance(callee, Unit) and not callee.is_class:
+            self._add_call(Caller(unit, call, False), callee)
+        elif isinstance(callee, Unit):
+            for name in _CONSTRUCTORS:
+                for function in self.methods(callee, name):
+                    self._add_call(Caller(unit, call, True), function)
+            for function in self._special_methods(callee):
+                self.edges[unit].append(Edge(function, line, Link.MAYBE))
+            if any(apis_of(base) for base in self.members.outside_bases(callee)):
+                self.of_interest[unit] = None
+
+    def methods(self, of_class: Unit, name: str) -> list[Unit]:
+        values = self.evaluator.values_at(self.members.inherited(of_class, name))
+        return [value for value in values if isinstance(value, Unit) and value.is_function]
+
+    def _special_methods(self, of_class: Unit) -> list[Unit]:
+        def search() -> Values:
+            names = {n: 0 for c in self.members.ancestry(of_class) for n in c.scope.bindings}
+            special = [n for n in names if n.startswith("__") and n not in _CONSTRUCTORS]
+            return tuple(method for name in special for method in self.methods(of_class, name))
+
+        return list(self.evaluator.remember((of_class,), search))
+
+    def _add_call(self, caller: Caller, function: Unit) -> None:
+        unit, callee = caller.unit, caller.call.function
+        method, keeps_self = None, False
+        if isinstance(callee, f.Attribute) and function.owner:
+            method = callee.name if is_self(unit, callee.owner) else None
+            keeps_self = bool(method) or not caller.skips_self or _is_super(unit, callee.owner)
+        link = Link.MAYBE if caller.guessed else Link.CALL
+        line, deferred = caller.call.span.line, caller.call.deferred
+        self.edges[unit].append(Edge(function, line, link, method, keeps_self, deferred))
+        self.callers[function].append(caller)
+        if method and unit.owner:
+            self._add_overrides(caller, unit.owner, method)
+
+    def _add_overrides(self, caller: Caller, of_class: Unit, name: str) -> None:
+        for subclass in self.members.subclasses(of_class):
+            if name in subclass.scope.bindings:
+                for function in self.methods(subclass, name):
+                    self.callers[function].append(caller)
+                    edge = Edge(function, caller.call.span.line, Link.MAYBE, name, True)
+                    self.edges[caller.unit].append(edge)
+
+    def _link(self, unit: Unit) -> None:
+        scope = unit.scope
+        if unit.is_class and unit.parent:
+            self.edges[unit.parent].append(Edge(unit, scope.line, Link.CALL))
+            if any(apis_of(base) for base in self.members.outside_bases(unit)):
+                self.of_interest[unit] = None
+        elif unit.parent and scope.name == "<lambda>":
+            self.edges[unit.parent].append(Edge(unit, scope.line, Link.MAYBE))
+        for located in scope.imports:
+            self._link_import(unit, located)
+        for _, call in unit.calls():
+            self._link_call(unit, call)
+        for mention in scope.mentions:
+            for value in self.evaluator.values(unit, mention.value):
+                self._link_mention(unit, mention, value)
+
+    def _link_import(self, unit: Unit, located: f.Located) -> None:
+        node: Any = located.value
+        modules, outside = self.program.find(node, unit.module)
+        if outside and not any(module.path for module in modules):
+            self.outside_imports[unit.module].add(node.module.partition(".")[0])
+        if not modules and "." in node.module:  # Its packages run before the import fails.
+            parent = f.Import(node.module.rpartition(".")[0], node.level)
+            self._link_import(unit, f.Located(parent, located.span))
+        for module in modules:
+            self.add_import(unit, module, located.span.line)
+            names = [node.name] if node.name != "*" else self._exported(module)
+            for name in names:
+                if name and (submodule := self.program.submodule(module, name)):
+                    self.add_import(unit, submodule, located.span.line)
+
+    def _exported(self, module: Module) -> list[str]:
+        rows = attribute_of(self.evaluator, (module,), "__all__")
+        cells = [cell for row in rows if hasattr(row, "cells") for cell in (*row.cells, row.rest)]
+        return [name for cell in cells for name in cell if isinstance(name, str)]
+
+    def _link_call(self, unit: Unit, call: f.Call) -> None:
+        function = call.function
+        name = last_name(function)
+        if name in LOOKUPS:
+            self.of_interest[unit] = None
+        if isinstance(function, f.Attribute) and not self._is_worth_resolving(unit, function):
+            return
+        values = self.evaluator.values(unit, function)
+        for value in values:
+            if not isinstance(value, External):
+                self.add_callee(unit, call, value)
+            elif is_telling(value) or value.name.rpartition(".")[2] in LOOKUPS:
+                self.of_interest[unit] = None
+        if Vague.UNKNOWN not in values:
+            return
+        if not isinstance(function, f.Attribute):
+            return
+        if unit.owner and is_self(unit, function.owner):
+            self._add_overrides(Caller(unit, call, True), unit.owner, function.name)
+        elif not any(isinstance(value, Method) for value in values):
+            guesses = self._methods.get((self.program.top_package(unit.module), function.name), [])
+            for method in guesses if len(guesses) <= _MOST_GUESSES else ():
+                self._add_call(Caller(unit, call, True, guessed=True), method)
+
+    def _link_mention(self, unit: Unit, mention: f.Located, value: Any) -> None:
+        line = mention.span.line
+        if isinstance(value, Method | Unit):
+            target = value.function if isinstance(value, Method) else value
+            if target.is_class:
+                for function in self.methods(target, "__init__"):
+                    self.edges[unit].append(Edge(function, line, Link.MAYBE))
+                return
+            node = mention.value
+            on_self = isinstance(node, f.Attribute) and is_self(unit, node.owner)
+            link = Link.CALL if target.is_decorated("property", "cached_property") else Link.MAYBE
+            name = last_name(node) if on_self and target.scope.name == last_name(node) else None
+            self.edges[unit].append(Edge(target, line, link, name, on_self))
+            self.handed_on.add(target)
+        elif isinstance(value, Module):
+            self.add_import(unit, value, line)  # A package can import a submodule on first use.
+        elif is_sensitive(value):
+            self.handles_modules[unit.module] = None
+        elif isinstance(value, External) and is_telling(value):
+            self.of_interest[unit] = None
+
+    def _is_worth_resolving(self, unit: Unit, function: f.Attribute) -> bool:
+        """Most method calls are on lists and arrays, and can lead nowhere."""
+        if function.name in self._own_names or may_be_api(function.name):
+            return True
+        root = function.owner
+        while isinstance(root, f.Attribute):
+            root = root.owner
+        if not isinstance(root, f.Name):
+            return False
+        bindings = unit.scope.bindings.get(root.id) if unit.is_function else None
+        return not bindings or isinstance(bindings[0].value, f.Import)
+
+    def _names_worth_resolving(self) -> set[str]:
+        names = {
+            name
+            for module in self.program.modules
+            for unit in module.units
+            if not unit.is_function
+            for name in unit.scope.bindings
+        }
+        return names | {name for name, _ in self.members.stored_attributes()}
+
+
+def is_telling(value: External) -> bool:
+    name = value.name
+    return bool(apis_of(name)) or name.endswith(UNRESOLVED) or name.startswith("os.environ")
+
+
+def is_sensitive(value: Any) -> bool:
+    """Whether this is a sensitive module, or a way to pick from one."""
+    if isinstance(value, Namespace):
+        return value.owner is Vague.ANY_MODULE or is_sensitive(value.owner)
+    return isinstance(value, External) and (
+        is_sensitive_module(value.name) or value.name == "sys.modules"
+    )
+
+
+def _is_super(unit: Unit, expression: f.Expr) -> bool:
+    if not isinstance(expression, f.Result):
+        return False
+    return last_name(unit.module.facts.calls[expression.call].function) == "super"

@@ -1,0 +1,214 @@
+"""The submission's modules and their scopes, and how an import finds one."""
+
+import posixpath
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from envaudit.knowledge.apis import is_known_package
+from envaudit.model.snapshot import Project
+from envaudit.static.source import facts as f
+
+_COMPILED = re.compile(r"(?:^|/)(?:__pycache__/)?([^/.]+)\.(?:[^/]*\.)?(?:so|pyd|pyc)$", re.I)
+
+
+class Module:
+    """What one name imports: a file, a package, or a folder with no `__init__.py`."""
+
+    def __init__(self, stem: str, path: str | None = None, facts: f.Facts | None = None) -> None:
+        self.stem = stem
+        """The path without its suffix or `/__init__.py`."""
+        self.path = path
+        self.facts = facts if facts and facts.scopes else _no_code(facts)
+        self.is_package = path is None or _without_suffix(path).rpartition("/")[2] == "__init__"
+        self.folder = stem if self.is_package else posixpath.dirname(stem)
+        self.compiled: list[str] = []
+        """Extensions and bytecode that the same import can load."""
+        self.units: list[Unit] = []
+        for scope in self.facts.scopes:
+            self.units.append(Unit(self, scope, self.units[scope.parent] if self.units else None))
+        self.top = self.units[0]
+
+    @cached_property
+    def item_stores(self) -> dict[str, list[tuple["Unit", f.Store]]]:
+        """What is put into containers, by the last part of the container's name."""
+        found = defaultdict(list)
+        for unit in self.units:
+            for store in unit.scope.stores:
+                if store.is_item and (name := last_name(container_of(store))):
+                    found[name].append((unit, store))
+        return dict(found)
+
+
+class Unit:
+    """A body of code: a module, a class, a function or a main guard."""
+
+    __slots__ = ("is_class", "is_function", "module", "owner", "parent", "scope")
+
+    def __init__(self, module: Module, scope: f.Scope, parent: "Unit | None") -> None:
+        self.module, self.scope, self.parent = module, scope, parent
+        self.is_class = scope.kind is f.ScopeKind.CLASS
+        self.is_function = scope.kind is f.ScopeKind.FUNCTION
+        self.owner: Unit | None = parent and (parent if parent.is_class else parent.owner)
+        """The class that this is written in."""
+
+    @property
+    def name(self) -> str:
+        if self.parent is None or self.parent.parent is None:
+            return self.scope.name
+        return f"{self.parent.name}.{self.scope.name}"
+
+    @property
+    def path(self) -> str:
+        return self.module.path or self.module.stem
+
+    def is_decorated(self, *names: str) -> bool:
+        return any(last_name(decorator) in names for decorator in self.scope.decorators)
+
+    @property
+    def takes_self(self) -> bool:
+        in_class = self.is_function and self.parent is not None and self.parent.is_class
+        return in_class and not self.is_decorated("staticmethod")
+
+    def calls(self) -> Iterator[tuple[int, f.Call]]:
+        calls = self.module.facts.calls
+        return ((index, calls[index]) for index in self.scope.calls)
+
+
+class Program:
+    def __init__(self, facts: dict[str, f.Facts], paths: Iterable[str], project: Project) -> None:
+        self.project = project
+        self.by_path: dict[str, Module] = {}
+        self.by_stem: dict[str, Module] = {}
+        # As in Python, a package comes before a module of the same name.
+        for path in sorted(facts, key=lambda path: (not path.endswith("/__init__.py"), path)):
+            stem = _stem(path) if _stem(path) not in self.by_stem else path
+            self.by_stem[stem] = self.by_path[path] = Module(stem, path, facts[path])
+        for path in paths:
+            if compiled := _COMPILED.search(path):
+                stem = _stem(posixpath.join(path[: compiled.start()], f"{compiled[1]}.py"))
+                self.by_stem.setdefault(stem, Module(stem)).compiled.append(path)
+        for stem in list(self.by_stem):
+            for folder in _ancestors(stem):
+                if folder not in self.by_stem:
+                    self.by_stem[folder] = Module(folder)
+        self.modules = [self.by_path[path] for path in sorted(self.by_path)]
+        self._found: dict[tuple[str, str], tuple[list[Module], bool]] = {}
+
+    def find(self, imported: f.Import, importer: Module | None) -> tuple[list[Module], bool]:
+        """The modules of the submission that this can be, and whether it can be an outside one."""
+        parts = imported.module.split(".") if imported.module else []
+        folder = importer.folder if importer else ""
+        if imported.level:
+            for _ in range(imported.level - 1):
+                folder = posixpath.dirname(folder)
+            start, outside = [self.by_stem[folder]] if folder in self.by_stem else [], False
+        elif not parts:
+            return [], False
+        else:
+            key = (folder, parts.pop(0))
+            if key not in self._found:
+                self._found[key] = self._find_top_level(*key)
+            start, outside = self._found[key]
+        stems = [posixpath.join(module.stem, *parts) for module in start]
+        return [self.by_stem[stem] for stem in stems if stem in self.by_stem], outside
+
+    def submodule(self, package: Module, name: str) -> Module | None:
+        return self.by_stem.get(posixpath.join(package.stem, name)) if package.is_package else None
+
+    def packages_of(self, module: Module) -> list[Module]:
+        """Those whose `__init__.py` runs first."""
+        around = (self.by_stem[folder] for folder in _ancestors(module.stem))
+        return [package for package in around if package.path and package.is_package]
+
+    def importable_name(self, module: Module) -> str:
+        roots = [root for root in self.project.import_roots if root and _is_in(module.stem, root)]
+        if roots:
+            return module.stem[len(max(roots, key=len)) + 1 :].replace("/", ".")
+        parts = (self.project.root_package, module.stem.replace("/", "."))
+        return ".".join(part for part in parts if part)
+
+    def top_package(self, module: Module) -> Module:
+        return next(reversed(self.packages_of(module)), module)
+
+    def package_name(self, module: Module) -> str:
+        """The first part of its name, wherever in the submission its package lies."""
+        return posixpath.basename(self.top_package(module).stem) or self.project.root_package or ""
+
+    def _find_top_level(self, folder: str, name: str) -> tuple[list[Module], bool]:
+        # Shipping a module named like a library must not hide calls into that library.
+        is_library = name in sys.stdlib_module_names or is_known_package(name)
+        if name == self.project.root_package and "" in self.by_stem:
+            return [self.by_stem[""]], is_library
+        nearby = [folder, *_ancestors(folder)]
+        roots = [root for root in nearby if not root or not self._is_regular(root)]
+        stems = [posixpath.join(root, name) for root in (*self.project.import_roots, *roots)]
+        found = list(dict.fromkeys(self.by_stem[stem] for stem in stems if stem in self.by_stem))
+        if regular := [module for module in found if module.path or module.compiled]:
+            return regular, is_library
+        if is_library:
+            return [], True
+        # A script finds its neighbours, and code that changes `sys.path` can find anything.
+        others = self._by_last_name.get(name, [])
+        if not self._changes_path:
+            others = [module for module in others if posixpath.dirname(module.stem) in nearby]
+        return list(dict.fromkeys(found + others)), True
+
+    def _is_regular(self, stem: str) -> bool:
+        return stem in self.by_stem and self.by_stem[stem].path is not None
+
+    @cached_property
+    def _by_last_name(self) -> dict[str, list[Module]]:
+        found = defaultdict(list)
+        for stem, module in self.by_stem.items():
+            found[posixpath.basename(stem)].append(module)
+        return dict(found)
+
+    @cached_property
+    def _changes_path(self) -> bool:
+        return any(
+            "path" in module.item_stores
+            or any(store.key == "path" for store in module.top.scope.stores)
+            or any(last_name(call.function) == "addsitedir" for call in module.facts.calls)
+            for module in self.modules
+        ) or any(path.lower().endswith(".pth") for path in self.by_path)
+
+
+def last_name(expression: f.Expr) -> str | None:
+    if isinstance(expression, f.Attribute):
+        return expression.name
+    return expression.id if isinstance(expression, f.Name) else None
+
+
+def container_of(store: f.Store) -> f.Expr:
+    owner = store.owner
+    while isinstance(owner, f.Item):
+        owner = owner.owner
+    return owner
+
+
+def _no_code(facts: f.Facts | None) -> f.Facts:
+    scopes = [f.Scope(f.ScopeKind.MODULE, "<module>", -1, 1)]
+    return f.Facts(scopes=scopes, problems=facts.problems if facts else [])
+
+
+def _without_suffix(path: str) -> str:
+    base, suffix = posixpath.splitext(path)
+    return base if suffix.lower() in (".py", ".pyw") else path
+
+
+def _stem(path: str) -> str:
+    folder, name = posixpath.split(_without_suffix(path))
+    return folder if name == "__init__" else posixpath.join(folder, name)
+
+
+def _ancestors(stem: str) -> Iterator[str]:
+    while stem:
+        stem = stem.rpartition("/")[0]
+        yield stem
+
+
+def _is_in(stem: str, folder: str) -> bool:
+    return stem.startswith(f"{folder}/")

@@ -1,0 +1,132 @@
+"""What an expression can stand for. Each evaluates to a tuple of these, or of constants."""
+
+from collections.abc import Iterable
+from enum import Enum
+from typing import Any, TypeAlias
+
+from msgspec import Struct
+
+from envaudit.static.source.facts import HOLE
+from envaudit.static.source.linking.program import Unit
+
+Values: TypeAlias = tuple[Any, ...]
+
+ROOT = "\uf8fe"
+"""Starts a path inside the submission, as `__file__` does."""
+
+_MOST_CONSTANTS = 64
+_MOST_CONTAINERS = 8
+
+
+class Vague(Enum):
+    UNKNOWN = "anything"
+    FOREIGN = "an object that a library made"
+    ANY_MODULE = "a module that is chosen at run time"
+
+
+UNKNOWN: Values = (Vague.UNKNOWN,)
+
+
+class External(Struct, frozen=True):
+    """Something from outside the submission, by its canonical name. `a.B()` is an instance."""
+
+    name: str
+    receiver: Any = None
+    """The path whose method this is."""
+    made_at: tuple[Unit, int] | None = None
+    """The call that made the client which this belongs to."""
+
+
+class Instance(Struct, frozen=True):
+    of: Unit
+
+
+class Super(Struct, frozen=True):
+    of: Unit
+
+
+class Method(Struct, frozen=True):
+    """A function whose first argument is already given."""
+
+    function: Unit
+
+
+class Namespace(Struct, frozen=True):
+    """`vars(owner)`."""
+
+    owner: Any
+
+
+class PathValue(Struct, frozen=True):
+    text: str
+
+
+class Row(Struct, frozen=True, eq=False):
+    """A list, tuple or set: its first cells, and what else it may hold."""
+
+    cells: tuple[Values, ...]
+    rest: Values = ()
+
+
+class Table(Struct, frozen=True, eq=False):
+    entries: dict[Any, Values]
+    rest: Values = ()
+
+
+CONSTANTS = (str, bytes, int, float, type(None), PathValue)
+
+
+def union(groups: Iterable[Values]) -> Values:
+    """Without repeats, and bounded. No callable or module is ever dropped."""
+    values = tuple(dict.fromkeys([value for group in groups for value in group]))
+    if len(values) <= _MOST_CONTAINERS:
+        return values
+    constants = [value for value in values if isinstance(value, CONSTANTS)]
+    containers = [value for value in values if isinstance(value, Row | Table)]
+    others = [value for value in values if not isinstance(value, (*CONSTANTS, Row, Table))]
+    if len(constants) > _MOST_CONSTANTS:
+        constants[_MOST_CONSTANTS:] = [] if Vague.UNKNOWN in others else UNKNOWN
+    if len(containers) > _MOST_CONTAINERS:
+        merged = dict.fromkeys(v for c in containers[_MOST_CONTAINERS - 1 :] for v in _held(c))
+        containers[_MOST_CONTAINERS - 1 :] = [Row((), tuple(merged))]
+    return (*constants, *containers, *others)
+
+
+def _held(container: Row | Table) -> Iterable[Any]:
+    groups = container.cells if isinstance(container, Row) else container.entries.values()
+    return (value for group in (*groups, container.rest) for value in group)
+
+
+def items_of(values: Values) -> Values:
+    """What a loop over these can give. A table gives both its keys and its values."""
+    found: list[Values] = []
+    for value in values:
+        if isinstance(value, Row | Table):
+            found.append(tuple(_held(value)))
+            if isinstance(value, Table):
+                found.append(tuple(value.entries))
+        else:
+            found.append((value,) if isinstance(value, Namespace) else UNKNOWN)
+    return union(found)
+
+
+def row_of(constants: Iterable[Any]) -> Row:
+    return Row(tuple((constant,) for constant in constants))
+
+
+def text_of(value: Any) -> str:
+    """The value as part of a string or a path, with a hole where it is not known."""
+    if isinstance(value, PathValue):
+        return value.text
+    if isinstance(value, bytes):
+        return value.decode("latin-1")
+    return str(value) if isinstance(value, str | int | float) else HOLE
+
+
+def texts_of(values: Values) -> list[str]:
+    return list(dict.fromkeys(text_of(value) for value in values if value is not None))
+
+
+def is_whole(value: Any) -> bool:
+    """Whether this is a string of which every character is known."""
+    return isinstance(value, str) and HOLE not in value

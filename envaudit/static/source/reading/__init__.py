@@ -1,0 +1,1 @@
+"""From the bytes of each file to its facts: parsing, the workers and the cache."""

@@ -1,0 +1,132 @@
+"""From a file's bytes to its facts. Nothing here runs the file."""
+
+import ast
+import codecs
+import io
+import sys
+import tokenize
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+
+from envaudit.static import hidden_text, second_opinion
+from envaudit.static.source import facts as f
+from envaudit.static.source.reading.statements import extract_facts
+
+_DEEPEST_RECURSION = 3000
+_UNREADABLE = (SyntaxError, ValueError, LookupError)
+
+
+class Form(StrEnum):
+    MODULE = "module"
+    NOTEBOOK = "notebook"
+    PATH_FILE = "pth"
+
+
+class NeedsWorker(Exception):
+    """The file needs LibCST, whose parser can crash the process that it runs in."""
+
+
+def read_facts(content: bytes, form: Form, *, in_worker: bool) -> f.Facts:
+    try:
+        with recursion_limit(_DEEPEST_RECURSION):
+            return _read(content, form, in_worker)
+    except (RecursionError, MemoryError):
+        return unread("source-too-deep", "The code nests too deeply to be analysed.")
+    except _UNREADABLE as error:
+        facts = f.Facts(problems=[_problem(error)])
+        if form is Form.MODULE:
+            facts.hidden_text = hidden_text.examine("", content)
+        return facts
+
+
+def unread(kind: str, reason: str) -> f.Facts:
+    return f.Facts(problems=[f.Problem(kind, reason)])
+
+
+@contextmanager
+def recursion_limit(frames: int) -> Iterator[None]:
+    before = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(before, frames))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(before)
+
+
+def decode(content: bytes) -> str:
+    """The text that Python would compile: by its coding line, with every line ending as `\\n`."""
+    content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    encoding, _ = tokenize.detect_encoding(io.BytesIO(content).readline)
+    return content.decode(encoding)
+
+
+def _read(content: bytes, form: Form, in_worker: bool) -> f.Facts:
+    if form is Form.MODULE:
+        tree, text = _parse(decode(content), in_worker)
+        facts = extract_facts(tree)
+        del tree  # bandit builds its own.
+        facts.hidden_text = hidden_text.examine("", content)
+        opinion = second_opinion.examine("", text)
+        facts.second_opinion = opinion if opinion.remarks or opinion.failure else None
+        return facts
+    places: list[f.Place] = []
+    problems: list[f.Problem] = []
+    if form is Form.NOTEBOOK:
+        from envaudit.static.source.reading.notebooks import notebook_code
+
+        pieces, places = notebook_code(content)
+    else:
+        pieces = _path_file_code(content)
+    # Each cell or line stands alone, so one that does not parse hides no other.
+    body: list[ast.stmt] = []
+    for first_line, text in pieces:
+        try:
+            body += ast.increment_lineno(_parse(text, in_worker)[0], first_line - 1).body
+        except _UNREADABLE as error:
+            problems.append(_problem(error, first_line))
+    facts = extract_facts(ast.Module(body, []))
+    facts.places, facts.problems = places, problems
+    if form is Form.NOTEBOOK:
+        code = "\n".join(text for _, text in pieces).encode("utf-8", "replace")
+        facts.hidden_text = hidden_text.examine("", code)
+    return facts
+
+
+def _parse(text: str, in_worker: bool) -> tuple[ast.Module, str]:
+    """The tree, and the text that it is the tree of."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            return ast.parse(text), text
+        except SyntaxError as error:
+            if not in_worker:
+                raise NeedsWorker from error
+            from envaudit.static.source.reading.newer_syntax import lower
+
+            lowered = lower(text)
+            if lowered is None:
+                raise
+            return ast.parse(lowered), lowered
+
+
+def _path_file_code(content: bytes) -> list[tuple[int, str]]:
+    """The lines that `site` runs. Newer versions split on more characters than older ones."""
+    text = content.removeprefix(codecs.BOM_UTF8).decode("utf-8", "replace")
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    return [
+        (number, code)
+        for number, line in enumerate(lines, 1)
+        for code in dict.fromkeys([line, *line.splitlines()])
+        if code.startswith(("import ", "import\t"))
+    ]
+
+
+def _problem(error: Exception, first_line: int | None = None) -> f.Problem:
+    line, detail = first_line, str(error)
+    if isinstance(error, SyntaxError):
+        detail = error.msg
+        line = error.lineno + (first_line or 1) - 1 if error.lineno else first_line
+    detail = detail.encode("utf-8", "replace").decode()[:200].rstrip(".")
+    return f.Problem("unparsed-source", f"The code cannot be parsed: {detail}.", line)
