@@ -9,7 +9,8 @@ from envaudit.model.errors import EnvauditError
 
 # LibCST is slow to import and to run, and most files have nothing for it to do.
 _MENTIONS_EVAL = re.compile(rb"(?:(?<![\w.])|(?<=builtins\.))eval\b")
-_MENTIONS_LOADER = re.compile(rb"\b(?:yaml|torch)\b")
+_MENTIONS_LIBRARY = re.compile(rb"\b(?:yaml|torch)\b")
+_MENTIONS_LOAD = re.compile(rb"\b(?:full_|unsafe_)?load(?:_all)?\b")
 _TOO_DEEP = "It nests too deeply to be rewritten."
 
 
@@ -34,7 +35,7 @@ class UnfixableError(EnvauditError):
 
 
 def fix_source(content: bytes, *, assume_literals: bool = False) -> FixedSource:
-    may_load = b"load" in content and _MENTIONS_LOADER.search(content)
+    may_load = _MENTIONS_LIBRARY.search(content) and _MENTIONS_LOAD.search(content)
     if not may_load and not _MENTIONS_EVAL.search(content):
         return FixedSource(content)
 
