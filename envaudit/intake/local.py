@@ -13,8 +13,8 @@ from envaudit.intake.folder import copy_folder, open_regular
 from envaudit.intake.names import reportable, storable
 from envaudit.intake.tree import Tree
 from envaudit.model.errors import TargetError, UsageError
-from envaudit.model.limits import InputLimits
-from envaudit.model.snapshot import Snapshot, Subject, SubjectKind
+from envaudit.model.limits import MIB, InputLimits
+from envaudit.model.snapshot import FileKind, Snapshot, Subject, SubjectKind
 
 _WHEEL_MARKER = re.compile(r"[^/]+\.dist-info/WHEEL")
 
@@ -78,5 +78,23 @@ def _drop_wrapper(tree: Tree) -> None:
     if len(top) != 1 or not tree.is_folder(folder := top.pop()):
         return
     is_project = any(f"{folder}/{name}" in tree.files for name in ("setup.py", "pyproject.toml"))
-    if is_project or not (folder.isidentifier() and f"{folder}/__init__.py" in tree.files):
+    if is_project or not _is_package(tree, folder):
         tree.descend(folder)
+
+
+def _is_package(tree: Tree, folder: str) -> bool:
+    """It has an `__init__.py`, or its code imports it by a name that nothing inside it has."""
+    if not folder.isidentifier():
+        return False
+    if f"{folder}/__init__.py" in tree.files:
+        return True
+    if any(
+        path.removesuffix(".py").endswith(f"/{folder}") or f"/{folder}/" in path
+        for path in tree.files
+    ):
+        return False
+    imports = re.compile(rb"\b(?:from|import) +%b\b" % folder.encode())
+    sources = (
+        file for file in tree.files.values() if file.kind is FileKind.PYTHON and file.size < MIB
+    )
+    return any(imports.search((tree.root / file.path).read_bytes()) for file in sources)

@@ -152,6 +152,8 @@ class Tree:
     ) -> str | None:
         """Copy what `path` leads to. Returns what was wrong, if anything."""
         source = resolve(path, self._links)
+        if source not in self.files and source not in self._folders:
+            self.budget.count_entries()  # Copying nothing takes time too.
         if isinstance(source, Nowhere):
             return "leads round in a loop" if source is Nowhere.LOOP else None
         if file := self.files.get(source):

@@ -14,6 +14,9 @@ _EXTENDS_IMPORTS = re.compile(
     rb"sys\.path\b|from sys import|addsitedir|__path__|spec_from_file|FileLoader|FileFinder"
     rb"|zipimport|PYTHONPATH|package_dir"
 )
+_PACKAGE_LOCATION = re.compile(
+    rb"\b(?:package[-_]dir|where|packages|sources|backend-path|from) *(=.*(?:\n[ \t].*)*)"
+)
 _PACKAGING_FILES = ("pyproject.toml", "setup.cfg")
 
 
@@ -58,12 +61,13 @@ class _Reference:
         if extends_imports:
             return re.search(rb"(?m)(?:^|['\"/\\])%b(?:$|['\"/\\])" % word, content) is not None
         # RL code is full of "env", so a plain word counts only as the start of a longer path.
-        after = rb"['\"/\\]" if self._name.startswith(b".") else rb"(?:[/\\]|['\"]\s*[,/]\s*['\"])"
+        deeper = rb"(?:[/\\]+|['\"]\s*[,/]\s*['\"])" + _INSIDE
+        after = rb"['\"/\\]" if self._name.startswith(b".") else deeper
         named = re.search(rb"['\"/\\]%b%b" % (word, after), content)
         return bool(named and _EXTENDS_IMPORTS.search(content))
 
     def in_packaging(self, content: bytes) -> bool:
         """A setting that says where the packages are. Settings that exclude a folder are common."""
-        setting = rb"(?:package[-_]dir|where|packages|sources|backend-path|from|force-include)\b"
-        pattern = rb"%b[\]\s=\[{\"'\w.]{0,60}?[\"'\s/=]%b[\"'/\s]" % (setting, self._word)
-        return self._name in content and re.search(pattern, content) is not None
+        named = re.compile(rb"""["'\s/=]%b(?:["'/\s]|$)""" % self._word)
+        values = _PACKAGE_LOCATION.findall(content)
+        return any(named.search(value.partition(b"exclude")[0]) for value in values)

@@ -6,7 +6,9 @@ from envaudit.intake.metadata.draft import Draft, lines_of
 
 _HEADER = re.compile(r"^([\w-]+):(.*(?:\n[ \t].*)*)", re.MULTILINE)
 _EXTRA = re.compile(r"""\bextra\s*==\s*["']([^"']*)["']""")
-_ONLY_EXTRA = re.compile(rf"(?:;|\band\b)\s*{_EXTRA.pattern}$")
+_ANY_EXTRA = rf"{_EXTRA.pattern}(?: or {_EXTRA.pattern})*"
+_CLAUSE = rf"(?:{_ANY_EXTRA}|\({_ANY_EXTRA}\))"
+_EXTRA_CLAUSE = re.compile(rf"^{_CLAUSE}(?: and |$)| and {_CLAUSE}$")
 
 
 def read_core_metadata(draft: Draft, path: str) -> None:
@@ -16,12 +18,21 @@ def read_core_metadata(draft: Draft, path: str) -> None:
         key, value = header[1].lower(), " ".join(header[2].split())
         fields.setdefault(key, value)
         if key == "requires-dist":
-            extra = _EXTRA.search(value)
-            # An installer given the marker `extra == ...` on its own would skip the requirement.
-            plain = _ONLY_EXTRA.sub("", value).strip()
-            item = draft.requirement(plain, path, extra[1] if extra else None, written_as=value)
-            draft.requirements.append(item)
+            plain, extras = _without_extras(value)
+            for extra in extras or [None]:
+                draft.requirements.append(draft.requirement(plain, path, extra, written_as=value))
     draft.describe(fields.get("name"), fields.get("version"), fields.get("requires-python"))
+
+
+def _without_extras(requirement: str) -> tuple[str, list[str | None]]:
+    """An installer that is given the marker `extra == ...` on its own skips the requirement."""
+    start, _, marker = requirement.rpartition(";")
+    extras = _EXTRA.findall(marker[:1000]) if start else []
+    rest = _EXTRA_CLAUSE.sub("", marker.strip()) if extras and len(marker) < 1000 else marker
+    # `extra == "a" or os_name == "posix"` holds without the extra.
+    if not extras or _EXTRA.search(rest) or " or " in re.sub(r"\(.*\)", "", rest):
+        return requirement, []
+    return (f"{start.strip()}; {rest}" if rest else start.strip()), extras
 
 
 def read_entry_points(draft: Draft, path: str) -> None:

@@ -1,0 +1,244 @@
+"""Packaging metadata, in each of the forms that projects use."""
+
+import pytest
+from packaging.requirements import Requirement
+
+from envaudit.intake.metadata.poetry import specifier
+from tests.intake.builders import inside, take
+from tests.support import write_files
+
+CORE = """Metadata-Version: 2.1
+Name: maze
+Version: 1.0
+Requires-Python: >=3.9
+Requires-Dist: numpy>=1.2,<2
+Requires-Dist: pygame; extra == "render"
+
+Requires-Dist: only-in-the-description
+"""
+FORMS = {
+    "wheel": {
+        "maze-1.0.dist-info/METADATA": CORE,
+        "maze-1.0.dist-info/entry_points.txt": "[gymnasium.envs]\n__root__ = maze:register\n",
+    },
+    "sdist": {
+        "PKG-INFO": CORE,
+        "setup.py": "from setuptools import setup\nsetup(**read_settings())",
+        "maze.egg-info/entry_points.txt": "[gymnasium.envs]\n__root__ = maze:register\n",
+    },
+    "pyproject": {
+        "pyproject.toml": """
+[project]
+name = "maze"
+version = "1.0"
+requires-python = ">=3.9"
+dynamic = ["dependencies"]
+optional-dependencies.render = ["pygame"]
+entry-points."gymnasium.envs".__root__ = "maze:register"
+[tool.setuptools.dynamic]
+dependencies.file = ["requirements.txt"]
+""",
+        "requirements.txt": "numpy>=1.2,<2  # For the grid.\n",
+    },
+    "poetry": {
+        "pyproject.toml": """
+[tool.poetry]
+name = "maze"
+version = "1.0"
+extras.render = ["pygame"]
+plugins."gymnasium.envs".__root__ = "maze:register"
+[tool.poetry.dependencies]
+python = ">=3.9"
+numpy = "^1.2"
+pygame = { version = "*", optional = true }
+"""
+    },
+    "setup.cfg": {
+        "setup.cfg": """
+[metadata]
+name = maze
+version = 1.0
+[options]
+python_requires = >=3.9
+install_requires =
+    numpy>=1.2,<2
+[options.extras_require]
+render = pygame
+[options.entry_points]
+gymnasium.envs =
+    __root__ = maze:register
+"""
+    },
+    "setup.py": {
+        "setup.py": """
+import setuptools
+BASE = ["numpy>=1.2,<2"]
+EXTRAS = dict(render=["pygame"])
+settings = {"version": "1.0", "python_requires": ">=3.9"}
+if __name__ == "__main__":
+    setuptools.setup(
+        name="maze", install_requires=BASE + [], extras_require=EXTRAS, long_description=read(),
+        entry_points={"gymnasium.envs": ["__root__ = maze:register"]}, **settings,
+    )
+"""
+    },
+}
+
+
+def as_notepad_saves(text):
+    return "\ufeff" + text.replace("\n", "\r\n")
+
+
+@pytest.mark.parametrize("save", [str, as_notepad_saves])
+@pytest.mark.parametrize("files", FORMS.values(), ids=FORMS)
+def test_every_form_gives_the_same_project(tmp_path, files, save):
+    taken = take(write_files(tmp_path, {path: save(text) for path, text in files.items()}))
+    project = taken.project
+    assert (project.name, project.version, project.requires_python) == ("maze", "1.0", ">=3.9")
+    assert {(item.text, item.extra) for item in project.requirements} == {
+        ("numpy>=1.2,<2", None),
+        ("pygame", "render"),
+    }
+    for item in project.requirements:
+        assert item.text[:5] in files[item.path].split("\n")[item.line - 1]
+    assert [(e.group, e.name, e.value) for e in project.entry_points] == [
+        ("gymnasium.envs", "__root__", "maze:register")
+    ]
+    assert taken.gaps == []
+
+
+def test_requirements_files(tmp_path):
+    files = {
+        "requirements.txt": "-r more/base.txt\n-e .\nnumpy==1.26 \\\n  --hash=sha256:00\n".encode(
+            "utf-16"
+        ),
+        "more/base.txt": "-r ../requirements.txt\n-r ../../outside.txt\n\npygame",
+    }
+    found = take(write_files(tmp_path, files)).project.requirements
+    assert [(item.text, item.path, item.line) for item in found] == [
+        ("numpy==1.26", "requirements.txt", 3),
+        ("-r ../../outside.txt", "more/base.txt", 2),
+        ("pygame", "more/base.txt", 4),
+    ]
+
+
+def test_a_requirements_file_gives_way_to_declared_dependencies(tmp_path):
+    taken = take(write_files(tmp_path, FORMS["setup.cfg"] | {"requirements.txt": "torch"}))
+    assert taken.subject.requirements == ("numpy>=1.2,<2",)
+
+
+@pytest.mark.parametrize(
+    ("marker", "rest"),
+    [
+        ('os_name == "nt" and extra == "all"', 'os_name == "nt"'),
+        ('extra == "all" and os_name == "nt"', 'os_name == "nt"'),
+        (
+            "(os_name == 'nt' or os_name == 'java') and (extra == 'all')",
+            'os_name == "nt" or os_name == "java"',
+        ),
+        ('extra == "all" or extra == "dev"', "None"),
+    ],
+)
+def test_an_extras_marker_is_taken_off(tmp_path, marker, rest):
+    project = take(write_files(tmp_path, {"PKG-INFO": f"Requires-Dist: pygame ; {marker}"})).project
+    item = project.requirements[0]
+    assert (item.extra, str(Requirement(item.text).marker)) == ("all", rest)
+
+
+@pytest.mark.parametrize(
+    ("poetry", "standard"),
+    [
+        ("^0.2.3", ">=0.2.3,<0.3"),
+        ("^0.0", ">=0.0,<0.1"),
+        ("~1.2.3", ">=1.2.3,<1.3"),
+        ("~1", ">=1,<2"),
+        ("1.2.*", "==1.2.*"),
+        (">= 1.2 < 1.5", ">=1.2,<1.5"),
+        ("^1 || ^3", ""),
+    ],
+)
+def test_poetrys_constraints(poetry, standard):
+    assert specifier(poetry) == standard
+
+
+@pytest.mark.parametrize(
+    ("files", "root"),
+    [
+        ({}, "src"),
+        ({}, "maze-1.0.data/purelib"),
+        ({}, "my-envs"),
+        ({"setup.py": "setup(package_dir={'': 'python'})"}, "python"),
+        ({"setup.py": "setup(package_dir={'maze': 'python/maze'})"}, "python"),
+        ({"setup.cfg": "[options]\npackage_dir =\n    =python"}, "python"),
+        ({"pyproject.toml": "tool.setuptools.packages.find.where = ['python']"}, "python"),
+        ({"pyproject.toml": "tool.hatch.build.targets.wheel.packages = ['python/maze']"}, "python"),
+        (
+            {"pyproject.toml": "tool.poetry.packages = [{include = 'maze', from = 'python'}]"},
+            "python",
+        ),
+        ({"envs/one/pyproject.toml": ""}, "envs/one/src"),
+    ],
+)
+def test_import_roots(tmp_path, files, root):
+    taken = take(write_files(tmp_path, files | {f"{root}/maze/__init__.py": ""}))
+    assert root in taken.project.import_roots
+
+
+def test_no_import_root_leaves_the_submission(tmp_path):
+    files = {"setup.py": "setup(package_dir={'': '..', 'maze': '/maze'})"}
+    assert take(write_files(tmp_path, files)).project.import_roots == ("",)
+
+
+@pytest.mark.parametrize(
+    ("files", "name"),
+    [({}, "my_maze"), ({"pyproject.toml": "tool.setuptools.package-dir = {echo = '.'}"}, "echo")],
+)
+def test_a_root_that_is_a_package(tmp_path, files, name):
+    folder = write_files(tmp_path / "my-maze", files | {"__init__.py": ""})
+    assert take(folder).project.root_package == name
+
+
+def test_a_folder_of_projects_has_all_their_requirements_but_a_project_not_its_examples(tmp_path):
+    write_files(
+        tmp_path,
+        inside("one", FORMS["wheel"]) | {"two/setup.py": "setup(install_requires='scipy')"},
+    )
+    assert take(tmp_path).subject.requirements == ("numpy>=1.2,<2", "scipy")
+    write_files(tmp_path, {"pyproject.toml": "project.name = 'top'"})
+    assert take(tmp_path).subject.requirements == ()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "build-system = {build-backend = 'tools.hook:api', backend-path = ['.']}",
+        "tool.hatch.build.targets.wheel.hooks.custom.path = 'tools/hook.py'",
+        "tool.poetry.build.script = 'tools/hook.py'",
+        "tool.setuptools.cmdclass.build_py = 'tools.hook.Build'",
+    ],
+)
+def test_build_scripts(tmp_path, settings):
+    taken = take(write_files(tmp_path, {"pyproject.toml": settings, "tools/hook.py": ""}))
+    assert taken.project.build_scripts == ("tools/hook.py",)
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("pyproject.toml", "[project"),
+        ("pyproject.toml", "a = " + "[" * 5000),
+        ("setup.cfg", "name"),
+    ],
+    ids=["toml", "deep", "cfg"],
+)
+def test_unreadable_metadata_is_a_gap(tmp_path, path, text):
+    assert take(write_files(tmp_path, {path: text})).gaps == [("unread-metadata", path)]
+
+
+def test_settings_of_the_wrong_type_and_names_that_multiply_do_no_harm(tmp_path):
+    doubling = "".join(f"a{n + 1} = a{n} + a{n}\n" for n in range(60))
+    files = {
+        "pyproject.toml": "project = 3\ntool.poetry.dependencies.a = [3]",
+        "setup.py": f"a0 = ['x']\n{doubling}setup(name='maze', setup_requires=a60)",
+    }
+    assert take(write_files(tmp_path, files)).project.name == "maze"
