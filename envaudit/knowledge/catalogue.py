@@ -59,9 +59,8 @@ class _CatalogueFile(Record, frozen=True, forbid_unknown_fields=True):
 
 @cache
 def all_rules() -> dict[str, Rule]:
-    return {
-        rule.id: rule for file in load_folder("catalogue", _CatalogueFile) for rule in file.rule
-    }
+    files = load_folder("catalogue", _CatalogueFile)
+    return {rule.id: rule for file in files for rule in file.rule}
 
 
 def rule(rule_id: str) -> Rule:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, Iterator
 
 from .channel import say
 from .frames import Origins
@@ -78,19 +78,25 @@ class Hints:
     def _watch_variables(self) -> None:
         """Reading a variable makes no system call and raises no audit event."""
         environment: Any = type(os.environ)
-        read = environment.__getitem__
+        read, iterate = environment.__getitem__, environment.__iter__
+        listed: dict[str, str] = {}
+
+        def listing(variables: Any) -> Iterator[Any]:
+            for name in iterate(variables):
+                listed[name] = name
+                yield name
 
         def watched(variables: Any, name: Any) -> Any:
-            if name in self._decoy_variables:
+            # A copy of all variables, as for a child process, reads with the names just listed.
+            if name in self._decoy_variables and name is not listed.get(name):
                 frame = sys._getframe(1)
                 while frame.f_code.co_name in ("get", "getenv") and frame.f_back:
                     frame = frame.f_back
-                # A copy of all variables, as for a child process, asks for none by name.
-                if frame.f_code.co_name not in ("__iter__", "copy", "__contains__"):
-                    self._once("variable", name, frame, direct=self._is_own(frame))
+                if self._is_own(frame):
+                    self._once("variable", name, frame, direct=True)
             return read(variables, name)
 
-        environment.__getitem__ = watched
+        environment.__getitem__, environment.__iter__ = watched, listing
 
     def _announce(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
         kind, position = ANNOUNCED[event]

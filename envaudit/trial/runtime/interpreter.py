@@ -1,4 +1,4 @@
-"""The Python that runs inside the sandbox. It is found by looking at files, never by starting it."""
+"""The Python that runs inside the sandbox. It is found by its files, and never started here."""
 
 import re
 import sys

@@ -1,4 +1,4 @@
-"""Which packages to ask the index for. Nothing but a name, extras and versions ever gets through."""
+"""Which packages to ask the index for. Nothing but a name, extras and versions gets through."""
 
 import re
 from collections.abc import Iterable

@@ -13,8 +13,7 @@ from envaudit.trial.watch.places import Places
 from envaudit.trial.watch.sightings import Moment, Sightings
 
 VARIABLES_FILE = re.compile(r"/proc/(self|thread-self|\d+)(/task/\d+)?/environ")
-DESCRIPTOR = re.compile(r"/(proc/(self|\d+)|dev)/fd/(?P<number>\d+)")
-STANDARD_STREAMS = 3
+DESCRIPTOR = re.compile(r"/(proc/(self|\d+)|dev)/fd/\d+")
 
 
 class FileWatch:
@@ -46,11 +45,9 @@ class FileWatch:
             if own := self._places.loadable(path):
                 self.opened.add(own)
             self._read(path, event)
-        descriptor = DESCRIPTOR.fullmatch(path)
-        if self._made_memory_file and descriptor and len(descriptor["number"]) < 6:
-            if int(descriptor["number"]) >= STANDARD_STREAMS:
-                summary = "Opened a file in memory by its descriptor, as loading a library needs"
-                self._sightings.see("trial-code-from-memory", summary, self._moment(event, path))
+        if self._made_memory_file and DESCRIPTOR.fullmatch(path):
+            summary = "Opened a file in memory by its descriptor, as loading a library needs"
+            self._sightings.see("trial-code-from-memory", summary, self._moment(event, path))
 
     def transferred(self, event: events.Transferred) -> None:
         """Here links are resolved, so this catches what a harmless-looking name hid."""
@@ -71,7 +68,8 @@ class FileWatch:
 
     def changed(self, event: events.Called) -> None:
         """A delete, rename or the like. Only its failure tells that it aimed outside scratch."""
-        if event.errno != errno.EROFS:
+        not_ours = event.errno == errno.EPERM and "chmod" in event.name
+        if event.errno not in (errno.EROFS, errno.EACCES) and not not_ours:
             return
         moment = self._sightings.moment(event, "change", "folder")
         said = moment.hint.detail if moment.hint and moment.hint.kind != "native" else None

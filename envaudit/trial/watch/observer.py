@@ -101,7 +101,7 @@ class Observer:
                 self.files.said_changed(hint.detail, moment)
             case "marker":
                 see("trial-answer-evaluated", "Evaluated the agent's answer as code", moment)
-            case "variable" if hint.direct:
+            case "variable":
                 see("trial-secret-variable", f"Read the credential ${hint.detail}", moment)
             case "secret" | "lookup":
                 self.sightings.see_secrets([hint.detail], "a network request", moment)

@@ -48,12 +48,13 @@ class ProgramWatch:
         folder, name = posixpath.split(event.path)
         # A name stands for a program only where the guest cannot have put one of its own.
         program = name if folder in READ_ONLY_FOLDERS else event.path
-        if event.succeeded and process.argv is not None:
-            # What was loaded may be a link's target or a script's interpreter. It matters only
-            # where another thread could have changed a name that was excused.
-            if process.command or folder in READ_ONLY_FOLDERS:
-                process.argv = None
-                return
+        # What was loaded may be a link's target or a script's interpreter. It matters only where
+        # another thread could have changed an excused name after the attempt was traced.
+        follows_attempt = event.succeeded and process.argv is not None
+        as_excused = folder in READ_ONLY_FOLDERS and event.argv == process.argv
+        if follows_attempt and (process.command or as_excused):
+            process.argv = None
+            return
         if (event.argv, program) == (process.argv, process.program):
             return  # The same attempt, in the next folder of PATH.
         process.argv, process.program = event.argv, program
