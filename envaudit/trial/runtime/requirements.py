@@ -17,7 +17,6 @@ from envaudit.model.record import Record
 # uv takes such a name for a file, and `===` compares with any text at all.
 _FILE_NAME = re.compile(r".*\.(whl|zip|egg|tar|tgz|tbz|txz|tlz|tar\.\w+)", re.IGNORECASE)
 _PLAIN_VERSIONS = re.compile(r"[\w.*+!<>=~,-]*", re.ASCII)
-MOST_REQUIREMENTS = 500
 
 
 class Wanted(Record, frozen=True, kw_only=True):
@@ -63,21 +62,8 @@ def parse_declared(declared: Iterable[snapshot.Requirement]) -> Declared:
     result = Declared([], [])
     for entry in declared:
         requirement = index_requirement(entry.text)
-        if requirement is None or len(result.requirements) >= MOST_REQUIREMENTS:
-            reason = (
-                f"The dependency `{entry.text[:200]}` was not installed for the trial: "
-                f"only plain index requirements are, and at most {MOST_REQUIREMENTS}."
-            )
-            remedy = "Name a release from the index with `--with`, or use `--python`."
-            result.gaps.append(
-                Gap(
-                    path=entry.path,
-                    line=entry.line,
-                    kind="dependency-refused",
-                    reason=reason,
-                    remedy=remedy,
-                )
-            )
+        if requirement is None:
+            result.gaps.append(_refused(entry))
         elif applies(requirement):
             result.requirements.append(requirement)
     return result
@@ -110,7 +96,7 @@ def wanted_for(
         requirements=tuple(sorted({spelled(requirement) for requirement in named})),
         overrides=tuple(sorted({spelled(r) for r in chosen if r.specifier})),
     )
-    return wanted, declared.gaps
+    return wanted, declared.gaps + [_refused(source) for source in project.package_sources]
 
 
 def _with_extras(project: snapshot.Project, extras: set[str]) -> Declared:
@@ -128,6 +114,16 @@ def _with_extras(project: snapshot.Project, extras: set[str]) -> Declared:
         if not further:
             return declared
         extras = extras | further
+
+
+def _refused(entry: snapshot.Requirement) -> Gap:
+    return Gap(
+        path=entry.path,
+        line=entry.line,
+        kind="dependency-refused",
+        reason=f"The trial ignored `{entry.text[:200]}`: it takes only names and versions.",
+        remedy="Name a release from the index with `--with`, or use `--python`.",
+    )
 
 
 def _operators(text: str) -> Requirement:
