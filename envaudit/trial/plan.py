@@ -134,7 +134,12 @@ class Plan:
     def _callables(self, declaration: Declaration) -> list[dict[str, Any]]:
         return [
             self._source(e.module, e.path)
-            | {"framework": e.framework, "name": e.entry_point.rpartition(":")[2]}
+            | {
+                "framework": e.framework,
+                "entry_point": e.entry_point,
+                "name": e.entry_point.rpartition(":")[2],
+                "application": (e.framework, declaration) == (Framework.OPENENV, Declaration.FACTORY),
+            }
             for e in self.declared
             if e.declaration is declaration and e.entry_point
         ]

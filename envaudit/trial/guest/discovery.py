@@ -11,7 +11,7 @@ from typing import Any, Callable
 
 from .channel import begin, say
 from .drivers import DRIVERS
-from .drivers.base import Candidate, Settings, construct
+from .drivers.base import Candidate, Settings, construct, inherits
 from .frames import Origins
 from .importing import import_source, load_object
 
@@ -117,7 +117,7 @@ class Discovery:
 
     def _declared(self, declared: dict[str, Any]) -> Candidate:
         find = partial(_declared_object, declared)
-        name = f"{declared['module']}:{declared['name']}"
+        name = declared["entry_point"]
         return Candidate(
             name, declared["framework"], name, lambda: construct(find(), self._settings), find
         )
@@ -132,7 +132,12 @@ class Discovery:
 
 def _declared_object(declared: dict[str, Any]) -> Any:
     module = import_source(declared["module"], declared["path"])
-    return getattr(module, declared["name"], None)
+    if declared["application"]:
+        # It holds the action's class, and the factory with the author's own arguments.
+        for value in vars(module).values():
+            if inherits(value, "starlette", "Starlette"):
+                return value
+    return getattr(module, declared["name"], None) or load_object(declared["entry_point"])
 
 
 def _load_plugin(reference: str) -> None:
