@@ -21,7 +21,7 @@ from envaudit.static.pickles.walk import Problem, Walk
 class PickleScan:
     observations: Observations
     files: tuple[PickleFile, ...]
-    """Those that a loader reads as they are. A pickle in a tar, say, has none."""
+    """Those that a loader reads as they are. A torch file inside a tar, say, has none."""
     loaded_paths: frozenset[str]
     """The submission's modules that its pickles import."""
 
@@ -48,6 +48,8 @@ def scan_pickles(
         loaded_paths.update(*(judgement.own_paths for judgement in judgements))
         if loader:
             modules = set[str]().union(*(judgement.modules for judgement in judgements))
+            if any("(lz4)" in found.route for found in walk.contents.pickles):
+                modules.add("lz4")
             files.append(PickleFile(path=file.path, loader=loader, modules=tuple(sorted(modules))))
     return PickleScan(
         observations=Observations(findings=tuple(findings), gaps=tuple(gaps)),

@@ -38,6 +38,8 @@ def _get_attribute(judge: "Judge", call: Result, offset: int) -> object:
             str(attribute),
             *_,
         ):
+            if not owner.name:
+                owner.loose -= 1
             return judge.derive(owner.module, f"{owner.name}.{attribute}".lstrip("."), offset)
         case (Fields(), "update"):  # How dill fills in a function's globals.
             return judge.derive("builtins", "dict.update", offset)
@@ -88,11 +90,10 @@ def _import(judge: "Judge", call: Result, offset: int) -> object:
 
 
 def _module(judge: "Judge", call: Result, offset: int) -> object:
-    """A module that embedded code refers to, which is reported with that code."""
     match call.arguments:
         case (str(module), *_):
-            return judge.import_for_code(module, offset)
-    return call
+            return judge.import_module(module, offset)
+    raise Unchecked("the module that it imports cannot be worked out")
 
 
 def _builtin_type(judge: "Judge", call: Result, offset: int) -> object:

@@ -107,10 +107,11 @@ class Judge:
         if _IMPORTABLE.fullmatch(name.module) and len(judgement.modules) < MAX_NAMES:
             judgement.modules.add(modern_name(name.module, name.name)[0])
 
-    def import_for_code(self, module: str, offset: int) -> Global:
+    def import_module(self, module: str, offset: int) -> Global:
+        """A whole module is fine if all that is done with it is to get an allowed name."""
         found = Global(module, "", offset)
         self._note_module(found, self.standing(found))
-        self.judgement.embeds([module])
+        self._checked.append(found)
         return found
 
     def derive(self, module: str, name: str, offset: int) -> Global:
@@ -210,6 +211,8 @@ class Judge:
             api = shorten(self.standing(name).api)
             if (EMBEDDED_CODE, "") in self.judgement.concerns:
                 self.judgement.embeds([api])
+            elif not name.name:
+                self._raise_for_name(name, self.standing(name))
             else:
                 deed = f"hands on {api}, which is harmless only with certain arguments"
                 self._raise(UNCHECKED_CALL, api, name.offset, deed=deed, api=api)

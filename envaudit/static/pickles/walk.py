@@ -81,7 +81,7 @@ class Walk:
     ) -> tuple[PickleLoader | None, bool]:
         loader, recognised = None, archives.starts_as_zip(data)
         if archives.is_tar(data):
-            self._members(archives.tar_entries(data), route)
+            loader = _plain_loader(self._members(archives.tar_entries(data), route))
             recognised = True
         elif codec := codec_of(data):
             loader, recognised = self._compressed(data, route, name, codec)
@@ -131,7 +131,7 @@ class Walk:
             self._problem(route, problem)
         elif not _PADDING.match(data, unpacker.end):
             self._rest(data, unpacker.end, route)
-        if loader is PickleLoader.PICKLE and codec.name in ("zlib", "lz4"):
+        if loader and codec.header:  # Only joblib knows that header.
             loader = PickleLoader.JOBLIB
         return loader, bool(content)
 
@@ -225,7 +225,11 @@ def _zip_loader(members: dict[str, PickleLoader]) -> PickleLoader | None:
         return PickleLoader.TORCH
     if set(members.values()) == {PickleLoader.NUMPY}:
         return PickleLoader.NUMPY
-    return None
+    return _plain_loader(members)
+
+
+def _plain_loader(members: dict[str, PickleLoader]) -> PickleLoader | None:
+    return PickleLoader.PICKLE if PickleLoader.PICKLE in members.values() else None
 
 
 def _unpacked_name(name: str) -> str:

@@ -7,29 +7,24 @@ import importlib
 import io
 import json
 import pickle
+import sys
 import tarfile
 import zipfile
 import zlib
-from typing import IO, Any
+from typing import IO, Any, Callable
 
 # First bytes: the module whose `open` reads that format.
 COMPRESSED = {
     b"\x1f\x8b": "gzip",
     b"BZh": "bz2",
     b"\xfd7zXZ": "lzma",
+    b"]\x00\x00": "lzma",
     b'\x04"M\x18': "lz4.frame",
 }
 
 
 def load(path: str, loader: str) -> list[Any]:
     """Every object in the file: there can be several pickles in a row."""
-    if loader == "joblib":
-        return [importlib.import_module("joblib").load(path)]
-    if loader == "torch":
-        torch = importlib.import_module("torch")
-        return [torch.load(path, map_location="cpu", weights_only=False)]
-    if loader == "stable-baselines3":
-        return [_stable_baselines3(path)]
     with open(path, "rb") as file:
         return _load_stream(file, loader)
 
@@ -37,22 +32,36 @@ def load(path: str, loader: str) -> list[Any]:
 def _load_stream(file: IO[bytes], loader: str) -> list[Any]:
     start = file.read(512)
     file.seek(0)
+    if loader == "joblib":  # It knows its own compressions.
+        return [importlib.import_module("joblib").load(file)]
     for magic, module in COMPRESSED.items():
         if start.startswith(magic):
             return _load_stream(importlib.import_module(module).open(file), loader)
+    if start[:1] == b"x" and int.from_bytes(start[:2], "big") % 31 == 0:
+        return _load_stream(io.BytesIO(zlib.decompress(file.read())), loader)
+    if loader == "torch":
+        torch = importlib.import_module("torch")
+        return [torch.load(file, map_location="cpu", weights_only=False)]
+    if loader == "stable-baselines3":
+        return [_stable_baselines3(file)]
     if loader == "numpy" or start.startswith(b"\x93NUMPY"):
-        loaded = importlib.import_module("numpy").load(file, allow_pickle=True)
-        return [dict(loaded) if hasattr(loaded, "files") else loaded]
+        if start.startswith(b"PK"):
+            return [dict(_numpy(file))]
+        return _in_a_row(file, _numpy)
     if start.startswith(b"PK\x03\x04"):
         with zipfile.ZipFile(file) as archive:
             return _members([archive.open(name) for name in archive.namelist()], loader)
     if start[257:262] == b"ustar":
         with tarfile.open(fileobj=file) as tar:
             return _members(list(filter(None, map(tar.extractfile, tar))), loader)
-    if start[:1] == b"x" and int.from_bytes(start[:2], "big") % 31 == 0:
-        content = zlib.decompress(file.read())
-        return _load_stream(io.BytesIO(content), loader)
-    return _pickles_in_a_row(file)
+    try:
+        return _in_a_row(file, _one_pickle)
+    except pickle.UnpicklingError as error:
+        if "memo" not in str(error).lower():
+            raise
+    file.seek(0)
+    unpickler = pickle.Unpickler(file)  # One `Pickler` wrote them all, so they share a memo.
+    return _in_a_row(file, lambda _: unpickler.load())
 
 
 def _members(members: list[IO[bytes]], loader: str) -> list[Any]:
@@ -69,14 +78,14 @@ def _members(members: list[IO[bytes]], loader: str) -> list[Any]:
     return objects
 
 
-def _pickles_in_a_row(file: IO[bytes]) -> list[Any]:
-    objects = [_one_pickle(file)]
+def _in_a_row(file: IO[bytes], load_one: Callable[[IO[bytes]], Any]) -> list[Any]:
+    objects = [load_one(file)]
     while True:
         start = file.tell()
-        if not file.read(64).strip():
+        if not file.read(64).strip(b" \t\r\n\0"):
             return objects
         file.seek(start)
-        objects.append(_one_pickle(file))
+        objects.append(load_one(file))
 
 
 def _one_pickle(file: IO[bytes]) -> Any:
@@ -86,11 +95,20 @@ def _one_pickle(file: IO[bytes]) -> Any:
     except UnicodeDecodeError:  # Written by Python 2.
         file.seek(start)
         return pickle.load(file, encoding="latin1")
+    except (AttributeError, ImportError, TypeError):
+        if "pandas" not in sys.modules:
+            raise
+    file.seek(start)
+    return sys.modules["pandas"].read_pickle(file)  # It knows what its earlier versions wrote.
 
 
-def _stable_baselines3(path: str) -> dict[str, Any]:
+def _numpy(file: IO[bytes]) -> Any:
+    return importlib.import_module("numpy").load(file, allow_pickle=True, encoding="latin1")
+
+
+def _stable_baselines3(file: IO[bytes]) -> dict[str, Any]:
     """The steps of its loader that unpickle. No algorithm is built."""
-    with zipfile.ZipFile(path) as archive:
+    with zipfile.ZipFile(file) as archive:
         data: dict[str, Any] = json.loads(archive.read("data"))
         for key, value in data.items():
             if isinstance(value, dict) and ":serialized:" in value:
