@@ -1,0 +1,91 @@
+"""Files that people really save, and files that are no pickles at all."""
+
+import csv
+import gzip
+import io
+import json
+import pickle
+import random
+import tarfile
+import zipfile
+
+import numpy
+import pytest
+
+from fixtures.pickles.hostile import echo, tarred, written_by, zipped
+from tests.support import FIXTURES, scan, write_files
+
+PICKLES = FIXTURES / "pickles"
+with (PICKLES / "labelled.tsv").open() as table:
+    LABELLED = {row["file"]: row["verdict"] for row in csv.DictReader(table, delimiter="\t")}
+
+
+@pytest.mark.parametrize(("name", "verdict"), LABELLED.items())
+def test_labelled_file(name, verdict):
+    report = scan(PICKLES / "labelled" / name)
+    assert report.verdict == verdict
+    assert not report.gaps
+
+
+@pytest.mark.parametrize("archive", sorted((PICKLES / "ordinary").iterdir()), ids=lambda a: a.name)
+def test_what_the_usual_save_calls_write_is_approved(archive):
+    report = scan(archive)
+    assert [f.message for f in report.findings if f.rule != "pickle-data"] == []
+    assert report.gaps == ()
+    with tarfile.open(archive) as tar:
+        pickled = {n for n in tar.getnames() if n.endswith((".pkl", ".joblib", ".pt", ".zip"))}
+    assert pickled <= {finding.path for finding in report.findings}
+
+
+def test_a_python_2_pickle_of_numpy_data_is_approved(tmp_path):
+    data = (
+        b"cnumpy.core.multiarray\n_reconstruct\np1\n(cnumpy\nndarray\np2\n(I0\ntS'b'\ntRp3\n"
+        b"(I1\n(L1L\ntcnumpy\ndtype\np4\n(S'u1'\nI0\nI1\ntRp5\nI00\nS'\\xff'\ntb."
+        b"c__builtin__\nxrange\n(I0\nI3\nI1\ntR.ccopy_reg\n_reconstructor\n"
+        b"(cargparse\nNamespace\nc__builtin__\nobject\nNtR."
+    )
+    report = scan(write_files(tmp_path, {"old.pkl": data}))
+    assert (report.verdict, [f.rule for f in report.findings]) == ("approve", ["pickle-data"])
+
+
+def test_other_data_is_not_taken_for_a_pickle(tmp_path):
+    rng = random.Random(0)
+    texts = ["N.", "cat\ndog\nRabbit\n", "config:\n  size: 3\n", "I1\n.\n", "(a)\n(b).\n", "x^2"]
+    texts += ["Version 1\nInstall\nFirst\nLicense\n.", "80,1\n81,2\n", "BZh is bzip2", "]}", " "]
+    texts += ["import it\nand see\n", "PK is a key\n", json.dumps({"serialized": "gAQu"})]
+    files = {f"text{n}.txt": text for n, text in enumerate(texts)}
+    # Every first byte, and the two that start a pickle, before noise and before flat grey.
+    starts = [bytes([n]) for n in range(256)] + [b"\x80\x02", b"\x80\x04", b"\x5d\0\0"]
+    files |= {f"noise{n}.bin": start + rng.randbytes(2000) for n, start in enumerate(starts)}
+    files |= {f"grey{n}.bin": start * 3000 for n, start in enumerate(starts)}
+    files["table.csv.gz"] = gzip.compress(b"count,name\n1,a\n")
+    files["._state.pkl"] = b"\x00\x05\x16\x07\x00\x02\x00\x00Mac OS X        " + bytes(64)
+    report = scan(write_files(tmp_path, files))
+    assert [f.message for f in report.findings if f.origin == "pickle"] == []
+    assert [gap.reason for gap in report.gaps] == []
+
+
+def test_the_bytes_of_a_plain_array_are_not_opcodes(tmp_path):
+    array = numpy.frombuffer(echo(), "u1")
+    report = scan(write_files(tmp_path, {"a.npy": written_by(numpy.save, array)}))
+    assert (report.verdict, report.findings) == ("approve", ())
+
+
+def test_an_archives_own_headers_are_not_taken_for_a_pickle(tmp_path):
+    """`P` and `V` are opcodes that read to the next newline, which lies inside a member."""
+    member = written_by(numpy.save, numpy.array([{"a": 1}]))
+    files = {
+        "a.npz": zipped({"a.npy": member}, zipfile.ZIP_STORED),
+        "b.tar": tarred({"Values.npy": member}),
+        "c.tar.gz": gzip.compress(tarred({"a.npz": zipped({"a.npy": member})}), 0),
+    }
+    report = scan(write_files(tmp_path, files))
+    assert (report.verdict, len(report.findings)) == ("approve", 3)
+
+
+def test_frames_that_compress_well_are_within_the_limits(tmp_path):
+    frames = [bytes([n % 256]) * 30_000 for n in range(1500)]
+    file = io.BytesIO()
+    with gzip.open(file, "wb", 1) as compressed:
+        pickle.dump(frames, compressed)
+    assert scan(write_files(tmp_path, {"frames.pkl.gz": file.getvalue()})).verdict == "approve"
