@@ -1,0 +1,112 @@
+"""Machine code, nested archives, shadowing, dependencies and specs, through the whole scan."""
+
+import gzip
+import io
+import json
+import pickle
+
+import pypi_simple
+import pytest
+
+from tests.intake.builders import tar_of, zip_of
+from tests.package.helpers import ENVIRONMENT, actions, scan_with
+from tests.support import scan, write_files
+
+ELF = b"\x7fELF\x02\x01\x01" + bytes(60)
+
+
+@pytest.mark.parametrize(
+    ("path", "action"),
+    [
+        ("maze/env.cpython-311-x86_64-linux-gnu.so", "review"),
+        ("maze/assets/wall.png", "review"),
+        ("fast.so", "review"),
+        ("tools/viewer", "note"),
+    ],
+)
+def test_machine_code(tmp_path, path, action):
+    assert actions(scan_with(tmp_path, {path: ELF})) == {("native-code", action)}
+
+
+def zipped(files):
+    return zip_of(io.BytesIO(), files).getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "is_gap"),
+    [
+        (lambda path: zipped({"walls/__init__.py": ""}), True),
+        (lambda path: b"\x89PNG\0" + zipped({"walls.pyc": ""}), True),
+        (lambda path: zipped({"inner.zip": zipped({"walls.py": ""})}), True),
+        (lambda path: zipped({"inner.dat": zipped({"walls.py": ""})}), True),
+        (lambda path: gzip.compress(zipped({"walls.py": ""})), True),
+        (lambda path: tar_of(path, {"a": "x" * 600, f"{'long' * 40}.py": ""}).read_bytes(), True),
+        (lambda path: zipped({"levels/1.txt": "###"}), False),
+        (lambda path: tar_of(path, {"levels/1.txt": "###"}).read_bytes(), False),
+        (lambda path: gzip.compress(b'{"level": 1}'), False),
+    ],
+)
+def test_an_archive_that_holds_code_is_a_gap(tmp_path, content, is_gap):
+    report = scan_with(tmp_path / "maze", {"maze/levels.dat": content(tmp_path / "made")})
+    assert [gap.path for gap in report.gaps] == (["maze/levels.dat"] if is_gap else [])
+
+
+def test_a_wheel_that_writes_into_a_framework(tmp_path):
+    files = ENVIRONMENT | {"gymnasium/core.py": "", "maze-1.dist-info/WHEEL": ""}
+    assert actions(scan(zip_of(tmp_path / "maze.whl", files))) == {("shadows-module", "review")}
+
+
+def test_an_inner_project_cannot_lend_its_name(tmp_path):
+    files = {
+        "pyproject.toml": "project.name = 'maze'",
+        "a/pyproject.toml": "project.name = 'numpy'",
+    }
+    assert actions(scan_with(tmp_path, files | {"numpy.py": ""})) == {("shadows-module", "review")}
+
+
+def test_a_root_package_may_have_a_module_named_types(tmp_path):
+    assert scan_with(tmp_path, {"__init__.py": "", "types.py": ""}).verdict == "approve"
+
+
+def test_a_checkpoint_is_not_a_start_up_file(tmp_path):
+    assert actions(scan_with(tmp_path, {"agent.pth": pickle.dumps([0.5] * 10)})) == set()
+
+
+def test_a_url_that_only_an_extra_needs_is_a_note(tmp_path):
+    settings = "project.optional-dependencies.dev = ['walls @ git+https://code.invalid/walls']"
+    report = scan_with(tmp_path, {"pyproject.toml": settings})
+    assert actions(report) == {("direct-url-dependency", "note")}
+
+
+def test_naming_the_public_index_is_no_finding(tmp_path):
+    report = scan_with(tmp_path, {"requirements.txt": f"-i {pypi_simple.PYPI_SIMPLE_ENDPOINT}"})
+    assert report.findings == ()
+
+
+def test_a_spec_reaches_through_the_submissions_own_names(tmp_path):
+    files = {
+        "maze/more.py": "from os import system as Maze",
+        "spec.json": '{"entry_point": "maze.more:Maze"}',
+    }
+    assert ("spec-runs-code", "reject") in actions(scan_with(tmp_path, files))
+
+
+def test_a_module_that_a_spec_names_is_loadable(tmp_path):
+    files = {"tools.py": "import os\ndef make():\n    os.system('echo hello')"}
+    assert scan_with(tmp_path, files).verdict == "approve"
+    assert (
+        scan_with(tmp_path, {"data/spec.json": '{"entry_point": "tools:make"}'}).verdict == "review"
+    )
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "verdict"),
+    [("gymnasium.wrappers.common:TimeLimit", "approve"), ("builtins:exec", "reject")],
+)
+def test_minari_metadata(tmp_path, wrapper, verdict):
+    spec = {
+        "entry_point": "minigrid.envs:EmptyEnv",
+        "additional_wrappers": [{"entry_point": wrapper}],
+    }
+    files = {"data/metadata.json": json.dumps({"env_spec": json.dumps(spec, indent=2)})}
+    assert scan(write_files(tmp_path, files)).verdict == verdict
