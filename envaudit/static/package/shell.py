@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from envaudit.knowledge.literals import is_one_of
 from envaudit.knowledge.scripts import Behaviour, script_behaviours
 
 _MAX_LINE = 2000
@@ -13,6 +14,8 @@ _MESSAGE = re.compile(
 )
 _COMMENT = re.compile(r"#|::|@?rem\s", re.IGNORECASE)
 _EMPTY_QUOTES = re.compile(r"""(?<=\w)(?:''|""|\\)(?=\w)""")  # `cu''rl` is `curl`.
+_HOME = re.compile(r"""\$\{?HOME\b\}?(?:"(?=/))?|%USERPROFILE%|\$env:USERPROFILE""", re.IGNORECASE)
+_PATH = re.compile(r"[\w.~/\\*-]+")
 _DOWNLOAD = re.compile(r"\b(?:curl|wget)\s([^;|&]*)")
 _SAVED_AS = re.compile(r"""(?:(?<!\S)-\w*[oO]\s*|--output(?:-document)?[= ]|>\s*)["']?([^\s"']+)""")
 _ADDRESS = re.compile(r"""://[^\s"']+/([^\s"'/?]+)""")
@@ -32,13 +35,20 @@ def deeds(script: str) -> Iterator[Deed]:
     open_behaviours = list(script_behaviours())
     downloaded: set[str] = set()
     for number, command in _commands(script):
-        shown = [item for item in open_behaviours if item.pattern.search(command)]
+        labelled = _PATH.sub(_label, _HOME.sub("~", command))
+        shown = [item for item in open_behaviours if item.pattern.search(labelled)]
         downloaded |= _saved_files(command)
         if downloaded and not downloaded.isdisjoint(map(_file_name, _RUN.findall(command))):
             shown += [item for item in open_behaviours if item.rule == "script-runs-download"]
         for behaviour in {item.rule: item for item in reversed(shown)}.values():
             yield Deed(behaviour, number, command)
         open_behaviours = [item for item in open_behaviours if item not in shown]
+
+
+def _label(match: re.Match[str]) -> str:
+    path = match[0].replace("\\", "/")
+    kinds = ("startup_files", "credential_files")
+    return next((kind for kind in kinds if is_one_of(kind, path)), match[0])
 
 
 def _commands(script: str) -> Iterator[tuple[int, str]]:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from envaudit.knowledge.apis import capability_of
 from envaudit.knowledge.catalogue import rule
 from envaudit.knowledge.packaging import packaging
 from envaudit.model.finding import Finding
@@ -40,7 +41,7 @@ class _Named(NamedTuple):
 def check(submission: Submission) -> Iterator[Finding]:
     for named in _named_callables(submission):
         target = f"{named.module}:{named.name}"
-        danger = submission.danger_of(named.module, named.name)
+        danger = _danger(submission, named)
         if danger is None and (not named.is_entry_point or _is_expected(submission, named)):
             continue
         callee, capability = danger or (target, Capability.DYNAMIC_CODE)
@@ -62,9 +63,20 @@ def named_paths(submission: Submission) -> frozenset[str]:
     return frozenset(filter(None, map(submission.source.module_path, modules)))
 
 
+def _danger(submission: Submission, named: _Named) -> tuple[str, Capability] | None:
+    """The outside callable that the name comes to, if it has a capability."""
+    callees = [f"{named.module}.{named.name}"]
+    if submission.has_module(named.module):
+        callees += sorted(submission.source.resolve(named.module, named.name))
+    for callee in callees:
+        if capability := capability_of(callee):
+            return callee, capability
+    return None
+
+
 def _is_expected(submission: Submission, named: _Named) -> bool:
     """The submission's own code, or a class of an environment library."""
-    if submission.source.module_path(named.module):
+    if submission.has_module(named.module):
         return True
     top = named.module.partition(".")[0]
     if top in sys.stdlib_module_names or not re.fullmatch(r"[A-Z]\w*", named.name):

@@ -5,11 +5,10 @@ import re
 from collections.abc import Iterator, Set
 from dataclasses import dataclass
 
-from envaudit.knowledge.apis import capability_of
 from envaudit.model.finding import Gap
 from envaudit.model.limits import MIB
 from envaudit.model.snapshot import Snapshot, SnapshotFile
-from envaudit.model.vocabulary import Capability, Phase
+from envaudit.model.vocabulary import Phase
 from envaudit.static.index import SourceIndex
 
 MAX_TEXT_BYTES = 2 * MIB
@@ -42,15 +41,14 @@ class Submission:
         encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
         return re.sub(r"\r\n?", "\n", content.decode(encoding, "replace"))
 
-    def is_in_package(self, path: str) -> bool:
-        return posixpath.join(posixpath.dirname(path), "__init__.py") in self.snapshot.files
-
-    def danger_of(self, module: str, name: str) -> tuple[str, Capability] | None:
-        """The outside callable that `module:name` comes to, if it has a capability."""
-        for callee in (f"{module}.{name}", *sorted(self.source.resolve(module, name))):
-            if capability := capability_of(callee):
-                return callee, capability
-        return None
+    def has_module(self, module: str) -> bool:
+        """Unlike `source.module_path`, this does not make a cached analysis link the program."""
+        project, path = self.snapshot.project, module.replace(".", "/")
+        return path.partition("/")[0] == project.root_package or any(
+            posixpath.join(root, path) + ending in self.snapshot.files
+            for root in project.import_roots
+            for ending in (".py", "/__init__.py")
+        )
 
 
 def too_large(file: SnapshotFile) -> Gap:

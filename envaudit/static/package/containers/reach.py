@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 from envaudit.knowledge.containers import containers
+from envaudit.knowledge.literals import is_one_of
 from envaudit.model.vocabulary import Capability
 from envaudit.static.package.containers.values import Value
 
@@ -27,7 +28,7 @@ class Reach(NamedTuple):
 
 def of_compose_value(value: Value, folder: str) -> Reach | None:
     for name in _variables_taken(value):
-        if re.search(containers().secret_variable, name, re.IGNORECASE):
+        if is_one_of("secret_variables", name) or is_one_of("infrastructure_variables", name):
             return _passes(name)
     if value.keys[:1] == ("services",):
         return _of_service_value(".".join(value.keys[2:]), value.text, folder)
