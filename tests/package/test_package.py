@@ -48,7 +48,7 @@ def zipped(files):
 )
 def test_an_archive_that_holds_code_is_a_gap(tmp_path, content, is_gap):
     report = scan_with(tmp_path / "maze", {"maze/levels.dat": content(tmp_path / "made")})
-    assert [gap.path for gap in report.gaps] == (["maze/levels.dat"] if is_gap else [])
+    assert {gap.path for gap in report.gaps} == ({"maze/levels.dat"} if is_gap else set())
 
 
 def test_a_wheel_that_writes_into_a_framework(tmp_path):

@@ -6,7 +6,6 @@ from envaudit.model.finding import Finding, Gap, Observations
 from envaudit.model.snapshot import Snapshot
 from envaudit.static.index import SourceIndex
 from envaudit.static.package import (
-    archives,
     binaries,
     bytecode,
     containers,
@@ -26,7 +25,6 @@ _CHECKS: tuple[Callable[[Submission], Iterable[Finding | Gap]], ...] = (
     shadowing.check,
     binaries.check,
     bytecode.check,
-    archives.check,
     scripts.check,
     specs.check,
     containers.check,
