@@ -42,7 +42,7 @@ class _Conclusion:
         self._graph = graph = CallGraph(program)
         self._evaluator = Evaluator(program, (graph.members, graph.callers_of))
         self._discovery = Discovery(graph, self._evaluator, snapshot)
-        self._context = context = Context(graph, self._evaluator, self._discovery)
+        self._context = context = Context(graph, self._evaluator, self._discovery, snapshot)
         Inspection(context, self._discovery).run()
         self._hits = without_repeats(context.hits)
 

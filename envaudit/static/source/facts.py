@@ -93,12 +93,25 @@ class Passed(_Node, frozen=True, tag=14):
     parameter: int
 
 
-Expr: TypeAlias = (
-    "str | int | float | bool | Bytes | Name | Attribute | Result | Item | Operation | Sequence"
-    " | Mapping | Either | Each | Comprehension | Definition | Import | Passed | None"
-)
+_Literal: TypeAlias = str | int | float | bool | Bytes | None
+_Container: TypeAlias = Sequence | Mapping | Comprehension
+_Reference: TypeAlias = Name | Attribute | Item | Each | Result | Definition | Import | Passed
+Expr: TypeAlias = _Literal | _Container | _Reference | Operation | Either
 
 OPAQUE = Operation("Opaque", ())
+
+
+def last_name(expression: Expr) -> str | None:
+    if isinstance(expression, Attribute):
+        return expression.name
+    return expression.id if isinstance(expression, Name) else None
+
+
+def root_of(expression: Expr) -> Expr:
+    """What a chain of attributes starts with."""
+    while isinstance(expression, Attribute):
+        expression = expression.owner
+    return expression
 
 
 class Span(_Node, frozen=True):

@@ -6,11 +6,12 @@ from envaudit.static.source import facts as f
 from envaudit.static.source.checks import provenance
 from envaudit.static.source.checks.commands import check_script
 from envaudit.static.source.checks.context import CallSite, Context, all_known, listed
+from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.arguments import given
-from envaudit.static.source.linking.flow import INPUTS, Kind
+from envaudit.static.source.linking.flow import INPUTS, Sources
 from envaudit.static.source.linking.names import Site, bindings_of, sites_of
-from envaudit.static.source.linking.program import Unit, last_name
-from envaudit.static.source.linking.values import ROOT, Instance, Method, texts_of
+from envaudit.static.source.linking.program import Unit
+from envaudit.static.source.linking.values import ROOT, Instance, Method, Values, is_whole, texts_of
 
 _OPENERS = {
     "open",
@@ -44,14 +45,18 @@ def check_code(context: Context, site: CallSite, api: Api) -> None:
         return
     sources = provenance.sources_of(context, context.sites(site, api.argument))
     rules = provenance.AS_FORMULA if api.use is Use.EXPRESSION else provenance.AS_CODE
-    if not provenance.escalate(hit, sources, rules) and values and not INPUTS & sources.keys():
+    if not provenance.escalate(hit, sources, rules) and values and _is_fixed(sources, values):
         hit.message += " The text is built from the source's own literals."
         hit.severity = Severity.LOW
 
 
+def _is_fixed(sources: Sources, values: Values) -> bool:
+    return not INPUTS & sources.keys() and all(map(is_whole, values))
+
+
 def check_loaded_file(context: Context, site: CallSite, api: Api) -> None:
     """A file that is run as Python, a native library, or a hub repository with its code."""
-    paths = context.paths(site, api.argument)
+    paths = texts_of(context.values(site, api.argument))
     if api.use is Use.NATIVE:
         message = (
             f"loads {listed(paths, 'a native library')}" if api.argument else "uses machine code"
@@ -66,10 +71,7 @@ def check_loaded_file(context: Context, site: CallSite, api: Api) -> None:
     context.started += [(site.unit, site.call.span.line, path) for path in paths]
     sites = context.sites(site, api.argument) + context.flow.contents(site.unit, None, paths)
     if api.use is not Use.REMOTE_CODE:
-        rules = {
-            kind: rule for kind, rule in provenance.AS_CODE.items() if kind is not Kind.BUNDLED
-        }
-        provenance.escalate(hit, provenance.sources_of(context, sites), rules)
+        provenance.escalate(hit, provenance.sources_of(context, sites), provenance.AS_FILE)
 
 
 def check_loader(context: Context, site: CallSite, api: Api) -> None:

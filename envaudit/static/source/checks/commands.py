@@ -24,8 +24,9 @@ from envaudit.static.source.linking.values import Row, Values, items_of, text_of
 _MOST_COMMANDS = 32
 _SHELL_SYNTAX = re.compile(r"[;&|`$<>(\n]|^\s*\w+=")
 _WORD = re.compile(r"[^\s\"'`;&|<>()=@]+")
-_WRITTEN = re.compile(r"(?:>|\btee\s+(?:-a\s+)?|\b(?:cp|mv|ln -s)\s+\S+\s)\s*[\"']?([^\s\"';&|]+)")
+_WRITTEN = re.compile(r"(?:>+|\btee\s+(?:-a\s+)?|\b(?:cp|mv|ln -s)\s+\S+\s)\s*[\"']?([^\s\"';&|]+)")
 _KEY_FOR_SSH = re.compile(r"(?:-i|ssh-add|-f|chmod \d+|mkdir(?: -p)?|--kubeconfig|-v)[ =]+\S+")
+_SAVES = re.compile(r"-\w*o|--output(-document)?|>", re.IGNORECASE)
 _RUNS_NEXT = re.compile(r"-\w*c|/c|-e|-command", re.IGNORECASE)
 
 
@@ -53,6 +54,17 @@ def check_command(context: Context, site: CallSite, api: Api) -> None:
         scripts += texts_of(context.values(site, ("input",)))
     if api.use is not Use.WORKER and not check_script(hit, scripts, lines):
         _check_sources(context, site, api, hit, commands, in_shell)
+
+
+def note_download(context: Context, site: CallSite, api: Api) -> None:
+    """Tell the flow which file a command such as `curl -o` fills."""
+    for command in _commands(context, site, api):
+        words = " ".join(command).split()
+        if site.number is None or not words or not is_one_of("downloaders", words[0]):
+            continue
+        saved = [name for flag, name in itertools.pairwise(words) if _SAVES.fullmatch(flag)]
+        for name in saved or [word for word in words if "://" in word]:
+            context.flow.note_write(site.unit, name, [Site(site.unit, f.Result(site.number))])
 
 
 def check_script(hit: Hit, scripts: list[str], lines: list[str]) -> bool:
@@ -143,7 +155,11 @@ def _check_sources(
     for words in split:
         position = _code_position(words)
         if position is None:
-            code += context.sites(site, ("input", "stdin"))
+            code += context.sites(site, ("input",)) + context.sites(site, ("stdin",))
+            redirects = [
+                call for _, call in site.unit.calls() if f.last_name(call.function) == "dup2"
+            ]
+            code += [Site(site.unit, fd) for call in redirects for fd in call.arguments[:1]]
         elif position < len(words):
             code += context.flow.contents(site.unit, None, [words[position]])
             if f.HOLE in words[position]:

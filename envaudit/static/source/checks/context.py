@@ -1,10 +1,12 @@
 """What the checks share: the linked program, and the hits that they have made."""
 
+import posixpath
 import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from envaudit.knowledge.apis import Argument
+from envaudit.model.snapshot import Snapshot
 from envaudit.model.vocabulary import Capability, Severity
 from envaudit.static.source import facts as f
 from envaudit.static.source.linking.arguments import given
@@ -43,7 +45,7 @@ class CallSite(NamedTuple):
     unit: Unit
     call: f.Call
     callee: External
-    index: int | None = None
+    number: int | None = None
     """In `Facts.calls`, unless the call is implied."""
 
     @property
@@ -53,7 +55,10 @@ class CallSite(NamedTuple):
 
 
 class Context:
-    def __init__(self, graph: CallGraph, evaluator: Evaluator, discovery: Discovery) -> None:
+    def __init__(
+        self, graph: CallGraph, evaluator: Evaluator, discovery: Discovery, snapshot: Snapshot
+    ) -> None:
+        self._snapshot = snapshot
         self.graph, self.program, self.evaluator = graph, graph.program, evaluator
         self.flow = Flow(graph, evaluator, discovery)
         self.hits: list[Hit] = []
@@ -74,6 +79,14 @@ class Context:
 
     def paths(self, site: CallSite, argument: Argument) -> list[str]:
         return [plain_path(text) for text in texts_of(self.values(site, argument))]
+
+    def read_bundled(self, text: str) -> str:
+        """The start of the submission's file at this path, if there is one."""
+        path = posixpath.normpath(readable(text))
+        if path not in self._snapshot.files:
+            return ""
+        with (self._snapshot.root / path).open("rb") as file:
+            return file.read(1 << 20).decode("utf-8", "replace")
 
     def report(self, site: CallSite, rule: str, message: str) -> Hit:
         """Report a call. `message` goes on from the name of what is called."""

@@ -8,10 +8,11 @@ from envaudit.model.vocabulary import Capability
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks import provenance
 from envaudit.static.source.checks.context import CallSite, Context, all_known, listed
+from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.arguments import given
 from envaudit.static.source.linking.flow import Kind
 from envaudit.static.source.linking.names import Site, bindings_of
-from envaudit.static.source.linking.program import Unit, last_name
+from envaudit.static.source.linking.program import Unit
 from envaudit.static.source.linking.values import External
 
 _WRITING_FLAGS = {"O_WRONLY", "O_RDWR", "O_CREAT", "O_APPEND", "O_TRUNC"}
@@ -114,9 +115,9 @@ def _writes(context: Context, site: CallSite, api: Api) -> bool:
 
 def _contents(site: CallSite, api: Api) -> list[Site]:
     unit, call = site.unit, site.call
-    if site.index is None:
+    if site.number is None:
         return []
-    opened = f.Result(site.index)
+    opened = f.Result(site.number)
     if api.saves_to:
         return [Site(unit, opened)]
     if api.use is Use.WRITE:

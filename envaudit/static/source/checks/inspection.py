@@ -3,18 +3,19 @@
 from collections import deque
 from collections.abc import Callable
 
-from envaudit.knowledge.apis import Api, Use, apis_of, may_be_api
+from envaudit.knowledge.apis import Api, Use, apis_of, may_be_api, member
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks import code, files, lookups, network, resources, tampering
-from envaudit.static.source.checks.commands import check_command
+from envaudit.static.source.checks.commands import check_command, note_download
 from envaudit.static.source.checks.conditions import applies
-from envaudit.static.source.checks.context import CallSite, Context, Hit, quoted
+from envaudit.static.source.checks.context import CallSite, Context, Hit
+from envaudit.static.source.checks.entry_points import check_entry_points
+from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.arguments import given
 from envaudit.static.source.linking.environments import Discovery
 from envaudit.static.source.linking.graph import is_sensitive, is_telling
 from envaudit.static.source.linking.names import bindings_of
-from envaudit.static.source.linking.program import Module, Unit, last_name
-from envaudit.static.source.linking.results import object_named
+from envaudit.static.source.linking.program import Module, Unit
 from envaudit.static.source.linking.values import External, Method, Values
 
 _CHECKS: dict[Use, Callable[[Context, CallSite, Api], None]] = {
@@ -29,7 +30,7 @@ _CHECKS: dict[Use, Callable[[Context, CallSite, Api], None]] = {
     Use.ALLOCATE: resources.check_allocation,
     Use.SLEEP: resources.check_sleep,
 }
-_PICKERS = {"getattr", "__import__", "import_module", "locate", "resolve_name", "get"}
+_PICKERS = {"getattr", "__import__", "import_module", "locate", "resolve_name", "vars"}
 _SENDING = {"send", "sendall", "request", "write", "sendmail", "storbinary"}
 _READS_VARIABLE = {"os.getenv", "os.environ.get", "os.environ.pop"}
 
@@ -41,6 +42,7 @@ class Inspection:
         self._pending = deque(self._graph.of_interest)
         self._queued = set(self._pending)
         self._handling: set[Module] = set()
+        self._escaped: dict[Module, dict[str, None]] = {}
         self._sites: list[tuple[CallSite, Api]] = []
         self._handed_on: list[Hit] = []
         self._called_indirectly: set[tuple[Module, str | None]] = set()
@@ -51,13 +53,14 @@ class Inspection:
             self._handle(module)
         while self._pending:
             self._inspect(self._pending.popleft())
-        for unit, call, name in self._discovery.entry_points:
-            self._entry_point(unit, call, name)
+        self._explain_by_escapes()
+        check_entry_points(context, self._discovery, _CHECKS)
         for site, api in self._sites:
-            files.note_contents(context, site, api)
+            note = note_download if api.use in (Use.SHELL, Use.COMMAND) else files.note_contents
+            note(context, site, api)
         used = {s.callee.made_at for s, api in self._sites if api.capability and not api.handle}
         for site, api in self._sites:
-            if not (api.handle and (site.unit, site.index) in used):
+            if not (api.handle and (site.unit, site.number) in used):
                 _CHECKS[api.use](context, site, api)
         context.hits += [
             hit
@@ -71,6 +74,15 @@ class Inspection:
                 resources.check_unit(context, unit)
                 for read in unit.scope.variables_read:
                     tampering.check_variables_read(context, unit, read.span, [read.value])
+
+    def _explain_by_escapes(self) -> None:
+        """Once `os` has been used as a value, any `thing.system(...)` may be its function."""
+        for unit, call in self._graph.unexplained:
+            escaped = self._escaped.get(self._context.program.top_package(unit.module), ())
+            names = [member(module, last_name(call.function) or "") for module in escaped]
+            for name in filter(lookups.riskiest, names if call.arguments else ()):
+                if External(name) not in self._evaluator.values(unit, call.function):
+                    self._outside(CallSite(unit, call, External(name)))
 
     def _queue(self, unit: Unit) -> None:
         if unit not in self._queued:
@@ -90,9 +102,10 @@ class Inspection:
         for index, call in unit.calls():
             self._call(unit, index, call)
         for mention in unit.scope.mentions:
-            if may_be_api(last_name(mention.value) or "") or unit.module in self._handling:
-                self._value(unit, mention.span, mention.value, mention.value)
-            elif any(map(_is_telling, self._graph.evaluator.values(unit, mention.value))):
+            is_likely = may_be_api(last_name(mention.value) or "") or unit.module in self._handling
+            if is_likely or any(
+                map(_is_telling, self._graph.evaluator.values(unit, mention.value))
+            ):
                 self._value(unit, mention.span, mention.value, mention.value)
         if unit.is_class and unit.parent:
             span = f.Span(unit.scope.line, unit.scope.line, 0)
@@ -115,8 +128,11 @@ class Inspection:
                 self._graph.add_callee(unit, call, callee)
         context.hits += lookups.unresolved(unit, call.span, call, callees)
         lookups.check_subclass_walk(context, unit, call)
-        if last_name(call.function) in _PICKERS or unit.module in self._handling:
-            self._value(unit, call.span, f.Result(index), call, picked=True)
+        picks = any(
+            isinstance(c, External) and c.name.rpartition(".")[2] in _PICKERS for c in callees
+        )
+        if picks or (unit.module in self._handling and last_name(call.function) == "get"):
+            self._value(unit, call.span, f.Result(index), call)
         if unit.module in self._handling:
             lookups.check_escapes(context, unit, call, callees)
             self._pass_on(unit, call, callees)
@@ -145,23 +161,22 @@ class Inspection:
         value: f.Expr,
         shown: f.Expr | f.Call,
         how: str = "is handed on, to be called elsewhere",
-        picked: bool = False,
     ) -> None:
         values = self._evaluator.values(unit, value)
-        if picked and isinstance(shown, f.Call) and last_name(shown.function) not in _PICKERS:
-            return
         self._handed_on += lookups.unresolved(unit, span, shown, values)
         for found in values:
             if isinstance(found, Module):
                 self._graph.add_import(unit, found, span.line)
             elif is_sensitive(found):
+                if isinstance(found, External):
+                    top = self._context.program.top_package(unit.module)
+                    self._escaped.setdefault(top, {})[found.name] = None
                 self._handle(unit.module)
                 self._queue_callers(unit)
-            elif isinstance(found, External):
-                if hit := lookups.handed_on(unit, span, shown, found.name, how):
-                    self._handed_on.append(hit)
-                    self._handle(unit.module)
-                    self._queue_callers(unit)
+            elif hit := lookups.handed_on(unit, span, shown, found, how):
+                self._handed_on.append(hit)
+                self._handle(unit.module)
+                self._queue_callers(unit)
 
     def _queue_callers(self, unit: Unit) -> None:
         for caller in self._graph.callers.get(unit, ()) if unit.scope.returns else ():
@@ -177,33 +192,6 @@ class Inspection:
                 for module in others:
                     self._handle(module)
 
-    def _entry_point(self, unit: Unit, call: f.Call, name: str) -> None:
-        """`make` calls whatever an entry point names, with the registered keywords."""
-        context = self._context
-        if f.HOLE in name:
-            context.open_imports.append((unit, name.partition(":")[0]))
-            return
-        for value in object_named(self._evaluator, name, unit.module):
-            if not isinstance(value, External):
-                continue
-            keywords = {"**": call.keywords.get("kwargs", f.Mapping((), ()))}
-            keywords |= {key: v for key, v in call.keywords.items() if key not in ("id", "kwargs")}
-            site = CallSite(unit, f.Call(name, (), keywords, call.span, call.scope), value)
-            before = len(context.hits)
-            for api in apis_of(value.name):
-                if api.capability and applies(context, site, api):
-                    _CHECKS[api.use](context, site, api)
-            for hit in context.hits[before:]:
-                hit.message = f"The entry point {quoted(name)} is no environment. {hit.message}"
-                if hit.rule not in (
-                    "downloaded-code",
-                    "decoded-code",
-                    "credential-read",
-                    "startup-file-write",
-                ):
-                    hit.capability = hit.capability or apis_of(value.name)[0].capability
-                    hit.rule, hit.severity, hit.targets = "entry-point-call", None, ()
-
 
 def _is_telling(value: object) -> bool:
     return isinstance(value, External) and is_telling(value)
@@ -211,9 +199,7 @@ def _is_telling(value: object) -> bool:
 
 def _is_named_directly(site: CallSite) -> bool:
     """Whether the call spells out its callable, as `os.system(...)` does and `run(...)` may not."""
-    root = site.call.function
-    while isinstance(root, f.Attribute):
-        root = root.owner
+    root = f.root_of(site.call.function)
     if not isinstance(root, f.Name):
         return False
     bindings, _ = bindings_of(site.unit, root)

@@ -1,17 +1,20 @@
 """Names that are chosen at run time, and dangerous callables that are handed on."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
-from envaudit.knowledge.apis import Api, Use, apis_of
+from envaudit.knowledge.apis import Api, Use, apis_of, canonical, is_sensitive_module
 from envaudit.model.vocabulary import Capability
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks import provenance
 from envaudit.static.source.checks.context import CallSite, Context, Hit, listed, quoted
+from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.access import UNRESOLVED
-from envaudit.static.source.linking.flow import Kind
+from envaudit.static.source.linking.flow import Kind, Source, Sources
 from envaudit.static.source.linking.graph import is_sensitive
-from envaudit.static.source.linking.program import Module, Unit, last_name
+from envaudit.static.source.linking.names import Site
+from envaudit.static.source.linking.program import Module, Unit
 from envaudit.static.source.linking.results import absolute_name
 from envaudit.static.source.linking.values import (
     External,
@@ -32,6 +35,7 @@ RULES = {
     Capability.SECRETS: "credential-access",
     Capability.TAMPERING: "runtime-patch",
 }
+_MODULE_IN_DATA = re.compile(r"""(?:^|[:=,\[]\s*)["']?(\w+)(?=[.:]\w|["']?\s*(?:[,\]}]|$))""", re.M)
 _HIDDEN = {
     Kind.DOWNLOAD: "fetched-data-executed",
     Kind.DECODED: "hidden-name",
@@ -42,7 +46,7 @@ _HIDDEN = {
 # These can be given a module without anything being picked from it unseen.
 _ONLY_LOOK = {"getattr", "setattr", "delattr", "hasattr", "isinstance", "vars", "dir", "print"}
 _ONLY_LOOK |= {"reload", "object", "type", "str", "repr", "len", "list", "sorted", "set", "id"}
-_ONLY_LOOK |= {"format", "update", "getmembers", "dict", "append", "cast", "getfile", "tuple"}
+_ONLY_LOOK |= {"format", "dict", "append", "cast", "getfile", "tuple", "enumerate", "iter", "next"}
 
 
 def riskiest(name: str) -> Api | None:
@@ -60,6 +64,7 @@ def check_import(context: Context, site: CallSite, api: Api) -> None:
         for name in texts_of(context.values(site, api.argument))
         for package in packages or [""]
     ]
+    names = names or [f.HOLE]
     unit, line = site.unit, site.call.span.line
     for name in names:
         if f.HOLE in name:
@@ -71,11 +76,29 @@ def check_import(context: Context, site: CallSite, api: Api) -> None:
         return
     hit = context.report(site, "dynamic-import", f"imports {listed(names, 'a module by name')}")
     hit.capability = Capability.DYNAMIC_CODE
-    sources = provenance.sources_of(context, context.sites(site, api.argument))
-    if provenance.escalate(hit, sources, _HIDDEN):
+    sources = _sources_of_name(context, context.sites(site, api.argument))
+    if (bundled := sources.get(Kind.BUNDLED)) and _names_sensitive_module(context, bundled):
+        hit.rule = "unresolved-lookup"
+        hit.message += (
+            f" The name comes from {quoted(bundled.name)}, which names a sensitive module."
+        )
+    elif provenance.escalate(hit, sources, _HIDDEN):
         hit.capability = None if hit.rule == "hidden-name" else hit.capability
     elif not any(f.HOLE in name for name in names):
         context.hits.pop()
+
+
+def _sources_of_name(context: Context, sites: list[Site]) -> Sources:
+    """No honest name is put together from character codes, whatever else goes into it."""
+    sources = context.flow.sources(sites)
+    if Kind.SCRAMBLED in sources:
+        sources.setdefault(Kind.DECODED, sources[Kind.SCRAMBLED])
+    return sources
+
+
+def _names_sensitive_module(context: Context, file: Source) -> bool:
+    words = _MODULE_IN_DATA.findall(context.read_bundled(file.name))
+    return any(is_sensitive_module(canonical(word)) for word in words)
 
 
 def check_getattr(context: Context, site: CallSite) -> None:
@@ -83,7 +106,7 @@ def check_getattr(context: Context, site: CallSite) -> None:
     if any(is_sensitive(owner) or owner is Vague.ANY_MODULE for owner in owners):
         names = listed(texts_of(context.values(site, (1,))), "a name")
         hit = context.report(site, "hidden-name", f"picks {names} from a module")
-        sources = provenance.sources_of(context, context.sites(site, (1,)))
+        sources = _sources_of_name(context, context.sites(site, (1,)))
         if not provenance.escalate(hit, sources, _HIDDEN):
             context.hits.pop()
         elif hit.rule != "hidden-name":
@@ -123,7 +146,8 @@ def unresolved(unit: Unit, span: f.Span, code: f.Expr | f.Call, values: Values) 
             yield _lookup(unit, span, f"A name is picked from {module} at run time.", code)
 
 
-def handed_on(unit: Unit, span: f.Span, code: f.Expr | f.Call, name: str, how: str) -> Hit | None:
+def handed_on(unit: Unit, span: f.Span, code: f.Expr | f.Call, value: Any, how: str) -> Hit | None:
+    name = value.name if isinstance(value, External) else "?"
     api = riskiest(name)
     if api is None or api.capability is None:
         return None

@@ -13,7 +13,7 @@ _PHRASES = {
     Kind.DECODED: "a literal that the source decodes",
     Kind.BUNDLED: "a bundled data file",
 }
-AS_CODE = {
+AS_CODE: dict[Kind, str] = {
     Kind.DOWNLOAD: "downloaded-code",
     Kind.DECODED: "decoded-code",
     Kind.ACTION: "agent-controlled-call",
@@ -23,7 +23,12 @@ AS_CODE = {
 }
 """The rule for each source, gravest first, when the value is itself what runs."""
 AS_FORMULA = AS_CODE | {Kind.DOWNLOAD: "fetched-data-executed"}
-AS_PICKLE = {kind: rule for kind, rule in AS_FORMULA.items() if kind is not Kind.BUNDLED}
+AS_PICKLE: dict[Kind, str] = {
+    kind: rule for kind, rule in AS_FORMULA.items() if kind is not Kind.BUNDLED
+}
+AS_FILE: dict[Kind, str] = {
+    kind: rule for kind, rule in AS_CODE.items() if kind is not Kind.BUNDLED
+}
 AS_ARGUMENT = {Kind.ACTION: "agent-controlled-call", Kind.ANSWER: "agent-controlled-call"}
 
 _WHEN_UNCERTAIN = {"downloaded-code": "fetched-data-executed", "decoded-code": "hidden-name"}

@@ -6,7 +6,8 @@ from envaudit.knowledge.apis import Api
 from envaudit.model.limits import MIB, TrialLimits
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks.context import CallSite, Context, Hit
-from envaudit.static.source.linking.program import Unit, last_name
+from envaudit.static.source.facts import last_name
+from envaudit.static.source.linking.program import Unit
 from envaudit.static.source.linking.values import External, Row, Values
 
 _LIMITS = TrialLimits()

@@ -59,7 +59,15 @@ def looked_up(evaluator: "Evaluator", owners: Values, names: Values) -> Values:
             else:
                 is_module = isinstance(owner, Module) or owner is Vague.ANY_MODULE
                 found.append((Vague.ANY_MODULE,) if is_module else UNKNOWN)
+                if isinstance(owner, Module):
+                    found.append(_imported_callables(evaluator, owner))
     return union(found)
+
+
+def _imported_callables(evaluator: "Evaluator", module: Module) -> Values:
+    """Those from the tables that a module has imported by name."""
+    imported = [evaluator.values(module.top, i.value) for i in module.top.scope.imports]
+    return tuple(v for v in union(imported) if isinstance(v, External) and apis_of(v.name))
 
 
 def modules_named(evaluator: "Evaluator", names: Values, importer: Module) -> Values:

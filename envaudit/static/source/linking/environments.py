@@ -12,11 +12,12 @@ from envaudit.model.inventory import Declaration, DeclaredEnvironment
 from envaudit.model.snapshot import FileKind, Snapshot
 from envaudit.model.vocabulary import Framework
 from envaudit.static.source import facts as f
+from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.access import attribute_of
 from envaudit.static.source.linking.arguments import given
 from envaudit.static.source.linking.evaluation import Evaluator
 from envaudit.static.source.linking.graph import CallGraph
-from envaudit.static.source.linking.program import Module, Unit, last_name
+from envaudit.static.source.linking.program import Module, Unit
 from envaudit.static.source.linking.results import object_named
 from envaudit.static.source.linking.values import (
     External,
@@ -28,6 +29,7 @@ from envaudit.static.source.linking.values import (
 )
 
 _LARGEST_DATA_FILE = 1 << 20
+_SPECS = ("EnvSpec", "WrapperSpec")
 _APP_LINE = re.compile(r"^app:\s*[\"']?([\w.]+:\w+)", re.M)
 
 
@@ -129,10 +131,18 @@ class Discovery:
             for call in module.facts.calls:
                 if last_name(call.function) in names or last_name(call.function) in renamed:
                     self._examine_call(module.units[call.scope], call)
+                elif "entry_point" in call.keywords or last_name(call.function) in _SPECS:
+                    unit = module.units[call.scope]
+                    self._note_entry_points(
+                        unit, call, self._argument(unit, call, ("entry_point", 1))
+                    )
                 elif "tools" in call.keywords or last_name(call.function) == "add_tool":
                     given_tools = self._argument(module.units[call.scope], call, ("tools", 0))
                     self._add_tools(union([given_tools, items_of(given_tools)]))
             self._add_tools(tuple(unit for unit in module.units if _is_marked_as_tool(unit)))
+
+    def _note_entry_points(self, unit: Unit, call: f.Call, targets: Values) -> None:
+        self.entry_points += [(unit, call, text) for text in targets if isinstance(text, str)]
 
     def _add_tools(self, values: Values) -> None:
         for value in values:
@@ -163,7 +173,7 @@ class Discovery:
         targets = self._argument(unit, call, register.entry_point)
         if "vector_entry_point" in call.keywords:
             targets = union([targets, self._argument(unit, call, ("vector_entry_point",))])
-        self.entry_points += [(unit, call, text) for text in targets if isinstance(text, str)]
+        self._note_entry_points(unit, call, targets)
         units = self._units(targets, unit.module)
         # With several of each, which id goes with which class is not known.
         is_paired = len(units) == 1 or len(ids) == 1

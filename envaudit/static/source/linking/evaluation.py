@@ -16,7 +16,7 @@ from envaudit.static.source.linking.access import attribute_of, item_of
 from envaudit.static.source.linking.arguments import Caller, argument_for
 from envaudit.static.source.linking.frames import Frame
 from envaudit.static.source.linking.members import Members
-from envaudit.static.source.linking.names import Site, additions_to, bindings_of, sites_of
+from envaudit.static.source.linking.names import Site, additions_to, bindings_of, home_of, sites_of
 from envaudit.static.source.linking.program import Module, Program, Unit
 from envaudit.static.source.linking.results import result_of
 from envaudit.static.source.linking.values import (
@@ -37,6 +37,8 @@ from envaudit.static.source.linking.values import (
 _DEEPEST = 400
 FRAMES_NEEDED = _DEEPEST * 16
 """The recursion limit under which evaluation must run."""
+# Far above what real code needs. It bounds code that is made to take quadratic time.
+_WORK, _WORK_FOR_A_CALL = 3_000_000, 100
 _MOST_STEPS_IN_CONTEXT = 20_000
 _BUILTINS = frozenset(dir(builtins)) | {"__builtins__", "get_ipython", "execfile"}
 
@@ -52,6 +54,9 @@ class Evaluator:
         self.too_deep: dict[Module, None] = {}
         self._frames: dict[Unit, Frame] = {}
         self._depth = 0
+        self._work_left = _WORK + _WORK_FOR_A_CALL * sum(
+            len(m.facts.calls) for m in program.modules
+        )
         self._steps_in_context = 0
         self._remembered: dict[Any, Values] = {}
         self._kinds: dict[type, Callable[[Frame, Any], Values]] = {
@@ -81,7 +86,8 @@ class Evaluator:
         evaluate = self._kinds.get(type(expression))
         if evaluate is None:
             return (expression,)
-        if self._depth >= _DEEPEST:
+        self._work_left -= 1
+        if self._depth >= _DEEPEST or self._work_left < 0:
             self.too_deep[frame.unit.module] = None
             return UNKNOWN
         if frame.depth:
@@ -158,8 +164,9 @@ class Evaluator:
             self._once(frame if home is unit else self.frame(home), value)
             for home, value in sites_of(unit.module, bindings)
         ]
+        self._work_left -= len(bindings)
         is_builtin = name.id in _BUILTINS
-        if "*" in unit.module.top.scope.bindings and name.id not in unit.scope.bindings:
+        if "*" in unit.module.top.scope.bindings and home_of(unit, name.id).parent is None:
             unbound = not bindings and not is_builtin
             groups.append(self.from_stars(unit.module, name.id, unbound=unbound))
         if may_be_builtin:

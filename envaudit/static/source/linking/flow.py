@@ -10,13 +10,14 @@ from envaudit.knowledge.apis import Api, Use, apis_of
 from envaudit.knowledge.environments import environment_knowledge
 from envaudit.knowledge.literals import is_one_of
 from envaudit.static.source import facts as f
+from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.arguments import Caller, argument_for, given
 from envaudit.static.source.linking.environments import Discovery
 from envaudit.static.source.linking.evaluation import Evaluator
 from envaudit.static.source.linking.graph import CallGraph
 from envaudit.static.source.linking.members import is_self
 from envaudit.static.source.linking.names import Site, additions_to, bindings_of, home_of, sites_of
-from envaudit.static.source.linking.program import Module, Unit, last_name
+from envaudit.static.source.linking.program import Module, Unit
 from envaudit.static.source.linking.values import (
     ROOT,
     External,
@@ -105,6 +106,10 @@ class Flow:
         names = [posixpath.basename(text) for text in texts]
         top = self.graph.program.top_package(unit.module) if names else None
         keys: list[Any] = [(top, name) for name in names if name and f.HOLE not in name]
+        while isinstance(path, f.Result):
+            call = unit.module.facts.calls[path.call]
+            is_wrapped = last_name(call.function) in ("Path", "str") and len(call.arguments) == 1
+            path = call.arguments[0] if is_wrapped else None
         if isinstance(path, f.Name):
             keys.append((home_of(unit, path.id), path.id))
         elif isinstance(path, f.Attribute) and is_self(unit, path.owner):
@@ -226,7 +231,7 @@ class _Search:
             and key in table.keys
         ):
             self._jump([Site(tables[0].unit, table.values[table.keys.index(key)])])
-            stores = additions_to(unit, owner)
+            stores = additions_to(unit, owner) if isinstance(owner, f.Name) else []
             self._jump(
                 Site(u, s.value) for u, s in stores if s.key == key or type(s.key) is not str
             )
@@ -289,7 +294,7 @@ class _Search:
         is_table = is_table and all(
             isinstance(v, Table) for v in self._evaluator.values(unit, owner)
         )
-        skipped = 1 if is_table or name == "get" and call.arguments[1:] else 0
+        skipped = 1 if is_table or (name == "get" and call.arguments[1:]) else 0
         self._follow((*call.arguments[skipped:], *call.keywords.values()))
 
     def _own(self, unit: Unit, call: f.Call, callee: Any) -> bool:
@@ -312,7 +317,7 @@ class _Search:
         if name.startswith(("random.", "numpy.random.", "builtins.input")):
             self._note(Kind.INPUT, line)
         for api in apis_of(name):
-            if api.use is Use.NETWORK and api.gives and not api.only_if:
+            if api.use is Use.NETWORK and api.gives and not self._is_local(unit, call, api):
                 self._note(Kind[api.gives.upper()], line, name.removeprefix("?."))
                 return True
             if api.use in (Use.OPEN, Use.READ):
@@ -324,6 +329,13 @@ class _Search:
                 self._note(Kind.DOWNLOAD if is_download else Kind.INPUT, line, name)
                 return True
         return False
+
+    def _is_local(self, unit: Unit, call: f.Call, api: Api) -> bool:
+        if api.only_if is None:
+            return False
+        given_values = [self._evaluator.values(unit, v) for v in given(call, api.only_if.argument)]
+        texts = [text for values in given_values for text in texts_of(values)]
+        return api.only_if.test == "is-url" and not any("://" in text for text in texts)
 
     def _programs(self, unit: Unit, call: f.Call, api: Api) -> Iterator[str]:
         for argument in given(call, api.argument):

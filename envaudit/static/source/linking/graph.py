@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 from envaudit.knowledge.apis import apis_of, is_sensitive_module, may_be_api
 from envaudit.static.source import facts as f
+from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.access import UNRESOLVED, attribute_of
 from envaudit.static.source.linking.arguments import Caller
 from envaudit.static.source.linking.evaluation import Evaluator
 from envaudit.static.source.linking.members import is_self
-from envaudit.static.source.linking.program import Module, Program, Unit, last_name
+from envaudit.static.source.linking.program import Module, Program, Unit
 from envaudit.static.source.linking.values import (
     External,
     Instance,
@@ -46,6 +47,8 @@ class Edge(NamedTuple):
     """Set for a call on `self`, which a subclass can answer with a method of its own."""
     keeps_self: bool = False
     deferred: bool = False
+    makes: Unit | None = None
+    """The class whose instance a constructor is called for."""
 
 
 class CallGraph:
@@ -61,6 +64,8 @@ class CallGraph:
         """The units that use something from the tables, in order."""
         self.handles_modules: dict[Module, None] = {}
         """The modules that treat a sensitive module or callable as a value."""
+        self.unexplained: list[tuple[Unit, f.Call]] = []
+        """Methods of unknown objects that are named like something in the tables."""
         self.outside_imports: dict[Module, set[str]] = defaultdict(set)
         self._methods: dict[tuple[Module, str], list[Unit]] = defaultdict(list)
         self._own_names = self._names_worth_resolving()
@@ -98,9 +103,10 @@ class CallGraph:
         elif isinstance(callee, Unit):
             for name in _CONSTRUCTORS:
                 for function in self.methods(callee, name):
-                    self._add_call(Caller(unit, call, True), function)
+                    self.edges[unit].append(Edge(function, line, Link.CALL, makes=callee))
+                    self.callers[function].append(Caller(unit, call, True))
             for function in self._special_methods(callee):
-                self.edges[unit].append(Edge(function, line, Link.MAYBE))
+                self.edges[unit].append(Edge(function, line, Link.MAYBE, makes=callee))
             if any(apis_of(base) for base in self.members.outside_bases(callee)):
                 self.of_interest[unit] = None
 
@@ -167,6 +173,14 @@ class CallGraph:
             for name in names:
                 if name and (submodule := self.program.submodule(module, name)):
                     self.add_import(unit, submodule, located.span.line)
+                elif name and module.is_package and not self._defines(module, node, unit):
+                    for moved in self.program.elsewhere(name):
+                        self.add_import(unit, moved, located.span.line)
+
+    @staticmethod
+    def _defines(package: Module, node: f.Import, importer: Unit) -> bool:
+        bindings = package.top.scope.bindings
+        return importer.module is not package and (node.name in bindings or "*" in bindings)
 
     def _exported(self, module: Module) -> list[str]:
         rows = attribute_of(self.evaluator, (module,), "__all__")
@@ -176,7 +190,7 @@ class CallGraph:
     def _link_call(self, unit: Unit, call: f.Call) -> None:
         function = call.function
         name = last_name(function)
-        if name in LOOKUPS:
+        if name in LOOKUPS or isinstance(function, f.Item):
             self.of_interest[unit] = None
         if isinstance(function, f.Attribute) and not self._is_worth_resolving(unit, function):
             return
@@ -190,6 +204,8 @@ class CallGraph:
             return
         if not isinstance(function, f.Attribute):
             return
+        if may_be_api(function.name) and len(values) == 1:
+            self.unexplained.append((unit, call))
         if unit.owner and is_self(unit, function.owner):
             self._add_overrides(Caller(unit, call, True), unit.owner, function.name)
         elif not any(isinstance(value, Method) for value in values):
@@ -203,7 +219,7 @@ class CallGraph:
             target = value.function if isinstance(value, Method) else value
             if target.is_class:
                 for function in self.methods(target, "__init__"):
-                    self.edges[unit].append(Edge(function, line, Link.MAYBE))
+                    self.edges[unit].append(Edge(function, line, Link.MAYBE, makes=target))
                 return
             node = mention.value
             on_self = isinstance(node, f.Attribute) and is_self(unit, node.owner)
@@ -222,9 +238,7 @@ class CallGraph:
         """Most method calls are on lists and arrays, and can lead nowhere."""
         if function.name in self._own_names or may_be_api(function.name):
             return True
-        root = function.owner
-        while isinstance(root, f.Attribute):
-            root = root.owner
+        root = f.root_of(function)
         if not isinstance(root, f.Name):
             return False
         bindings = unit.scope.bindings.get(root.id) if unit.is_function else None

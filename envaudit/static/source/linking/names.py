@@ -4,7 +4,8 @@ from bisect import bisect_right
 from typing import NamedTuple
 
 from envaudit.static.source import facts as f
-from envaudit.static.source.linking.program import Module, Unit, container_of, last_name
+from envaudit.static.source.facts import last_name
+from envaudit.static.source.linking.program import Module, Unit, container_of
 
 
 class Site(NamedTuple):
@@ -88,9 +89,7 @@ def _is_bound_in_time(home: Unit, bindings: list[f.Binding], at: int) -> bool:
         return certain is not None
     own = home.scope.bindings
     for index in home.scope.calls:
-        function = facts.calls[index].function
-        while isinstance(function, f.Attribute):
-            function = function.owner
+        function = f.root_of(facts.calls[index].function)
         if isinstance(function, f.Name) and at <= function.at < certain.at:
             is_imported = [
                 isinstance(binding.value, f.Import) for binding in own.get(function.id, ())

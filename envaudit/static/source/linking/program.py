@@ -10,6 +10,7 @@ from functools import cached_property
 from envaudit.knowledge.apis import is_known_package
 from envaudit.model.snapshot import Project
 from envaudit.static.source import facts as f
+from envaudit.static.source.facts import last_name
 
 _COMPILED = re.compile(r"(?:^|/)(?:__pycache__/)?([^/.]+)\.(?:[^/]*\.)?(?:so|pyd|pyc)$", re.I)
 
@@ -113,7 +114,12 @@ class Program:
                 self._found[key] = self._find_top_level(*key)
             start, outside = self._found[key]
         stems = [posixpath.join(module.stem, *parts) for module in start]
-        return [self.by_stem[stem] for stem in stems if stem in self.by_stem], outside
+        found = [self.by_stem[stem] for stem in stems if stem in self.by_stem]
+        return found or ([] if outside or not parts else self.elsewhere(parts[-1])), outside
+
+    def elsewhere(self, name: str) -> list[Module]:
+        """Where a submodule that is not in its place can be, if the code moves `__path__`."""
+        return self._by_last_name.get(name, []) if self._changes_path else []
 
     def submodule(self, package: Module, name: str) -> Module | None:
         return self.by_stem.get(posixpath.join(package.stem, name)) if package.is_package else None
@@ -148,7 +154,7 @@ class Program:
         found = list(dict.fromkeys(self.by_stem[stem] for stem in stems if stem in self.by_stem))
         if regular := [module for module in found if module.path or module.compiled]:
             return regular, is_library
-        if is_library:
+        if is_library and not self._changes_path:
             return [], True
         # A script finds its neighbours, and code that changes `sys.path` can find anything.
         others = self._by_last_name.get(name, [])
@@ -168,18 +174,26 @@ class Program:
 
     @cached_property
     def _changes_path(self) -> bool:
-        return any(
-            "path" in module.item_stores
-            or any(store.key == "path" for store in module.top.scope.stores)
-            or any(last_name(call.function) == "addsitedir" for call in module.facts.calls)
-            for module in self.modules
-        ) or any(path.lower().endswith(".pth") for path in self.by_path)
+        return any(map(_touches_path, self.modules))
 
 
-def last_name(expression: f.Expr) -> str | None:
-    if isinstance(expression, f.Attribute):
-        return expression.name
-    return expression.id if isinstance(expression, f.Name) else None
+def _touches_path(module: Module) -> bool:
+    if module.top.path.lower().endswith(".pth") or "__path__" in module.top.scope.bindings:
+        return True
+    for unit in module.units:
+        scope = unit.scope
+        touched = [store.owner for store in scope.stores] + [m.value for m in scope.mentions]
+        touched += [
+            f.Attribute(store.owner, "path") for store in scope.stores if store.key == "path"
+        ]
+        for value in touched:
+            name = last_name(value)
+            is_of_sys = isinstance(value, f.Attribute) and "sys" in (last_name(value.owner) or "")
+            if name == "__path__" or (name == "path" and is_of_sys):
+                return True
+        if any(located.value == f.Import("sys", 0, "path") for located in scope.imports):
+            return True
+    return any(last_name(call.function) == "addsitedir" for call in module.facts.calls)
 
 
 def container_of(store: f.Store) -> f.Expr:

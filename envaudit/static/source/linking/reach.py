@@ -169,7 +169,7 @@ class Reach:
             if not targets and edge.link is Link.CALL:
                 targets = [edge.target]
         in_background = visit.in_background or edge.deferred
-        of_class = visit.of_class if edge.keeps_self else None
+        of_class = visit.of_class if edge.keeps_self else edge.makes
         for target in targets:
             yield Visit(target, phase, of_class, visit, edge.line, is_sure, in_background)
 

@@ -13,7 +13,7 @@ from envaudit.static.source.linking.reach import is_main_guard
 from envaudit.static.source.linking.values import ROOT
 
 EVERY_MODULE = "*"
-_DOTTED = re.compile(r"\w+(\.\w+)+(:[\w.]+)?|\w+:[\w.]+")
+_DOTTED = re.compile(r"\w+(\.\w+)+(:[\w./-]+)?|\w+:[\w./-]+")
 _MOST_HOLES = 4
 
 
@@ -32,11 +32,13 @@ class Uses:
                 self._by_folder[posixpath.basename(folder)].append(path)
 
     def add_words(self) -> None:
+        # A star import can bring another module's `__name__` with it.
+        is_renamed = any("__name__" in m.top.scope.bindings for m in self._program.modules)
         for module in self._program.modules:
             for unit in module.units:
                 for word in unit.scope.words:
                     self._word(unit, word)
-            if "__name__" in module.top.scope.bindings or _stores_name(module):
+            if is_renamed or _stores_name(module):
                 self._run_as_script(module.top, module, 1)
 
     def add_started(self, unit: Unit, line: int, word: str) -> None:
@@ -156,7 +158,11 @@ def closure(
 
 
 def _stores_name(module: Module) -> bool:
-    return any(store.key == "__name__" and store.is_item for store in module.top.scope.stores)
+    """Whether the module may change its own `__name__`, and so pass its main guard."""
+    top = module.top
+    is_stored = any(store.key == "__name__" for store in top.scope.stores)
+    is_passed = any("__name__" in call.keywords for _, call in top.calls())
+    return is_stored or is_passed or "__name__" in top.scope.words
 
 
 def _pattern(path: str) -> re.Pattern[str]:

@@ -13,6 +13,8 @@ _LONGEST_TEXT = 20_000
 _LONGEST_WORD = 200
 _MOST_LITERALS = 600
 _FILE_LIKE = re.compile(r"[\w~$./\\-]*[\w~][./\\][\w./\\-]*\w")
+INSPECTORS = frozenset({"isinstance", "issubclass", "hasattr", "getattr"})
+_NAMESPACES = {"__dict__", "__builtins__", "__globals__", "vars", "globals"}
 _MUTATORS = frozenset(
     {"append", "appendleft", "extend", "add", "insert", "update", "setdefault"}
     | {"write", "writelines", "put", "put_nowait"}
@@ -32,6 +34,8 @@ class ExpressionReader:
         self.renamed: dict[str, str] = {}
         """Comprehension variables get names of their own, since they hide nothing outside."""
         self.uses: list[tuple[f.Scope, f.Name | f.Attribute, ast.expr]] = []
+        self.looks = self.uses[:]
+        """Uses that hand nothing on: in annotations, tests of identity and `isinstance`."""
         self._readers: dict[type, Callable[[Any], f.Expr]] = {
             ast.Constant: self._constant,
             ast.Name: self._use,
@@ -76,6 +80,30 @@ class ExpressionReader:
         readers, other = self._readers, self._other
         return tuple([readers.get(type(node), other)(node) for node in nodes])
 
+    def look_at(self, node: ast.expr | None) -> f.Expr:
+        """Read something that is only inspected. The calls in it still run."""
+        if isinstance(node, ast.Name | ast.Attribute):
+            uses, self.uses = self.uses, self.looks
+            value = self.read(node)
+            self.uses = uses
+            return value
+        if isinstance(node, ast.Tuple):
+            return f.Sequence(tuple(map(self.look_at, node.elts)))
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
+            return f.Operation("BitOr", (self.look_at(node.left), self.look_at(node.right)))
+        if isinstance(node, ast.Subscript) and _is_generic(node.value):
+            return f.Item(self.look_at(node.value), self.look_at(node.slice))
+        return self.read(node)
+
+    def read_test(self, node: ast.expr) -> None:
+        if isinstance(node, ast.UnaryOp):
+            self.read_test(node.operand)
+        elif isinstance(node, ast.BoolOp):
+            for part in node.values:
+                self.read_test(part)
+        else:
+            self.look_at(node)
+
     def add_call(self, call: f.Call) -> f.Result:
         index = len(self.facts.calls)
         self.facts.calls.append(call)
@@ -101,9 +129,14 @@ class ExpressionReader:
 
     def _item(self, node: ast.Subscript) -> f.Expr:
         owner, key = self.read(node.value), self.read(node.slice)
-        if (owner.id if isinstance(owner, f.Name) else getattr(owner, "name", None)) == "environ":
+        item = f.Item(owner, key)
+        named = self.facts.calls[owner.call].function if isinstance(owner, f.Result) else owner
+        name = f.last_name(named)
+        if name == "environ":
             self.scope.variables_read.append(f.Located(key, span_of(node)))
-        return f.Item(owner, key)
+        elif name in _NAMESPACES:
+            self.scope.mentions.append(f.Located(item, span_of(node)))
+        return item
 
     def _constant(self, node: ast.Constant) -> f.Expr:
         value = node.value
@@ -131,19 +164,18 @@ class ExpressionReader:
 
     def _call(self, node: ast.Call) -> f.Expr:
         function = self.chain(node.func)
-        arguments = self.read_all(node.args)
+        if type(function) is f.Name and function.id in INSPECTORS:
+            arguments = (*map(self.look_at, node.args[:2]), *self.read_all(node.args[2:]))
+        else:
+            arguments = self.read_all(node.args)
         keywords: dict[str, f.Expr] = {}
         for keyword in node.keywords:
             name, value = keyword.arg or "**", self.read(keyword.value)
             keywords[name] = f.Either((keywords[name], value)) if name in keywords else value
         call = f.Call(function, arguments, keywords, span_of(node), self.scope_index)
-        leaf = None
-        if isinstance(function, f.Attribute):
-            leaf = function.name
-            if leaf in _MUTATORS and arguments:
-                self._add_to(function, call)
-        elif isinstance(function, f.Name):
-            leaf = function.id
+        leaf = f.last_name(function) or ""
+        if leaf in _MUTATORS and arguments and isinstance(function, f.Attribute):
+            self._add_to(function, call)
         if leaf in FORWARDERS and (implied := forwarded_call(leaf, call)):
             self.add_call(implied)
         return self.add_call(call)
@@ -175,10 +207,14 @@ class ExpressionReader:
         return f.Operation(type(node.op).__name__, (operand,))
 
     def _conditional(self, node: ast.IfExp) -> f.Expr:
-        self.read(node.test)
+        self.read_test(node.test)
         return f.Either((self.read(node.body), self.read(node.orelse)))
 
     def _comparison(self, node: ast.Compare) -> f.Expr:
+        if len(node.ops) == 1 and isinstance(node.ops[0], ast.Is | ast.IsNot | ast.In | ast.NotIn):
+            is_identity = isinstance(node.ops[0], ast.Is | ast.IsNot)
+            left = self.look_at(node.left) if is_identity else self.read(node.left)
+            return f.Operation("Compare", (left, self.look_at(node.comparators[0])))
         return self._operation("Compare", [node.left, *node.comparators])
 
     def _operation(self, operator: str, nodes: list[Any]) -> f.Expr:
@@ -232,6 +268,11 @@ class ExpressionReader:
     def _other(self, node: ast.AST) -> f.Expr:
         """Syntax that this version does not know is still searched for calls."""
         return self._operation(type(node).__name__, list(ast.iter_child_nodes(node)))
+
+
+def _is_generic(node: ast.expr) -> bool:
+    name = getattr(node, "attr", None) or getattr(node, "id", "")
+    return name in ("list", "dict", "tuple", "set", "type") or name.istitle()
 
 
 def _is_stored_name(node: ast.AST) -> bool:

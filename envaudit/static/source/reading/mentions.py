@@ -2,18 +2,18 @@
 
 import ast
 
-from envaudit.knowledge.apis import may_be_api
+from envaudit.knowledge.apis import is_sensitive_module, may_be_api
 from envaudit.static.source import facts as f
-from envaudit.static.source.reading.expressions import span_of
+from envaudit.static.source.reading.expressions import INSPECTORS, span_of
 
 Use = tuple[f.Scope, f.Name | f.Attribute, ast.expr]
 
 _DEFINED = (f.Import, f.Definition)
 _READS_ANNOTATIONS = {"__annotations__", "get_type_hints", "get_annotations", "annotation"}
-_TYPES_IN_LOWER_CASE = {"socket", "spawn"}
+_TYPES_IN_LOWER_CASE = {"spawn", "modules"}
 
 
-def keep_mentions(facts: f.Facts, uses: list[Use], annotation_uses: list[Use]) -> None:
+def keep_mentions(facts: f.Facts, uses: list[Use], looks: list[Use]) -> None:
     variables, defined = set(), set()
     for scope in facts.scopes:
         for name, bindings in scope.bindings.items():
@@ -24,7 +24,8 @@ def keep_mentions(facts: f.Facts, uses: list[Use], annotation_uses: list[Use]) -
     variables -= defined
     data = {store.key for scope in facts.scopes for store in scope.stores if type(store.key) is str}
     reads_annotations = any(_last_name(use) in _READS_ANNOTATIONS for _, use, _ in uses)
-    uses += [use for use in annotation_uses if reads_annotations or not _is_type(use[1])]
+    reads_annotations |= bool(INSPECTORS & (variables | defined | facts.scopes[0].bindings.keys()))
+    uses += [use for use in looks if reads_annotations or not _is_harmless_to_look_at(use[1])]
 
     seen = set()
     for scope, use, node in uses:
@@ -58,14 +59,20 @@ def _root(use: f.Attribute) -> tuple[str | None, str]:
     """The name that a chain of attributes starts with, if any, and the chain as text."""
     owner, text = use.owner, use.name
     while isinstance(owner, f.Attribute):
-        owner, text = owner.owner, f"{owner.name}.{text}"
+        text = f"{owner.name}.{text}"
+        owner = owner.owner
     return (owner.id, f"{owner.id}.{text}") if isinstance(owner, f.Name) else (None, text)
 
 
 def _last_name(use: f.Name | f.Attribute) -> str:
-    return use.id if isinstance(use, f.Name) else use.name
+    return f.last_name(use) or ""
 
 
-def _is_type(use: f.Name | f.Attribute) -> bool:
+def _is_harmless_to_look_at(use: f.Name | f.Attribute) -> bool:
+    """A type or a module, as opposed to a function."""
     name = _last_name(use)
-    return not (name.islower() and may_be_api(name)) or name in _TYPES_IN_LOWER_CASE
+    return (
+        not (name.islower() and may_be_api(name))
+        or name in _TYPES_IN_LOWER_CASE
+        or is_sensitive_module(name)
+    )

@@ -48,7 +48,8 @@ def _lines_of_sources(text: str) -> dict[str, list[list[int]]]:
     line, counted = 1, 0
     for key in _SOURCE_KEY.finditer(text):
         is_list = text[key.end()] == "["
-        position, source, lines = key.end() + is_list, "", []
+        position, source = key.end() + is_list, ""
+        lines: list[int] = []
         while (string := _STRING.match(text, position)) and (is_list or not lines):
             line += text.count("\n", counted, string.start(1))
             counted, position = string.start(1), string.end()

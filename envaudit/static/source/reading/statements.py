@@ -19,7 +19,7 @@ def extract_facts(tree: ast.Module) -> f.Facts:
     reader = _StatementReader()
     reader.block(tree.body)
     reader.facts.block_ends[1] = 1 << 40
-    keep_mentions(reader.facts, reader.uses, reader.annotation_uses)
+    keep_mentions(reader.facts, reader.uses, reader.looks)
     return reader.facts
 
 
@@ -27,7 +27,6 @@ class _StatementReader(ExpressionReader):
     def __init__(self) -> None:
         super().__init__()
         self.facts.block_ends.append(-1)
-        self.annotation_uses = self.uses[:]
         self._block = _NO_BLOCK
         self._homes: dict[str, int] = {}
         """The scopes of the names that are declared `global` or `nonlocal`."""
@@ -41,7 +40,7 @@ class _StatementReader(ExpressionReader):
             ast.ClassDef: self._class,
             ast.Import: self._import,
             ast.ImportFrom: self._import_from,
-            ast.Delete: lambda node: [self._delete(target) for target in node.targets],
+            ast.Delete: lambda node: self._delete(ast.Tuple(node.targets)),
             ast.Match: self._match,
             **dict.fromkeys((ast.FunctionDef, ast.AsyncFunctionDef), self._function),
             **dict.fromkeys((ast.For, ast.AsyncFor, ast.While), self._loop),
@@ -125,7 +124,7 @@ class _StatementReader(ExpressionReader):
         self.assign(node.target, f.Operation(type(node.op).__name__, operands))
 
     def _annotated(self, node: ast.AnnAssign) -> None:
-        annotation = self._annotation(node.annotation)
+        annotation = self.look_at(node.annotation)
         if node.value is not None:
             self.assign(node.target, self.read(node.value))
         elif not isinstance(node.target, ast.Name):
@@ -133,15 +132,6 @@ class _StatementReader(ExpressionReader):
         elif self.scope.kind is f.ScopeKind.CLASS:
             field = f.Operation("Field", (annotation,))
             self._bind(node.target.id, field, node.lineno, certain=False)
-
-    def _annotation(self, node: ast.expr | None) -> f.Expr:
-        """Calls in an annotation run. The names in one are seldom more than types."""
-        if node is None:
-            return None
-        uses, self.uses = self.uses, self.annotation_uses
-        annotation = self.read(node)
-        self.uses = uses
-        return annotation
 
     def _delete(self, target: ast.expr) -> None:
         if isinstance(target, ast.Tuple | ast.List):
@@ -161,7 +151,7 @@ class _StatementReader(ExpressionReader):
     def _if(self, node: ast.If) -> None:
         # A loop, since a long chain of `elif` nests as deep as it is long.
         while True:
-            self.read(node.test)
+            self.read_test(node.test)
             if self.scope_index == 0 and _is_main_guard(node.test):
                 with self._inside(f.ScopeKind.MAIN, "__main__", node.lineno):
                     self.block(node.body)
@@ -201,7 +191,7 @@ class _StatementReader(ExpressionReader):
     def _try(self, node: ast.Try) -> None:
         self.block(node.body + node.orelse)
         for handler in node.handlers:
-            self._annotation(handler.type)
+            self.look_at(handler.type)
             if handler.name:
                 self._bind(handler.name, _DELETED, handler.lineno, certain=False)
             self.block(handler.body)
@@ -228,7 +218,7 @@ class _StatementReader(ExpressionReader):
     def _function(self, node: ast.FunctionDef) -> None:
         decorators = [self.chain(decorator) for decorator in node.decorator_list]
         parameters = self._parameters(node.args)
-        self._annotation(node.returns)
+        self.look_at(node.returns)
         self.read_all(getattr(node, "type_params", []))
         with self._inside(f.ScopeKind.FUNCTION, node.name, node.lineno) as definition:
             self.scope.decorators = decorators
@@ -258,7 +248,7 @@ class _StatementReader(ExpressionReader):
     def _parameters(self, node: ast.arguments) -> list[f.Parameter]:
         def parameter(argument: ast.arg, stars: str, positional: bool, default: Any) -> f.Parameter:
             value = f.OPAQUE if default is None else self.read(default)
-            annotation = self._annotation(argument.annotation)
+            annotation = self.look_at(argument.annotation)
             return f.Parameter(stars + argument.arg, positional, value, annotation)
 
         ordered = node.posonlyargs + node.args
