@@ -43,7 +43,7 @@ def test_all_that_a_reviewer_needs_is_there(format_name):
     for needed in (
         "1 finding rules it out. 2 other findings and 2 gaps need a person's decision.",
         'subprocess.run(["solver"])',
-        "maze/env.py:30 Maze.step",
+        "Maze.step (line 30)",
         "execve /usr/bin/solver",
         "data.pkl, byte 40",
         "It needs imageio.",
@@ -82,14 +82,16 @@ def test_a_clean_report_is_short():
     assert len(render(CLEAN, "terminal", display=Display(width=80)).splitlines()) <= 12
 
 
-def test_many_findings_are_folded_but_a_graver_one_is_not():
+def test_many_findings_are_folded_but_a_graver_or_different_one_is_not():
     many = [finding(path=f"game{number}.py") for number in range(200)]
+    many.append(finding(path="odd-one.py", api="os.execv"))
     grave = finding(path="grave.py", severity=Severity.HIGH, message="The action reaches it.")
     notes = [finding(path=f"script{number}.py", action=Action.NOTE) for number in range(500)]
     report = for_review([*many, grave, *notes], [gap(path=f"{n}.py") for n in range(50)])
     text = render(report, "terminal")
     assert len(text.splitlines()) < 110
-    assert "184 more" in text
+    assert "188 more" in text
+    assert "odd-one.py" in text
     assert grave.message in text
     assert text.splitlines()[-1].startswith("REVIEW")
     everything = words(report, "terminal", verbose=True)

@@ -44,8 +44,10 @@ def code_lines(finding: Finding) -> list[CodeLine]:
 
 
 def flagged_code(finding: Finding) -> str:
-    """The flagged lines as one, for a list."""
-    return " ".join(line.text.strip(" ") for line in code_lines(finding) if line.flagged)
+    """The flagged lines as one, for a list. None is joined to a comment, which would hide it."""
+    lines = [line.text.strip(" ") for line in code_lines(finding) if line.flagged]
+    last = next((index for index, line in enumerate(lines) if "#" in line), len(lines))
+    return " ".join(lines[: last + 1] + ["..."] * (last + 1 < len(lines)))
 
 
 def _around(text: str, column: int | None) -> str:

@@ -1,6 +1,7 @@
 """Findings and gaps in groups, each with the facts that explain it."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from envaudit.model.decisions import Waiver
@@ -59,6 +60,25 @@ def group_findings(
     return [FindingGroup(rule_of(members[0], report), tuple(members)) for members in ordered]
 
 
+def most_varied(findings: Sequence[Finding], most: int) -> tuple[list[Finding], list[Finding]]:
+    """Those to list and those to fold. Many calls of one function must not hide a different one."""
+    seen: Counter[object] = Counter()
+    repeats = []
+    for finding in findings:
+        calls = (finding.api, (finding.api, finding.targets))
+        repeats.append(min(seen[calls[0]], 1) + seen[calls[1]])
+        seen.update(calls)
+    chosen = set(sorted(range(len(findings)), key=repeats.__getitem__)[:most])
+    listed = [finding for index, finding in enumerate(findings) if index in chosen]
+    return listed, [finding for index, finding in enumerate(findings) if index not in chosen]
+
+
+def commonest_calls(findings: Iterable[Finding]) -> str:
+    """Such as `9 of nltk.download and 2 of requests.get`."""
+    calls = Counter(finding.api for finding in findings if finding.api).most_common(3)
+    return listing([f"{number:,} of {api}" for api, number in calls])
+
+
 def rule_of(finding: Finding, report: Report) -> RuleSummary:
     unknown = RuleSummary(id=finding.rule, title=finding.rule, explanation="", remedy="")
     rule = next((rule for rule in report.rules if rule.id == finding.rule), unknown)
@@ -99,8 +119,8 @@ def finding_facts(finding: Finding, *, verbose: bool = False) -> list[Fact]:
         Fact("Inside", (inside,)),
         Fact("Runs", (_WHEN.get(finding.phase, f"in {finding.phase}()"),) if finding.phase else ()),
         Fact("Affects", (listing(finding.environments, names),)),
-        Fact("Path", _fold(map(_hop, finding.call_path), most), verbatim=True),
-        Fact("See also", _fold(map(_hop, finding.related), most), verbatim=True),
+        Fact("Path", _fold(_hops(finding.call_path, finding), most), verbatim=True),
+        Fact("See also", _fold(_hops(finding.related, finding), most)),
         Fact("Trial", (_CONFIRMATIONS[finding.confirmation],) if finding.confirmation else ()),
         Fact("Evidence", _fold(finding.evidence, most), verbatim=True),
         Fact("Policy", () if finding.waiver else (finding.action_reason or "",)),
@@ -114,8 +134,14 @@ def identifier(item: Finding | Gap) -> Fact:
     return Fact("Fingerprint", (item.fingerprint,), verbatim=True)
 
 
-def _hop(location: Location) -> str:
-    return f"{place(location.path, location.line)}  {location.label}".rstrip()
+def _hops(locations: Iterable[Location], finding: Finding) -> Iterator[str]:
+    for each in locations:
+        if each.label in ("", "<module>"):
+            yield place(each.path, each.line)
+        elif each.line and each.path == finding.path:
+            yield f"{each.label} (line {each.line})"
+        else:
+            yield f"{each.label} ({place(each.path, each.line)})"
 
 
 def _fold(lines: Iterable[str], most: int | None) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from envaudit.render.outline.findings import (
     Fact,
     FindingGroup,
     change_marks,
+    commonest_calls,
     describe_waiver,
     finding_facts,
     gap_facts,
@@ -17,6 +18,7 @@ from envaudit.render.outline.findings import (
     group_gaps,
     idle_waivers,
     label,
+    most_varied,
     where,
 )
 from envaudit.render.terminal.page import COLORS, FAINT, PLACE, Page, Span
@@ -24,7 +26,7 @@ from envaudit.render.text import count, listing
 
 _ALL_IN_FULL = 6
 """With more open findings than this, only the first of each group is shown in full."""
-_MOST_LISTED = 15
+_MOST_LISTED = 12
 _MOST_GAPS_OF_A_KIND = 5
 _MOST_NOTES_LISTED = 4
 _LABEL_WIDTH = 10
@@ -43,10 +45,10 @@ def write_open_findings(page: Page, report: Report) -> None:
         for finding in group.findings[:in_full]:
             write_finding(page, finding, marks.get(finding.fingerprint))
             page.blank()
-        others = group.findings[in_full:]
-        for finding in others[:_MOST_LISTED]:
+        listed, folded = most_varied(group.findings, in_full + _MOST_LISTED)
+        for finding in listed[in_full:]:
             _write_briefly(page, finding, marks.get(finding.fingerprint))
-        _write_folded(page, len(others) - _MOST_LISTED)
+        write_folded(page, len(folded), commonest_calls(folded))
 
 
 def write_group_title(page: Page, group: FindingGroup) -> None:
@@ -99,12 +101,13 @@ def write_facts(page: Page, facts: Sequence[Fact]) -> None:
         style = COLORS["review"] if fact.warns else ""
         for index, line in enumerate(fact.lines):
             lead = f"  {'' if index else fact.label:<{_LABEL_WIDTH}}"
-            page.wrap((line, style), lead=(lead, style or FAINT))
+            page.wrap((line, style), lead=(lead, style or FAINT), hang=2 * (len(fact.lines) > 1))
 
 
-def _write_folded(page: Page, number: int) -> None:
+def write_folded(page: Page, number: int, among_them: str = "") -> None:
     if number > 0:
-        page.wrap((f"... and {number:,} more. --verbose shows them all.", FAINT))
+        among_them = f", with {among_them}" * bool(among_them)
+        page.wrap((f"... and {number:,} more{among_them}. --verbose shows them all.", FAINT))
 
 
 def write_gaps(page: Page, report: Report) -> None:
@@ -116,7 +119,7 @@ def write_gaps(page: Page, report: Report) -> None:
         shown = group if page.display.verbose else group[:_MOST_GAPS_OF_A_KIND]
         for gap in shown:
             write_gap(page, gap)
-        _write_folded(page, len(group) - len(shown))
+        write_folded(page, len(group) - len(shown))
 
 
 def write_gap(page: Page, gap: Gap) -> None:
@@ -168,4 +171,4 @@ def write_waivers(page: Page, report: Report) -> None:
     for kind, description in idle[:most]:
         page.wrap(description, lead=(f"  {kind:<9}", COLORS["review"]))
     if most:
-        _write_folded(page, max(len(by_decision) - most, 0) + max(len(idle) - most, 0))
+        write_folded(page, max(len(by_decision) - most, 0) + max(len(idle) - most, 0))

@@ -5,7 +5,7 @@ from envaudit.model.trial import ResourceUse
 from envaudit.render.outline import changes, trial, verdict
 from envaudit.render.outline.commands import next_commands
 from envaudit.render.outline.findings import Fact
-from envaudit.render.terminal.findings import write_facts
+from envaudit.render.terminal.findings import write_facts, write_folded
 from envaudit.render.terminal.page import COLORS, FAINT, PLACE, Page, Span
 from envaudit.render.text import listing
 
@@ -48,8 +48,7 @@ def write_changes(page: Page, report: Report) -> None:
         for label, text in (("was", change.before), ("now", change.after)):
             if text:
                 page.wrap(text, lead=(f"{label:>14} ", FAINT))
-    if len(listed) > len(shown):
-        page.wrap((f"... and {len(listed) - len(shown):,} more. --verbose shows them all.", FAINT))
+    write_folded(page, len(listed) - len(shown))
 
 
 def write_capabilities(page: Page, report: Report) -> None:
@@ -59,9 +58,11 @@ def write_capabilities(page: Page, report: Report) -> None:
     page.heading("Capabilities")
     for capability, tally in found.items():
         when = ", ".join(tally.phases) + "; seen in the trial" * tally.seen_in_trial
+        gravest, *others = tally.summary.split(", ")
         page.wrap(
-            (tally.summary, COLORS[tally.state]),
-            (f"  ({when.removeprefix('; ')})" if when else "", FAINT),
+            (gravest, COLORS[tally.state]),
+            (f" ({when.removeprefix('; ')})" if when else "", FAINT),
+            (", ".join(["", *others]), FAINT),
             lead=(f"  {capability:<14}", "" if tally.state == "note" else "bold"),
         )
 

@@ -1,7 +1,7 @@
 """Lines of styled text, wrapped to a width. What is added is made inert, and is never markup."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.cells import cell_len, chop_cells
 from rich.color import ColorSystem
@@ -57,15 +57,17 @@ class Page:
         text.append(self.glyph("─", "-") * (self.display.width - text.cell_len), FAINT)
         self._add(Text(), text.wrap(self._console, self.display.width))
 
-    def wrap(self, *spans: Span, lead: Span | list[Span] = "  ") -> None:
-        """Prose after `lead`, with further lines hanging under its start."""
+    def wrap(self, *spans: Span, lead: Span | list[Span] = "  ", hang: int = 0) -> None:
+        """Prose after `lead`. Further lines start under its first word, or `hang` cells further."""
         margin = self._text(lead if isinstance(lead, list) else [lead])
-        self._add(margin, self._text(spans).wrap(self._console, self._room(margin)))
+        text, room = self._text(spans), self._room(margin)
+        lines = [text] if text.cell_len <= room else list(text.wrap(self._console, room - hang))
+        self._add(margin, [*lines[:1], *(Text(" " * hang) + line for line in lines[1:])])
 
     def fold(self, content: str, style: str, lead: Sequence[Span], hang: Sequence[Span]) -> None:
-        """Code, broken wherever the line is full, so that every character is kept."""
+        """Code, of which every character is kept, with `hang` before each further line."""
         margin = self._text(lead)
-        for piece in chop_cells(self._clean(content), self._room(margin)) or [""]:
+        for piece in _pieces(self._clean(content), self._room(margin)):
             self._add(margin, [Text(piece, style)])
             margin = self._text(hang)
 
@@ -88,8 +90,7 @@ class Page:
     def _add(self, margin: Text, lines: Iterable[Text]) -> None:
         for line in lines:
             joined = Text.assemble(margin, line)
-            if not self.display.color:
-                joined.rstrip()
+            joined.rstrip()
             self._lines.append(joined)
             margin = Text(" " * margin.cell_len)
 
@@ -111,3 +112,13 @@ class Page:
             (segment.style or Style.null()).render(segment.text, color_system=ColorSystem.STANDARD)
             for segment in line.render(self._console)
         )
+
+
+def _pieces(code: str, width: int) -> Iterator[str]:
+    """Broken after a space, if there is one in the second half of the line."""
+    while cell_len(code) > width:
+        full = chop_cells(code, width)[0]
+        end = full.rfind(" ", len(full) // 2) + 1 or len(full)
+        yield code[:end]
+        code = code[end:]
+    yield code
