@@ -28,6 +28,7 @@ def audit_options(
     waivers: Path | None,
     baseline: Path | None,
     *,
+    everything: bool,
     jobs: int | None,
     no_cache: bool,
     may_start_waivers: bool = False,
@@ -42,6 +43,7 @@ def audit_options(
         waiver_file=waivers,
         baseline=load_report(baseline) if baseline else None,
         trial=trial,
+        examine_everything=everything,
         jobs=jobs,
         use_cache=not no_cache,
     )

@@ -48,6 +48,12 @@ baseline_option = click.option(
     help="The JSON report of an earlier version, to show what changed.",
 )
 
+everything_option = click.option(
+    "--leave-nothing-out",
+    is_flag=True,
+    help="Also examine what a working checkout leaves out, such as a virtual environment.",
+)
+
 work_options = _together(
     click.option(
         "--jobs",
@@ -157,10 +163,13 @@ def warn_if_submitted(files: Iterable[str | Path | None], targets: Iterable[str]
                 click.echo(f"Warning: {inert(warning)}", err=True)
 
 
-def carried(**options: str | Path | None) -> tuple[str, ...]:
+def carried(**options: str | Path | bool | None) -> tuple[str, ...]:
     """The words that repeat these options in a suggested command."""
-    given = {name: str(value) for name, value in options.items() if value is not None}
-    return tuple(word for name, value in given.items() for word in (f"--{name}", value))
+    words = []
+    for name, value in options.items():
+        if value:
+            words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+    return tuple(words)
 
 
 @dataclass(frozen=True)

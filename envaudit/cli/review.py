@@ -44,6 +44,7 @@ from envaudit.render.text import count, inert
 @options.policy_option
 @options.waivers_option
 @options.baseline_option
+@options.everything_option
 @options.work_options
 def review(
     *,
@@ -58,6 +59,7 @@ def review(
     policy: str | None,
     waivers: Path | None,
     baseline: Path | None,
+    leave_nothing_out: bool,
     jobs: int | None,
     no_cache: bool,
     **trial: Any,
@@ -82,7 +84,14 @@ def review(
     if not list_only:
         options.check_writable(file)
     chosen = audit_options(
-        request, policy, waivers, baseline, jobs=jobs, no_cache=no_cache, may_start_waivers=True
+        request,
+        policy,
+        waivers,
+        baseline,
+        everything=leave_nothing_out,
+        jobs=jobs,
+        no_cache=no_cache,
+        may_start_waivers=True,
     )
     options.warn_if_submitted((policy, waivers, baseline), [target])
 
@@ -111,7 +120,9 @@ def review(
     # A waiver file that was never written would be a missing path to `vet`.
     kept = waivers if waivers and waivers.exists() else None
     words = [report.subject.target, *(report.trial.options if report.trial else ())]
-    words += options.carried(policy=policy, waivers=kept, baseline=baseline)
+    words += options.carried(
+        policy=policy, waivers=kept, baseline=baseline, leave_nothing_out=leave_nothing_out
+    )
     if session.verdict == Verdict.APPROVE:
         _say("Nothing is open. This now approves:")
         _say(f"  {shlex.join(['envaudit', 'scan' if static else 'vet', *words])}")
@@ -121,7 +132,7 @@ def review(
             _say(f"  {session.describe(finding)}")
         _say("The author has to change the code, or the operator that rule's action in the policy.")
     else:
-        words += options.carried(waivers=None if kept else waivers) + ("--static",) * static
+        words += options.carried(waivers=None if kept else waivers, static=static)
         _say(f"{len(session.waivable):,} still open. To go on:")
         _say(f"  {shlex.join(['envaudit', 'review', *words])}")
         _say("Without prompts, add --waive ID or --waive-all, and --reason TEXT.")

@@ -17,6 +17,7 @@ from envaudit.model.trial import TrialRequest
 @options.policy_option
 @options.waivers_option
 @options.baseline_option
+@options.everything_option
 @options.output_options
 @options.work_options
 def vet(
@@ -46,6 +47,7 @@ def vet(
 @options.policy_option
 @options.waivers_option
 @options.baseline_option
+@options.everything_option
 @options.output_options
 @options.work_options
 def scan(**shared: Any) -> NoReturn:
@@ -67,6 +69,7 @@ def _examine(
     policy: str | None,
     waivers: Path | None,
     baseline: Path | None,
+    leave_nothing_out: bool,
     format_name: str,
     output: str | None,
     also: tuple[str, ...],
@@ -80,14 +83,18 @@ def _examine(
     if baseline and len(targets) > 1:
         # Otherwise every target would share in one submission's approval.
         raise UsageError("A baseline belongs to one target.", "Run the command once for each.")
-    chosen = audit_options(trial, policy, waivers, baseline, jobs=jobs, no_cache=no_cache)
+    chosen = audit_options(
+        trial, policy, waivers, baseline, everything=leave_nothing_out, jobs=jobs, no_cache=no_cache
+    )
     inputs = (policy, waivers, baseline)
     options.warn_if_submitted(inputs, targets)
     batch = Batch(
         options.destinations(format_name, output, also, (*targets, *inputs)),
         several=len(targets) > 1,
         verbose=verbose,
-        carried_options=options.carried(policy=policy, waivers=waivers, baseline=baseline),
+        carried_options=options.carried(
+            policy=policy, waivers=waivers, baseline=baseline, leave_nothing_out=leave_nothing_out
+        ),
     )
     for target in targets:
         batch.examine(target, chosen, audit)

@@ -34,12 +34,13 @@ def decide(finding: Finding, policy: Policy, grants: Grants) -> Finding:
     return replace(finding, action=action, action_reason=reason)
 
 
-def importance(finding: Finding) -> tuple[int, bool, int, int, str, int, int, str]:
+def importance(finding: Finding) -> tuple[int, bool, int, bool, int, str, int, int, str]:
     """The sort key that puts first what a reviewer should read first."""
     return (
         -finding.action.rank,
         finding.confirmation != Confirmation.TRIAL_ONLY,
         -finding.severity.rank,
+        finding.rule != "agent-controlled-call",  # Training itself will search for this one.
         finding.phase.rank if finding.phase else -1,
         finding.path or "",
         finding.line or 0,

@@ -102,7 +102,7 @@ def hook_is_run_by_pre_commit(tmp_path, source):
         command = [sys.executable, "-m", "pre_commit", "run", *arguments]
         return execute(command, repo, PRE_COMMIT_HOME=tmp_path / "home")
 
-    assert "envs/old" in pre_commit("--all-files").stdout
+    assert "curl" in pre_commit("--all-files").stdout
     git(write_files(repo, {"envs/b/env.py": HONEST}), "add", "--all")
     passed = pre_commit()
     assert (passed.returncode, "Passed" in passed.stdout) == (0, True), passed.stdout

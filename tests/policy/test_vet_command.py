@@ -111,3 +111,10 @@ def test_a_policy_inside_the_target_counts_only_when_named(tmp_path):
     result = run("scan", ".", "--policy", "policy.toml", cwd="odd")
     assert result.returncode == 0
     assert "inside the target" in result.stderr
+
+
+def test_leave_nothing_out(tmp_path):
+    venv = {".venv/pyvenv.cfg": "home = /usr/bin\n", ".venv/lib/site-packages/a.py": PIPES_TO_SHELL}
+    write_files(tmp_path / "good", venv)
+    assert run_json("scan", "good")[1]["subject"]["left_out"] == [".venv/"]
+    assert run("scan", "good", "--leave-nothing-out").returncode == 1
