@@ -1,0 +1,1 @@
+"""The registry gate: signed decisions about exact bytes, and the store that keeps them."""

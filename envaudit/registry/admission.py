@@ -1,0 +1,208 @@
+"""From a worker's report to a signed record: what is checked, skipped and carried over."""
+
+import hashlib
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from envaudit import __version__
+from envaudit.knowledge.files import rules_digest
+from envaudit.model.errors import EnvauditError, SandboxError, TargetError
+from envaudit.model.report import Report
+from envaudit.model.snapshot import SubjectKind
+from envaudit.model.trial import TrialRequest
+from envaudit.model.vocabulary import Action, Scope, Verdict
+from envaudit.policy import Policy, compare, verdict_of
+from envaudit.registry.decision import (
+    Decision,
+    ResolvedDependency,
+    Status,
+    Submission,
+    Terms,
+    Vetting,
+    now,
+)
+from envaudit.registry.errors import Refusal
+from envaudit.registry.history import LARGEST_REPORT, History, read_report
+from envaudit.registry.identity import Identity
+from envaudit.registry.registry import Registry
+
+_STATUS = {
+    Verdict.APPROVE: Status.APPROVED,
+    Verdict.REVIEW: Status.REVIEW,
+    Verdict.REJECT: Status.REJECTED,
+}
+
+
+@dataclass(frozen=True)
+class Settled:
+    decision: Decision
+    report: Report | None
+    earlier: bool
+    """It was in the store already."""
+
+
+@dataclass(frozen=True)
+class Admission:
+    registry: Registry
+    policy: Policy
+    trial: TrialRequest | None
+    again: bool = False
+
+    @cached_property
+    def terms(self) -> Terms:
+        request = msgspec.json.encode(self.trial, enc_hook=str, order="sorted")
+        return Terms(
+            envaudit_version=__version__,
+            rules_sha256=rules_digest(),
+            policy_sha256=self.policy.digest,
+            trial_request_sha256=hashlib.sha256(request).hexdigest() if self.trial else None,
+        )
+
+    def already_settled(self, identity: Identity) -> Settled | None:
+        return self._settled(self.registry.history(identity.sha256), identity)
+
+    def record(self, report: Report) -> Settled:
+        """Sign what the report says of the snapshot that it was made from."""
+        self._check(report)
+        subject = report.subject
+        identity = Identity(subject.sha256, folder=subject.kind is SubjectKind.FOLDER)
+        submission = Submission(
+            name=subject.name[:200],
+            version=subject.version and subject.version[:100],
+            sha256=identity.sha256,
+            folder=identity.folder,
+        )
+        if baseline := self.registry.last_approved_report(submission):
+            # A reviewer may have approved it, which its report does not know.
+            changes = replace(compare(baseline, report), baseline_approved=True)
+            report = replace(report, changes=changes)
+        content = msgspec.json.encode(report)  # One line, so git's line-end conversion spares it.
+        if len(content) > LARGEST_REPORT:
+            raise TargetError(
+                "The report is too large to store.", "Look at it with `envaudit vet`."
+            )
+
+        def attempt() -> Settled | None:
+            history = self.registry.history(identity.sha256)
+            # Another gate may have vetted the same bytes meanwhile. The stricter result holds.
+            if (settled := self._settled(history, identity)) and (
+                settled.report is None or settled.report.verdict.rank >= report.verdict.rank
+            ):
+                return settled
+            decision = self.registry.append(
+                history,
+                content,
+                submission=submission,
+                vetting=self._vetting(report, content),
+                **self._ruling(report, history),
+            )
+            return Settled(decision, report, earlier=False) if decision else None
+
+        return self.registry.retrying(attempt)
+
+    def _settled(self, history: History, identity: Identity) -> Settled | None:
+        if revocation := self.registry.revocation(history):
+            return Settled(revocation.decision, None, earlier=True)
+        decision = history.trusted_decision
+        if decision is None or decision.vetting is None:
+            return None
+        if decision.submission.folder != identity.folder:
+            raise TargetError(
+                "A file and a folder have this digest, and the store has a record of the other.",
+                "The file is a copy of the folder's listing. Change either by one byte.",
+            )
+        terms = decision.vetting.terms
+        if self.trial is None:  # A trial's result is not given up for that of a mere scan.
+            terms = replace(terms, trial_request_sha256=None)
+        if self.again or terms != self.terms or decision.expired:
+            return None
+        with suppress(Refusal):  # Vetting again replaces a lost or altered report.
+            return Settled(decision, read_report(self.registry.store, decision), earlier=True)
+        return None
+
+    def _check(self, report: Report) -> None:
+        if report.failure:
+            raise EnvauditError(report.failure.message, report.failure.remedy)
+        made_under = (report.tool.version, report.tool.rules_sha256, report.policy.sha256)
+        if made_under != (__version__, self.terms.rules_sha256, self.terms.policy_sha256):
+            raise EnvauditError(
+                f"The worker's envaudit ({report.tool.version}) has other code, rules or policy.",
+                "Install the coordinator's envaudit on every worker.",
+            )
+        tried = self.trial is not None
+        if (
+            report.verdict != verdict_of(report.findings, report.gaps)
+            or (report.scope is Scope.FULL, report.trial is not None) != (tried, tried)
+            or not (tried or self.policy.registry.sign_static)
+            or not re.fullmatch("[0-9a-f]{64}", report.subject.sha256)
+            or report.subject.left_out
+        ):
+            raise EnvauditError("The worker's report does not fit its job, and was not signed.")
+        minimum = self.policy.registry.minimum_gvisor
+        if minimum and report.trial and _release(report.trial.gvisor_version) < _release(minimum):
+            raise SandboxError(
+                f"The trial ran in gVisor {report.trial.gvisor_version}, "
+                f"and the policy demands {minimum} or later.",
+                "`envaudit setup` gets a current one.",
+            )
+
+    def _vetting(self, report: Report, content: bytes) -> Vetting:
+        trial = report.trial
+        return Vetting(
+            verdict=report.verdict,
+            scope=report.scope,
+            created=now(),
+            terms=self.terms,
+            policy_name=self.policy.name,
+            approval_days=self.policy.registry.approval_days,
+            gvisor_version=trial.gvisor_version if trial else None,
+            trial_options=trial.options if trial else (),
+            dependencies=tuple(
+                ResolvedDependency(name=dependency.name, version=dependency.version)
+                for dependency in (trial.dependencies if trial else ())
+            ),
+            report_sha256=hashlib.sha256(content).hexdigest(),
+        )
+
+    def _ruling(self, report: Report, history: History) -> dict[str, Any]:
+        """The status, and for an approval, its expiry and its reviewer."""
+        expires = now() + timedelta(days=self.policy.registry.approval_days)
+        if report.verdict is Verdict.APPROVE:
+            return {"status": Status.APPROVED, "expires": expires}
+        admitted = history.trusted_decision
+        if report.verdict is Verdict.REVIEW and admitted and self._still_holds(admitted, report):
+            return {
+                "status": Status.APPROVED,
+                "expires": min(admitted.expires or expires, expires),
+                "reviewer": admitted.reviewer,
+                "reason": admitted.reason,
+            }
+        return {"status": _STATUS[report.verdict]}
+
+    def _still_holds(self, admitted: Decision, report: Report) -> bool:
+        """Whether a reviewer admitted these same bytes, having seen all that is now open."""
+        if admitted.status is not Status.APPROVED or not admitted.reviewer or admitted.expired:
+            return False
+        with suppress(Refusal):
+            return _open_points(report) <= _open_points(read_report(self.registry.store, admitted))
+        return False
+
+
+def _open_points(report: Report) -> set[tuple[str, str]]:
+    return {
+        *((f.fingerprint, f.severity) for f in report.findings if f.action is not Action.NOTE),
+        *((gap.fingerprint, gap.kind) for gap in report.gaps),
+    }
+
+
+def _release(version: str) -> tuple[int, int]:
+    """From `release-20250113.0`, or Debian's `0.0~20240729.0`. An unknown build is the oldest."""
+    found = re.search(r"(?<!\w)(20\d{6})(?!\w)(?:\.(\d+))?", version)
+    return (int(found[1]), int(found[2] or 0)) if found else (0, 0)

@@ -1,0 +1,84 @@
+"""What a record says. These types are a stored format, so they share nothing with the report's."""
+
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Annotated
+
+from msgspec import Meta
+
+from envaudit.model.record import Record
+
+Sha256 = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+Moment = Annotated[datetime, Meta(tz=True)]
+
+
+class Status(StrEnum):
+    APPROVED = "approved"
+    REVIEW = "review"
+    REJECTED = "rejected"
+    REVOKED = "revoked"
+
+
+class Submission(Record, frozen=True, kw_only=True):
+    name: str
+    version: str | None
+    sha256: Sha256
+    folder: bool
+    """A folder's digest is that of a listing, so a file that holds the listing has it too."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} {self.version}" if self.version else self.name
+
+
+class Terms(Record, frozen=True, kw_only=True):
+    """What a vetting was held to. Under the same terms, it is not repeated."""
+
+    envaudit_version: str
+    rules_sha256: str
+    policy_sha256: str
+    trial_request_sha256: str | None
+    """None when there was no trial."""
+
+
+class ResolvedDependency(Record, frozen=True, kw_only=True):
+    name: str
+    version: str
+
+
+class Vetting(Record, frozen=True, kw_only=True):
+    verdict: str
+    scope: str
+    created: Moment
+    terms: Terms
+    policy_name: str
+    approval_days: int
+    gvisor_version: str | None
+    trial_options: tuple[str, ...]
+    dependencies: tuple[ResolvedDependency, ...]
+    report_sha256: Sha256
+
+
+class Decision(Record, frozen=True, kw_only=True):
+    """The predicate of a statement."""
+
+    status: Status
+    submission: Submission
+    sequence: int
+    """The record's place in the history of these bytes, from 1."""
+    previous: str | None
+    """The SHA-256 of the payload of the record before it."""
+    created: Moment
+    expires: Moment | None = None
+    vetting: Vetting | None = None
+    """Every record but a revocation has one."""
+    reviewer: str | None = None
+    reason: str | None = None
+
+    @property
+    def expired(self) -> bool:
+        return self.expires is not None and self.expires <= now()
+
+
+def now() -> datetime:
+    return datetime.now(UTC)

@@ -1,0 +1,145 @@
+"""Whether these exact bytes are approved."""
+
+from datetime import datetime
+from pathlib import Path
+
+from envaudit.model.errors import UsageError
+from envaudit.model.limits import InputLimits
+from envaudit.model.record import Record
+from envaudit.registry import attestation
+from envaudit.registry.attestation import Attestation
+from envaudit.registry.decision import Decision, Status
+from envaudit.registry.errors import Cause, Refusal, never_vetted
+from envaudit.registry.history import read_history, report_bytes, revoked, untrusted
+from envaudit.registry.identity import Identity, identify
+from envaudit.registry.keys import TrustedKeys, load_public_keys
+from envaudit.registry.revocation_list import read_revocations
+from envaudit.registry.store import ReadableStore, Store
+
+
+class Verification(Record, frozen=True, kw_only=True):
+    """The answer of `verify`. It is true in an `if` only when the bytes are approved."""
+
+    schema_version: int = 1
+    approved: bool
+    sha256: str
+    message: str
+    cause: Cause | None = None
+    """Why they are not approved."""
+    revocation_checked: bool
+    expires: datetime | None = None
+    scope: str | None = None
+    reviewer: str | None = None
+    """Who admitted them, if the gate alone did not."""
+
+    def __bool__(self) -> bool:
+        return self.approved
+
+
+def verify(
+    target: str,
+    *,
+    keys: list[Path],
+    store: str | None,
+    attestation_file: Path | None,
+    revocation_list: Path | None,
+    limits: InputLimits,
+) -> Verification:
+    if (store is None) == (attestation_file is None):
+        raise UsageError("verify needs a store or one attestation file, and not both.")
+    if not keys:
+        raise UsageError("verify needs the registry's public key.")
+    trusted = load_public_keys(keys)
+    identity = identify(target, limits)
+    checked = store is not None or revocation_list is not None
+    try:
+        if revocation := read_revocations(revocation_list, trusted).get(identity.sha256):
+            raise revoked(revocation)
+        if attestation_file is not None:
+            approval = _approval(_read_file(attestation_file, trusted), identity)
+        else:
+            assert store is not None
+            approval = _approval_in(_open(store), identity, trusted)
+    except Refusal as refusal:
+        return Verification(
+            approved=False,
+            sha256=identity.sha256,
+            message=str(refusal),
+            cause=refusal.cause,
+            revocation_checked=checked,
+        )
+    assert approval.vetting
+    message = f"{approval.submission.label} is approved until {approval.expires:%Y-%m-%d}."
+    if approval.reviewer:
+        message += f" It was admitted by {approval.reviewer}."
+    if approval.vetting.scope == "static":
+        message += " It was scanned, but not tried."
+    if not checked:
+        message += " Revocation was not checked: that needs the store."
+    return Verification(
+        approved=True,
+        sha256=identity.sha256,
+        message=message,
+        revocation_checked=checked,
+        expires=approval.expires,
+        scope=approval.vetting.scope,
+        reviewer=approval.reviewer,
+    )
+
+
+def _open(location: str) -> ReadableStore:
+    store: ReadableStore
+    if location.startswith(("http://", "https://")):
+        from envaudit.registry.served_store import ServedStore
+
+        store = ServedStore(location)
+    else:
+        store = Store(Path(location))
+    if not store.exists():
+        message = f"There is no store at {location}, so there is no record of these bytes."
+        raise Refusal(Cause.UNKNOWN, message, "Check where the store is.")
+    return store
+
+
+def _read_file(path: Path, keys: TrustedKeys) -> Attestation:
+    try:
+        with path.open("rb") as stream:
+            content = stream.read(attestation.LARGEST)
+    except OSError as error:
+        raise UsageError(f"Cannot read the attestation {path}: {error.strerror}.") from error
+    return attestation.read(content, keys, str(path))
+
+
+def _approval_in(store: ReadableStore, identity: Identity, keys: TrustedKeys) -> Decision:
+    record = read_history(store, identity.sha256, keys).current
+    if record is None:
+        raise never_vetted(identity.sha256)
+    approval = _approval(record, identity)
+    report_bytes(store, approval)  # A mirror may leave reports out, but may not alter them.
+    return approval
+
+
+def _approval(record: Attestation, identity: Identity) -> Decision:
+    decision, submission = record.decision, record.decision.submission
+    if decision.status is Status.REVOKED and submission.sha256 == identity.sha256:
+        raise revoked(record)
+    if not record.trusted:
+        raise untrusted(record, "Give the registry's public key. After a rotation, give both.")
+    if submission.sha256 != identity.sha256:
+        raise Refusal(
+            Cause.OTHER_BYTES,
+            f"The attestation is for other bytes: it has sha256 {submission.sha256}, "
+            f"and the target has {identity.sha256}.",
+        )
+    if submission.folder != identity.folder:
+        vetted, given = ("folder", "file") if submission.folder else ("file", "folder")
+        raise Refusal(Cause.OTHER_BYTES, f"What was vetted is a {vetted}, and this is a {given}.")
+    if decision.status is Status.REJECTED:
+        raise Refusal(Cause.REJECTED, f"{submission.label} was rejected.")
+    if decision.status is Status.REVIEW:
+        message = f"{submission.label} is waiting for review."
+        raise Refusal(Cause.IN_REVIEW, message, "A reviewer can admit it with `envaudit approve`.")
+    if decision.expired:
+        message = f"The approval of {submission.label} expired on {decision.expires:%Y-%m-%d}."
+        raise Refusal(Cause.EXPIRED, message, "`envaudit gate` vets it again.")
+    return decision

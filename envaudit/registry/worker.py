@@ -1,0 +1,98 @@
+"""The process that vets one target. It never holds the signing key.
+
+It reads a job from its first line of input, and writes progress and then the result as lines of
+JSON. When its input closes, because its parent asks or is dead, it cleans up and ends.
+"""
+
+import dataclasses
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from types import FrameType
+
+import msgspec
+
+from envaudit.model.errors import UsageError
+from envaudit.model.finding import Observations
+from envaudit.model.progress import Progress
+from envaudit.model.report import Report
+from envaudit.model.snapshot import Snapshot
+from envaudit.registry.dependencies import unknown_dependencies
+from envaudit.registry.job import Failed, Finished, Job, Result, Working, encodable
+from envaudit.registry.scratch import scratch_folder
+
+
+def main() -> None:
+    # Move both pipes to descriptors that programs started from here do not inherit.
+    orders, answers = os.dup(0), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+
+    def send(message: Result | Working) -> None:
+        with suppress(BrokenPipeError):
+            answers.write(msgspec.json.encode(message) + b"\n")
+            answers.flush()
+
+    with open(orders, "rb", closefd=False) as stream:
+        line = stream.readline()
+    with suppress(KeyboardInterrupt):
+        signal.signal(signal.SIGTERM, _unwind)
+        threading.Thread(target=_stop_when_closed, args=(orders,), daemon=True).start()
+        try:
+            with scratch_folder():
+                report = _vet(Job.decode(line), lambda text: send(Working(encodable(text))))
+            send(Finished(report))
+        except Exception as error:
+            send(Failed.of(error))
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+
+def _vet(job: Job, progress: Progress) -> Report:
+    from envaudit.audit import AuditOptions, audit_snapshot
+    from envaudit.intake import open_snapshot
+
+    with suppress(OSError):  # A cluster's worker may lack the folder, and not need it.
+        os.chdir(job.folder)
+    options = AuditOptions(
+        policy=job.policy,
+        trial=job.trial,
+        examine_everything=job.for_gate,
+        jobs=job.jobs,
+        use_cache=job.use_cache,
+        progress=progress,
+    )
+    with open_snapshot(
+        job.target, job.policy.input, everything=options.examine_everything, progress=progress
+    ) as snapshot:
+        return audit_snapshot(_at_the_gate(snapshot, job) if job.for_gate else snapshot, options)
+
+
+def _at_the_gate(snapshot: Snapshot, job: Job) -> Snapshot:
+    for file in snapshot.files.values():
+        if file.sha256 == job.key_file_sha256:
+            raise UsageError(
+                f"{file.path} in the target is the signing key, which no sandbox may see.",
+                "If anyone else has had this target, replace the key.",
+            )
+    dependencies = unknown_dependencies(snapshot.project, job.policy.registry)
+    observations = Observations.merge([snapshot.observations, dependencies])
+    return dataclasses.replace(snapshot, observations=observations)
+
+
+def _stop_when_closed(orders: int) -> None:
+    os.read(orders, 1)
+    if sys.platform == "win32":
+        signal.raise_signal(signal.SIGTERM)
+    else:  # Aimed at the main thread, to wake it from a blocking call.
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+
+def _unwind(number: int, frame: FrameType | None) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A second one must not cut the cleanup short.
+    raise KeyboardInterrupt
+
+
+if __name__ == "__main__":
+    main()
