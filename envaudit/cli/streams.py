@@ -10,7 +10,7 @@ def forgive_stderr() -> None:
     """Drop what cannot be written to stderr. Python would exit with 1, which means `reject`."""
     if sys.stderr is None:  # Started with the descriptor closed.
         sys.stderr = io.StringIO()
-    elif sys.stderr is sys.__stderr__ and sys.platform != "win32":
+    elif sys.platform != "win32":  # Its console is no plain file.
         sys.stderr = io.TextIOWrapper(
             _Forgiving(sys.stderr.fileno(), "w", closefd=False),
             encoding=sys.stderr.encoding,

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from envaudit.model.finding import Finding, Gap, Location, fingerprint
 from envaudit.model.snapshot import Snapshot, SubjectKind
+from envaudit.model.trial import TrialOutcome
 
 _TWINS_SHOWN = 5
 
@@ -23,14 +24,18 @@ def distinguish_findings(findings: Iterable[Finding]) -> list[Finding]:
     ]
 
 
-def identify_gaps(gaps: Iterable[Gap], snapshot: Snapshot, waiver_file: Path | None) -> list[Gap]:
+def identify_gaps(
+    gaps: Iterable[Gap], snapshot: Snapshot, waiver_file: Path | None, trial: TrialOutcome | None
+) -> list[Gap]:
     """Tie each gap to its file's bytes, or else to the whole submission's."""
     seen: Counter[str] = Counter()
     whole = _submission_digest(snapshot, waiver_file)
+    of_trial = {gap.kind for gap in trial.observations.gaps} if trial else set()
     identified = []
     for gap in sorted(dict.fromkeys(gaps), key=lambda g: (g.path or "", g.line or 0, g.reason)):
-        # Any file can change what an environment that was never tried would do.
-        file = None if gap.environments else snapshot.files.get(gap.path or "")
+        # Any file can change what would have happened in the part of a trial that did not run.
+        in_one_file = not gap.environments and gap.kind not in of_trial
+        file = snapshot.files.get(gap.path or "") if in_one_file else None
         content = file.sha256 if file else f"{whole}/{gap.path or ''}"
         # The reason stays out, because it may quote a time or an address that differs by run.
         mark = fingerprint("gap", gap.kind, content, str(gap.line), *sorted(gap.environments))

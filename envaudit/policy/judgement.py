@@ -50,7 +50,7 @@ def judge(
     findings = with_frames(distinguish_findings(findings), snapshot)
     findings, gaps, waiver_status = apply_waivers(
         [decide(finding, policy, grants) for finding in findings],
-        identify_gaps(observations.gaps, snapshot, waiver_file),
+        identify_gaps(observations.gaps, snapshot, waiver_file, trial),
         waivers,
         project=snapshot.project.name,
         today=now.date(),

@@ -63,6 +63,11 @@ def test_the_printed_command_approves_after_a_trial(tmp_path):
     assert result.returncode == follow(result).returncode == 0
     assert any(waiver.from_trial for waiver in load_waivers(tmp_path / "w.toml"))
 
+    write_files(tmp_path / "live", {"README.md": "Any byte may change what was not tried.\n"})
+    code, report = run_json("vet", "live", "--waivers", "w.toml")
+    assert (code, {gap["waiver"] for gap in report["gaps"]}) == (3, {None})
+    assert {finding["action"] for finding in report["findings"]} == {"note"}
+
 
 def test_what_is_skipped_stays_open():
     result = run(*REVIEW, "--waivers", "w.toml", input="n\ny\nFine.\nq\n")
