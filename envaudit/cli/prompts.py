@@ -4,10 +4,11 @@ import sys
 
 from envaudit.cli.console import write_output
 from envaudit.model.finding import Gap
+from envaudit.policy.frames import code_of
 from envaudit.policy.review import Item, Review, kind_of
 from envaudit.render import Display
 from envaudit.render.terminal import render_finding, render_gap
-from envaudit.render.text import inert
+from envaudit.render.text import inert, place
 
 _ANSWERS = {"y": "y", "yes": "y", "w": "y", "waive": "y", "a": "a", "all": "a", "q": "q"}
 _ANSWERS |= {"quit": "q", "": "n", "n": "n", "no": "n", "s": "n", "skip": "n"}
@@ -29,11 +30,10 @@ def walk_through(review: Review, display: Display, reason: str | None) -> None:
         _show(item, f"{total - len(waiting)} of {total}", review, display)
         alike = [other for other in waiting if kind_of(other) == kind_of(item)]
         try:
-            chosen = _choose(item, alike, review)
+            chosen = _choose(item, alike)
             if chosen:
                 reason = _ask_reason(reason)
         except EOFError:  # Nobody is there to answer, so let the log hold the rest.
-            write_output("\n", None)
             for number, other in enumerate([] if sys.stdin.isatty() else waiting, 1):
                 _show(other, f"{total - len(waiting) + number} of {total}", review, display)
             break
@@ -58,20 +58,25 @@ def _show(item: Item, position: str, review: Review, display: Display) -> None:
     write_output(f"\n[{position}]  {item.fingerprint}\n{body.rstrip()}\n\n", None)
 
 
-def _choose(item: Item, alike: list[Item], review: Review) -> list[Item] | None:
+def _choose(item: Item, alike: list[Item]) -> list[Item] | None:
     """What to waive, or None to stop."""
     also = f"[a]ll {len(alike) + 1} of this kind, " if alike else ""
     while True:
         answer = _ANSWERS.get(_ask(f"Waive it? [y]es, [N]o, {also}[q]uit: ").lower())
         if answer == "a" and alike:
             # Nothing is waived unseen.
-            write_output("".join(f"  {inert(review.describe(other))}\n" for other in alike), None)
+            write_output("".join(map(_in_brief, alike)), None)
             if _ANSWERS.get(_ask(f"Waive it and these {len(alike)}? [y/N]: ").lower()) == "y":
                 return [item, *alike]
         elif answer in ("y", "a"):
             return [item]
         elif answer:
             return None if answer == "q" else []
+
+
+def _in_brief(item: Item) -> str:
+    what = item.reason if isinstance(item, Gap) else code_of(item)
+    return f"  {inert(place(item.path, item.line))}\n      {inert(what)}\n"
 
 
 def _ask_reason(previous: str | None) -> str:
@@ -83,9 +88,12 @@ def _ask_reason(previous: str | None) -> str:
 
 def _ask(question: str) -> str:
     write_output(question, None)
-    line = sys.stdin.buffer.readline() if sys.stdin else b""
+    line = b""
+    try:
+        line = sys.stdin.buffer.readline() if sys.stdin else b""
+    finally:
+        if not (line and sys.stdin.isatty()):  # No Enter was echoed.
+            write_output("\n", None)
     if not line:
         raise EOFError
-    if not sys.stdin.isatty():
-        write_output("\n", None)
     return line.decode(sys.stdin.encoding, "replace").lstrip("\ufeff").strip()

@@ -10,6 +10,7 @@ from envaudit.model.decisions import Changes, Difference, Differences
 from envaudit.model.finding import Finding
 from envaudit.model.report import Report
 from envaudit.model.vocabulary import Action, Capability, Origin, Phase, Verdict
+from envaudit.policy.frames import code_of
 from envaudit.policy.names import normal_name, requirement_name
 from envaudit.policy.verdict import verdict_of
 
@@ -70,10 +71,10 @@ def _accept(finding: Finding, old: Finding | None, label: str, today: date) -> F
 # Ways to recognise an edited finding, the surest first.
 _LIKENESSES: tuple[Callable[[Finding], Hashable], ...] = (
     lambda finding: finding.fingerprint,
-    lambda finding: (finding.path, finding.rule, _code(finding)),
+    lambda finding: (finding.path, finding.rule, code_of(finding)),
     lambda finding: (finding.path, finding.capability, finding.api, _function(finding)),
     lambda finding: (finding.path, finding.capability, finding.api or finding.rule),
-    lambda finding: (finding.rule, _code(finding)),
+    lambda finding: (finding.rule, code_of(finding)),
 )
 
 
@@ -92,9 +93,9 @@ def _finding_differences(before: list[Finding], after: list[Finding]) -> Differe
         left = {id(old) for candidates in waiting.values() for old in candidates}
         before, after = [old for old in before if id(old) in left], unmatched
     return Differences(
-        new=tuple(_difference(new, None, _code(new)) for new in after),
+        new=tuple(_difference(new, None, code_of(new)) for new in after),
         changed=tuple(changed),
-        gone=tuple(_difference(old, _code(old), None) for old in before),
+        gone=tuple(_difference(old, code_of(old), None) for old in before),
     )
 
 
@@ -112,22 +113,13 @@ def _difference(finding: Finding, before: str | None, after: str | None) -> Diff
 def _contrast(old: Finding, new: Finding) -> tuple[str, str]:
     """The first respect in which a reader could tell the two apart."""
     for before, after in (
-        (_code(old), _code(new)),
+        (code_of(old), code_of(new)),
         (f"phase {old.phase}", f"phase {new.phase}"),
         (old.message, new.message),
     ):
         if before != after:
             return before, after
-    return _code(old), "the same line, but what it uses or how it is reached has changed"
-
-
-def _code(finding: Finding) -> str:
-    if finding.frame is None or finding.line is None:
-        return finding.message
-    start = finding.line - finding.frame.first_line
-    end = (finding.end_line or finding.line) - finding.frame.first_line
-    code = " ".join(line.strip() for line in finding.frame.lines[start : end + 1])
-    return code or finding.message
+    return code_of(old), "the same line, but what it uses or how it is reached has changed"
 
 
 def _function(finding: Finding) -> str:

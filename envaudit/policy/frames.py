@@ -29,6 +29,16 @@ def with_frames(findings: Iterable[Finding], snapshot: Snapshot) -> list[Finding
     return framed
 
 
+def code_of(finding: Finding) -> str:
+    """The lines of the finding itself as one, or its message if it has none."""
+    if finding.frame is None or finding.line is None:
+        return finding.message
+    start = finding.line - finding.frame.first_line
+    end = (finding.end_line or finding.line) - finding.frame.first_line
+    code = " ".join(line.strip() for line in finding.frame.lines[start : end + 1])
+    return code or finding.message
+
+
 def _path(finding: Finding) -> str:
     return finding.path or ""
 
