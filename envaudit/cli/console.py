@@ -16,11 +16,12 @@ import click
 from envaudit.model.errors import EnvauditError
 from envaudit.model.progress import Progress
 from envaudit.render.display import Display
-from envaudit.render.text import inert
+from envaudit.render.text import ascii_only, inert
 
-QUIET_SECONDS = 2.0
+LOG_SECONDS = 3.0
 """In a log, work that is over sooner than this says nothing, and lines come no faster."""
 
+_SPINNER_DELAY = 0.3
 _NARROWEST, _WIDEST = 40, 120
 
 
@@ -37,79 +38,72 @@ def show_error(error: BaseException) -> None:
         remedy += "." if debugging else ", with the traceback that ENVAUDIT_DEBUG=1 shows."
     # Further lines are indented, so that a file name in the message cannot pose as our output.
     first, *others = [inert(line, 2000) for line in f"{message}\n{remedy or ''}".split("\n")]
-    click.echo(f"{click.style('Error:', fg='red', bold=True)} {first}", err=True, color=_tint())
+    heading = click.style("Error:", fg="red", bold=True)
+    click.echo(f"{heading} {first}", err=True, color=_wants_color(sys.stderr))
     for line in filter(None, others):
         click.echo(f"  {line}", err=True)
-
-
-def _tint() -> bool:
-    return _wants_color(sys.stderr)
 
 
 @contextmanager
 def progress_display() -> Iterator[Progress]:
     """A spinner on a terminal, and in a log, a line now and then."""
-    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
-        yield _ProgressLog()
-        return
-    spinner = _Spinner()
+    is_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+    ticker = _Spinner() if is_terminal else _ProgressLog()
+    thread = threading.Thread(target=ticker.run, daemon=True)
+    thread.start()
     try:
-        yield spinner.show
+        yield ticker.show
     finally:
-        spinner.stop()
+        ticker.stopped.set()
+        thread.join()
 
 
-class _ProgressLog:
-    def __init__(self) -> None:
-        self._started = self._last_written = time.monotonic()
-
-    def __call__(self, message: str) -> None:
-        now = time.monotonic()
-        if now - self._last_written >= QUIET_SECONDS:
-            self._last_written = now
-            click.echo(f"[{now - self._started:3.0f} s] {inert(message, 200)}", err=True)
-
-
-class _Spinner:
-    """One line that is redrawn in place.
+class _Ticker:
+    """Shows the latest message from a thread, so that a long, silent step is named too.
 
     It writes straight to the descriptor and imports nothing, so it holds no lock that a worker
     process could inherit at a fork.
     """
 
     def __init__(self) -> None:
+        self.stopped = threading.Event()
         self._message = ""
-        self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._spin, daemon=True)
-        self._thread.start()
+        self._started = time.monotonic()
 
     def show(self, message: str) -> None:
-        self._message = inert(message, 200)
+        self._message = ascii_only(inert(message, 200))  # One cell each, in any locale.
 
-    def stop(self) -> None:
-        self._stopped.set()
-        self._thread.join()
+    def _elapsed(self) -> float:
+        return time.monotonic() - self._started
 
-    def _spin(self) -> None:
+    def _write(self, text: str) -> None:
+        with suppress(OSError, ValueError):
+            os.write(sys.stderr.fileno(), text.encode())
+
+
+class _ProgressLog(_Ticker):
+    def run(self) -> None:
+        written = ""
+        while not self.stopped.wait(LOG_SECONDS):
+            if (message := self._message) != written:
+                self._write(f"[{self._elapsed():3.0f} s] {message}\n")
+                written = message
+
+
+class _Spinner(_Ticker):
+    def run(self) -> None:
         frames = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏" if _takes_unicode(sys.stderr) else "|/-\\"
-        started, drawn = time.monotonic(), 0
+        drawn = 0
+        self.stopped.wait(_SPINNER_DELAY)
         with suppress(OSError):
-            while not self._stopped.wait(0.1):
-                elapsed = time.monotonic() - started
-                if elapsed < 0.4:
-                    continue
+            while not self.stopped.wait(0.1):
                 room = (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1
-                frame = frames[int(elapsed * 10) % len(frames)]
-                message = self._message.encode("ascii", "replace").decode()  # One cell each.
-                line = f"{frame} {elapsed:.0f} s  {message}"[:room]
-                self._draw(line.ljust(min(drawn, room)))
+                frame = frames[int(self._elapsed() * 10) % len(frames)]
+                line = f"{frame} {self._elapsed():.0f} s  {self._message}"[:room]
+                self._write("\r" + line.ljust(min(drawn, room)))
                 drawn = len(line)
-            if drawn:
-                self._draw(" " * drawn + "\r")
-
-    @staticmethod
-    def _draw(line: str) -> None:
-        os.write(sys.stderr.fileno(), f"\r{line}".encode())
+        if drawn:
+            self._write("\r" + " " * drawn + "\r")
 
 
 def display_for(

@@ -201,10 +201,7 @@ def _trial(report: Report, display: Display) -> Iterator[str]:
     if report.trial is None:
         return
     facts = trial.trial_facts(report, report.trial, verbose=display.verbose)
-    if uses := report.trial.resources:
-        lines = [
-            f"{use.name} {trial.describe_use(use)}{', BREACHED' * use.breached}" for use in uses
-        ]
-        facts.append(Fact("Limits", ("; ".join(lines),)))
+    if report.trial.resources:
+        facts.append(trial.nearest_limits(report.trial))
     yield "### Trial"
     yield _facts(facts)

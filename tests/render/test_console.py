@@ -1,6 +1,8 @@
 """Errors and progress on stderr, and `envaudit rules`."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -32,16 +34,25 @@ def test_a_bug_shows_its_traceback_only_on_request(capsys, monkeypatch, debug):
     assert ("Traceback" in shown) == bool(debug)
 
 
-@pytest.mark.parametrize(("quiet_seconds", "lines"), [(3600, 0), (0, 1)])
-def test_progress_in_a_log_is_whole_lines_and_only_for_long_work(
-    capsys, monkeypatch, quiet_seconds, lines
-):
-    monkeypatch.setattr(console, "QUIET_SECONDS", quiet_seconds)
+def test_quick_work_leaves_nothing_in_a_log(capfd, monkeypatch):
+    monkeypatch.setattr(console, "LOG_SECONDS", 3600)
     with console.progress_display() as progress:
-        progress("Stepping \r\x1b[2J")
-    captured = capsys.readouterr()
-    assert captured.out == ""
-    assert captured.err.count("Stepping \\r\\x1b[2J\n") == lines
+        progress("Reading")
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_long_silent_step_is_named_in_a_log_as_one_inert_line():
+    script = (
+        "from envaudit.cli import console\n"
+        "console.LOG_SECONDS = 0.01\n"
+        "with console.progress_display() as progress:\n"
+        "    progress('Stepping \\r\\x1b[2J')\n"
+        "    input()\n"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(["timeout", "60", sys.executable, "-c", script], **pipes) as process:
+        assert process.stderr.readline().endswith("s] Stepping \\r\\x1b[2J\n")
+        assert process.communicate("\n")[1] == ""
 
 
 def test_repository_path_is_from_the_root_of_the_work_tree(tmp_path, monkeypatch):

@@ -41,7 +41,7 @@ def words(report, format_name, **display):
 def test_all_that_a_reviewer_needs_is_there(format_name):
     text = words(EVERYTHING, format_name)
     for needed in (
-        "1 finding rules it out. 2 other findings and 2 gaps need a person's decision.",
+        "1 finding rules it out. 2 other findings and 2 gaps would need review.",
         'subprocess.run(["solver"])',
         "Maze.step (line 30)",
         "execve /usr/bin/solver",

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from envaudit.model.decisions import Waiver
 from envaudit.model.finding import Finding, Gap, Location
 from envaudit.model.report import Report, RuleSummary
-from envaudit.model.vocabulary import Confirmation, Phase
+from envaudit.model.vocabulary import Confirmation, Origin, Phase
 from envaudit.render.text import listing, paragraph, place
 
 _WHEN = {
@@ -121,7 +121,7 @@ def finding_facts(finding: Finding, *, verbose: bool = False) -> list[Fact]:
         Fact("Affects", (listing(finding.environments, names),)),
         Fact("Path", _fold(_hops(finding.call_path, finding), most), verbatim=True),
         Fact("See also", _fold(_hops(finding.related, finding), most)),
-        Fact("Trial", (_CONFIRMATIONS[finding.confirmation],) if finding.confirmation else ()),
+        Fact("Trial", (_confirmation(finding),)),
         Fact("Evidence", _fold(finding.evidence, most), verbatim=True),
         Fact("Policy", () if finding.waiver else (finding.action_reason or "",)),
         Fact("Waived", (describe_waiver(finding.waiver),) if finding.waiver else ()),
@@ -132,6 +132,12 @@ def finding_facts(finding: Finding, *, verbose: bool = False) -> list[Fact]:
 def identifier(item: Finding | Gap) -> Fact:
     """What a waiver names it by."""
     return Fact("Fingerprint", (item.fingerprint,), verbatim=True)
+
+
+def _confirmation(finding: Finding) -> str:
+    if finding.origin is Origin.TRIAL and finding.confirmation is Confirmation.CONFIRMED:
+        return "seen in the trial, and found by the static scan too"
+    return _CONFIRMATIONS[finding.confirmation] if finding.confirmation else ""
 
 
 def _hops(locations: Iterable[Location], finding: Finding) -> Iterator[str]:
@@ -176,8 +182,10 @@ def group_gaps(gaps: Iterable[Gap]) -> list[list[Gap]]:
 
 
 def gap_facts(gap: Gap, *, verbose: bool = False) -> list[Fact]:
+    affected = listing(gap.environments, None if verbose else _MOST_NAMES)
+    already_named = all(environment in gap.reason for environment in gap.environments)
     facts = [
-        Fact("Affects", (listing(gap.environments, None if verbose else _MOST_NAMES),)),
+        Fact("Affects", () if already_named else (affected,)),
         Fact("Remedy", (gap.remedy or "",)),
         Fact("Waived", (describe_waiver(gap.waiver),) if gap.waiver else ()),
     ]

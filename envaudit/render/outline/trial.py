@@ -17,6 +17,8 @@ _STATIC_CAVEAT = (
     "A static scan cannot see what code decides as it runs, or the memory and time that it takes. "
     "Dependencies were not scanned."
 )
+_PRESSING_SHARE = 0.5
+_MOST_USES = 3
 
 
 def caveat(report: Report) -> str:
@@ -45,6 +47,18 @@ def trial_facts(report: Report, trial: TrialSummary, *, verbose: bool = False) -
         Fact("Notes", _first(trial.notes, None if verbose else 5)),
     ]
     return [fact for fact in facts if any(fact.lines)]
+
+
+def pressing_uses(trial: TrialSummary) -> list[ResourceUse]:
+    return [use for use in trial.resources if share_of_limit(use) >= _PRESSING_SHARE]
+
+
+def nearest_limits(trial: TrialSummary) -> Fact:
+    """The uses that came nearest to their limits."""
+    ranked = sorted(trial.resources, key=share_of_limit, reverse=True)
+    nearest = ranked[: max(_MOST_USES, len(pressing_uses(trial)))]
+    words = [f"{use.name} {describe_use(use)}{' (BREACHED)' * use.breached}" for use in nearest]
+    return Fact("Limits", (", ".join(words),))
 
 
 def describe_use(use: ResourceUse) -> str:

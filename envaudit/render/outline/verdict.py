@@ -54,7 +54,8 @@ def reason(report: Report) -> str:
         sentences.append(f"{count(rejected, 'finding')} rule{'s' * (rejected == 1)} it out.")
     if total := sum(number for number, _ in undecided):
         things = listing([count(number, noun) for number, noun in undecided if number])
-        sentences.append(f"{things} need{'s' * (total == 1)} a person's decision.")
+        needs = f"need{'s' * (total == 1)} a person's decision"
+        sentences.append(f"{things} {'would need review' if rejected else needs}.")
     if sentences or report.verdict is not Verdict.APPROVE:
         return " ".join(sentences) or "The policy does not approve it."
     if accepted := len(waived(report)):

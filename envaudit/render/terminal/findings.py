@@ -39,11 +39,16 @@ def write_open_findings(page: Page, report: Report) -> None:
     page.heading(f"Findings ({len(findings):,})")
     marks = change_marks(report)
     everything = page.display.verbose or len(findings) <= _ALL_IN_FULL
+    first_at: dict[str, Finding] = {}
     for group in group_findings(findings, report):
         write_group_title(page, group)
         in_full = len(group.findings) if everything else 1
         for finding in group.findings[:in_full]:
-            write_finding(page, finding, marks.get(finding.fingerprint))
+            earlier = first_at.setdefault(where(finding), finding)
+            repeats = earlier is not finding and finding.line and not page.display.verbose
+            write_finding(
+                page, finding, marks.get(finding.fingerprint), earlier if repeats else None
+            )
             page.blank()
         listed, folded = most_varied(group.findings, in_full + _MOST_LISTED)
         for finding in listed[in_full:]:
@@ -65,11 +70,16 @@ def write_group_title(page: Page, group: FindingGroup) -> None:
     )
 
 
-def write_finding(page: Page, finding: Finding, mark: str | None = None) -> None:
+def write_finding(
+    page: Page, finding: Finding, mark: str | None = None, earlier: Finding | None = None
+) -> None:
+    """What an `earlier` finding on the same line has shown is not repeated."""
     page.wrap((where(finding), PLACE), *_marked(mark))
     page.wrap(finding.message)
-    _write_code(page, finding)
-    write_facts(page, finding_facts(finding, verbose=page.display.verbose))
+    _write_code(page, finding, with_context=earlier is None)
+    known = finding_facts(earlier) if earlier else []
+    facts = finding_facts(finding, verbose=page.display.verbose)
+    write_facts(page, [fact for fact in facts if fact not in known])
 
 
 def _write_briefly(page: Page, finding: Finding, mark: str | None) -> None:
@@ -83,7 +93,7 @@ def _marked(mark: str | None) -> list[Span]:
     return [(f"  {mark.upper()}", f"bold {COLORS[mark]}")] if mark else []
 
 
-def _write_code(page: Page, finding: Finding) -> None:
+def _write_code(page: Page, finding: Finding, *, with_context: bool) -> None:
     lines = code_lines(finding)
     digits = max((len(str(line.number)) for line in lines), default=0)
     bar = (f" {page.glyph('│', '|')} ", FAINT)
@@ -92,7 +102,7 @@ def _write_code(page: Page, finding: Finding) -> None:
         if line.flagged:
             pointer = (f"  > {number}", f"bold {COLORS[verdict.state(finding)]}")
             page.fold(line.text, "bold", [pointer, bar], [" " * (4 + digits), bar])
-        else:
+        elif with_context:
             page.cut((f"    {number}", FAINT), bar, (line.text, FAINT))
 
 

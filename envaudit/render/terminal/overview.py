@@ -72,7 +72,11 @@ def write_trial(page: Page, report: Report) -> None:
         return
     page.heading("Trial")
     write_facts(page, trial.trial_facts(report, report.trial, verbose=page.display.verbose))
-    resources = report.trial.resources
+    resources = (
+        report.trial.resources if page.display.verbose else trial.pressing_uses(report.trial)
+    )
+    if report.trial.resources and not resources:
+        write_facts(page, [trial.nearest_limits(report.trial)])
     width = max((len(use.name) for use in resources), default=0)
     for index, use in enumerate(resources):
         _write_use(page, use, "" if index else "Limits", width)
