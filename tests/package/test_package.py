@@ -35,12 +35,17 @@ def zipped(files):
 @pytest.mark.parametrize(
     ("content", "is_gap"),
     [
-        (lambda path: zipped({"walls/__init__.py": ""}), True),
-        (lambda path: b"\x89PNG\0" + zipped({"walls.pyc": ""}), True),
-        (lambda path: zipped({"inner.zip": zipped({"walls.py": ""})}), True),
-        (lambda path: zipped({"inner.dat": zipped({"walls.py": ""})}), True),
-        (lambda path: gzip.compress(zipped({"walls.py": ""})), True),
-        (lambda path: tar_of(path, {"a": "x" * 600, f"{'long' * 40}.py": ""}).read_bytes(), True),
+        (lambda path: zipped({"walls/__init__.py": "SIZE = 3"}), True),
+        (lambda path: b"\x89PNG\0" + zipped({"walls.pyc": "SIZE = 3"}), True),
+        (lambda path: zipped({"inner.zip": zipped({"walls.py": "SIZE = 3"})}), True),
+        (lambda path: zipped({"inner.dat": zipped({"walls.py": "SIZE = 3"})}), True),
+        (lambda path: gzip.compress(zipped({"walls.py": "SIZE = 3"})), True),
+        (
+            lambda path: tar_of(
+                path, {"a": "x" * 600, f"{'long' * 40}.py": "SIZE = 3"}
+            ).read_bytes(),
+            True,
+        ),
         (lambda path: zipped({"levels/1.txt": "###"}), False),
         (lambda path: tar_of(path, {"levels/1.txt": "###"}).read_bytes(), False),
         (lambda path: gzip.compress(b'{"level": 1}'), False),

@@ -31,10 +31,10 @@ def _read_uv(draft: Draft, settings: dict[str, object], path: str) -> None:
             draft.package_sources.append(draft.requirement(text, path))
 
     # A source for a package that only developers or an extra need is not used by a plain install.
-    optional = {_name(item.text) for item in draft.requirements if item.extra}
-    optional -= {_name(item.text) for item in draft.requirements if not item.extra}
+    declared = [item for item in draft.requirements if not item.extra]
+    needed = {_name(item.text) for item in (*declared, *draft.build_requirements)}
     for name, choices in table(settings, "sources").items():
-        extra = "optional" if _name(name) in optional else None
+        extra = "optional" if declared and _name(name) not in needed else None
         for source in tables(choices):
             for key in ("git", "url", "path"):
                 for location in lines_of(source.get(key)):

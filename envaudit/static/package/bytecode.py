@@ -1,4 +1,7 @@
-"""Bytecode that would run without its source, or instead of it."""
+"""Bytecode that would run without its source, or instead of it.
+
+What an import would ignore counts as unused: code that loads it by hand is a finding of its own.
+"""
 
 from collections.abc import Iterator
 
@@ -14,7 +17,7 @@ def check(submission: Submission) -> Iterator[Finding | Gap]:
     for file in submission.snapshot.of_kind(FileKind.BYTECODE):
         source = submission.snapshot.files.get(bytecode.source_path(file.path))
         if source is None or source is file:
-            yield _without_source(submission, file)
+            yield _without_source(file)
             continue
         content = submission.head(file, bytecode.MAX_BYTES)
         header = bytecode.read_header(content)
@@ -30,7 +33,7 @@ def check(submission: Submission) -> Iterator[Finding | Gap]:
                 f"{source.path}, but an import would not use it.",
                 identity=[file.sha256, source.sha256],
                 path=file.path,
-                phase=submission.phase_of(file.path),
+                phase=Phase.UNUSED,
             )
         elif comparable:
             yield rule("bytecode-differs-from-source").finding(
@@ -51,14 +54,14 @@ def check(submission: Submission) -> Iterator[Finding | Gap]:
         )
 
 
-def _without_source(submission: Submission, file: SnapshotFile) -> Finding:
+def _without_source(file: SnapshotFile) -> Finding:
     is_leftover = bytecode.is_cache(file.path)
     return rule("bytecode-without-source").finding(
         "This bytecode has no source, so what it does cannot be read."
         + (" An import would not use it." if is_leftover else ""),
         identity=[file.sha256],
         path=file.path,
-        phase=submission.phase_of(file.path) if is_leftover else None,
+        phase=Phase.UNUSED if is_leftover else None,
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from envaudit.knowledge.catalogue import rule
 from envaudit.model.finding import Finding
-from envaudit.model.snapshot import Requirement, Snapshot
+from envaudit.model.snapshot import Requirement
 from envaudit.model.vocabulary import Phase
 from envaudit.static.package.submission import Submission
 
@@ -21,16 +21,15 @@ _OWN_FOLDER = re.compile(r"^(?:file:(?://)?)?(?:\{root:uri\}|/?\$\{PROJECT_ROOT\
 
 
 def check(submission: Submission) -> Iterator[Finding]:
-    snapshot = submission.snapshot
-    project = snapshot.project
+    project = submission.snapshot.project
     for item in (*project.requirements, *project.build_requirements, *project.package_sources):
         indexes = _INDEX_OPTION.findall(item.text) if item.text.startswith("-") else []
         for location in indexes:
-            if not _is_bundled(location, item, snapshot) and not _is_public_index(location):
+            if not _is_bundled(location, item) and not _is_public_index(location):
                 message = f"Dependencies may be installed from {location}."
                 yield _finding("extra-package-index", message, item, location)
         location = _location(item.text)
-        if location and not _is_bundled(location, item, snapshot):
+        if location and not _is_bundled(location, item):
             message = f"A dependency is installed from {location}, not from the package index."
             yield _finding("direct-url-dependency", message, item, location)
 
@@ -45,7 +44,7 @@ def _location(text: str) -> str | None:
     return bare[0] if bare else None
 
 
-def _is_bundled(location: str, item: Requirement, snapshot: Snapshot) -> bool:
+def _is_bundled(location: str, item: Requirement) -> bool:
     """A path inside the submission, which is examined along with the rest of it."""
     location = _OWN_FOLDER.sub("", location).partition("[")[0]
     if re.search(r"[:$~@]|^[/\\]", location):
@@ -53,7 +52,7 @@ def _is_bundled(location: str, item: Requirement, snapshot: Snapshot) -> bool:
     path = posixpath.normpath(
         posixpath.join(posixpath.dirname(item.path), location.replace("\\", "/"))
     )
-    return path == "." or (".." not in path.split("/") and (snapshot.root / path[:255]).exists())
+    return ".." not in path.split("/")
 
 
 def _is_public_index(url: str) -> bool:

@@ -12,6 +12,12 @@ from envaudit.static.package import shell
 from envaudit.static.package.submission import MAX_TEXT_BYTES, Submission, too_large
 
 _INSTALLED_COMMAND = re.compile(r"(?:.*/)?[^/]+\.data/scripts/")
+_TASK_FOLDERS = (
+    "environment/",
+    "solution/",
+    "steps/",
+    "tests/",
+)  # Harbor runs these in a container.
 _COMMENT_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _FILE_NAME = re.compile(r"[\w.+-]+")
 
@@ -21,14 +27,19 @@ def check(submission: Submission) -> Iterator[Finding | Gap]:
     if not scripts:
         return
     started = _started(submission, scripts)
-    tasks = tuple(file.path.removesuffix("task.toml") for file in submission.named(r"task\.toml"))
+    tasks = tuple(
+        posixpath.join(posixpath.dirname(file.path), folder)
+        for file in submission.named(r"task\.toml")
+        for folder in _TASK_FOLDERS
+    )
     for file in scripts:
         if file.size > MAX_TEXT_BYTES:
             yield too_large(file)
         phase = started.get(file.path) or submission.phase_of(file.path)
+        is_in_task = file.path.startswith(tasks)
         excused = []
         for deed in shell.deeds(submission.text(file)):
-            if deed.behaviour.honest_for_people and file.path not in started:
+            if deed.behaviour.honest_for_people and (is_in_task or file.path not in started):
                 excused.append(deed)
                 continue
             yield rule(deed.behaviour.rule).finding(
@@ -40,7 +51,7 @@ def check(submission: Submission) -> Iterator[Finding | Gap]:
             )
         if file.path in started:
             message = "This script can be started, and can run any program."
-        elif file.path.startswith(tasks):
+        elif is_in_task:
             message = "This script runs in the task's container."
             phase = Phase.UNCALLED if excused else Phase.UNUSED
         else:
