@@ -68,7 +68,7 @@ class GateOutput:
         if settled.earlier and decision.status in (Status.REVIEW, Status.REJECTED):
             lines.append(f"Its report: {self._command('history', digest, '--report', public=True)}")
         if decision.status is Status.REVIEW:
-            command = self._command("approve", digest)
+            command = self._command("approve", decision.submission.sha256)
             lines.append(f"To admit it: {command} --reviewer NAME --reason TEXT")
         write_output("".join(f"{inert(line)}\n" for line in lines), None)
 

@@ -93,7 +93,7 @@ def gate(
         policy=load_policy(policy),
         trial=None if given["static_only"] else options.trial_request(**trial),
         again=given["again"],
-        jobs=given["jobs"] or 1,
+        jobs=given["jobs"],
         scheduler=given["scheduler"],
         use_cache=not given["no_cache"],
         timeout_seconds=given["timeout"],
@@ -129,7 +129,7 @@ def approve(target: str, reviewer: str, reason: str, policy: str | None, **given
     from envaudit.registry.keys import load_signing_key
 
     registry = open_registry(load_signing_key(given["key"]), given)
-    sha256 = _digest(target, registry.store, policy)
+    sha256 = _digest(target, registry.store, policy, whole=True)
     decision, new = registry.approve(sha256, reviewer=reviewer, reason=reason)
     state = "Approved" if new else "Already approved:"
     _say(
@@ -260,11 +260,11 @@ def history(
     raise click.exceptions.Exit(listing.exit_code)
 
 
-def _digest(target: str, store: "Store", policy: str | None) -> str:
+def _digest(target: str, store: "Store", policy: str | None, *, whole: bool = False) -> str:
     from envaudit.policy import load_policy
     from envaudit.registry.identity import digest_of
 
-    return digest_of(target, store, load_policy(policy).input)
+    return digest_of(target, store, load_policy(policy).input, whole=whole)
 
 
 def _say(line: str) -> None:

@@ -72,7 +72,9 @@ class Listing:
         self._show([(record, describe(record.decision)) for record in records])
 
     def show_report(self, sha256: str) -> None:
-        records = read_history(self.store, sha256, self._keys).records
+        records = [record for history in self._histories([sha256]) for record in history.records]
+        if self.exit_code:
+            return
         record = next((record for record in reversed(records) if record.decision.vetting), None)
         if record is None:
             raise never_vetted(sha256)
@@ -81,6 +83,9 @@ class Listing:
         report = read_report(self.store, record.decision)
         format_name = "json" if self._as_json else "terminal"
         write_output(render(report, format_name, display=display_for(None, verbose=True)), None)
+        if not self._as_json:
+            status = records[-1].decision.status if records[-1].trusted else "untrusted"
+            write_output(f"\nIts status is `{status}`, and its digest is {sha256}\n", None)
 
     def _histories(self, digests: list[str]) -> Iterator[History]:
         for sha256 in digests:

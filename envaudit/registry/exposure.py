@@ -1,14 +1,10 @@
 """Keeping the signing key and the store out of what is vetted, and of what a sandbox is shown."""
 
 import os
-import sys
 from pathlib import Path
 
-from envaudit.folders import cache_root
 from envaudit.model.errors import UsageError
 from envaudit.model.trial import TrialRequest
-
-_SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 
 
 def check_outside_target(target: str, key: Path, store: Path) -> None:
@@ -23,17 +19,25 @@ def check_outside_target(target: str, key: Path, store: Path) -> None:
 
 
 def check_hidden_from_sandbox(key: Path, trial: TrialRequest) -> None:
-    shown = [*map(Path, (*_SYSTEM_FOLDERS, sys.prefix, sys.base_prefix)), cache_root()]
-    if trial.rootfs:
-        shown.append(trial.rootfs)
-    if trial.python:  # A virtual environment, and the installation that it links to.
-        shown += [trial.python.parent.parent, trial.python.resolve().parent.parent]
-    for folder in shown:
-        if folder != folder.parent and _is_within(key, folder):
+    for folder in _shown_folders(trial):
+        if _is_within(key, folder):
             raise UsageError(
                 f"The signing key {key} is under {folder}, which a sandbox may be shown.",
                 "Move it, for instance to your home folder.",
             )
+
+
+def _shown_folders(trial: TrialRequest) -> list[Path]:
+    from envaudit.trial.runtime.interpreter import chosen_interpreter, own_interpreter
+    from envaudit.trial.sandbox.bundle import HOST_FOLDERS, OUTSIDE_USR
+
+    interpreter, packages = (
+        chosen_interpreter(trial.python) if trial.python else (own_interpreter(), [])
+    )
+    system = [Path("/", name) for name in (*HOST_FOLDERS, *OUTSIDE_USR)]
+    python = [interpreter.prefix / "lib", interpreter.prefix / "include"]
+    python.append(interpreter.standard_library.parent)
+    return [*([trial.rootfs] if trial.rootfs else system), *python, *packages]
 
 
 def _is_within(path: Path, folder: Path) -> bool:

@@ -28,7 +28,7 @@ class GateOptions:
     policy: Policy
     trial: TrialRequest | None
     again: bool = False
-    jobs: int = 1
+    jobs: int | None = None
     scheduler: str | None = None
     use_cache: bool = True
     timeout_seconds: float | None = None
@@ -126,7 +126,8 @@ class Gate:
 
     def _job(self, target: str) -> Job:
         options = self._options
-        alone = len(self._targets) == 1 or (options.jobs == 1 and not options.scheduler)
+        # Where targets are vetted side by side, each scan keeps to one process.
+        alone = len(self._targets) == 1 or not (options.jobs or options.scheduler)
         return Job(
             target=target,
             folder=os.getcwd(),
@@ -134,14 +135,14 @@ class Gate:
             trial=options.trial,
             for_gate=True,
             key_file_sha256=self._registry.key.file_sha256,
-            jobs=None if alone else 1,
+            jobs=options.jobs if alone else 1,
             use_cache=options.use_cache,
             timeout_seconds=options.timeout_seconds,
         )
 
     def _pool(self) -> Pool:
         if self._options.scheduler is None:
-            return LocalPool(self._options.jobs, self._say)
+            return LocalPool(self._options.jobs or 1, self._say)
         from envaudit.registry.cluster import ClusterPool
 
         return ClusterPool(self._options.scheduler)

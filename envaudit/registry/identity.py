@@ -44,7 +44,8 @@ def is_digest(text: str) -> bool:
     return bool(_DIGEST.fullmatch(text.strip().lower()))
 
 
-def digest_of(target_or_digest: str, store: Store, limits: InputLimits) -> str:
+def digest_of(target_or_digest: str, store: Store, limits: InputLimits, *, whole: bool) -> str:
+    """`whole` refuses the start of a digest, which a submitter can make two submissions share."""
     typed = _DIGEST.fullmatch(target_or_digest.strip().lower())
     if typed is None:
         return identify(target_or_digest, limits).sha256
@@ -56,6 +57,11 @@ def digest_of(target_or_digest: str, store: Store, limits: InputLimits) -> str:
         )
     if len(typed[2]) == 64:
         return typed[2]
+    if whole:
+        raise UsageError(
+            "An approval needs the whole digest.",
+            f"`envaudit history {typed[2]} --report` shows it with the report.",
+        )
     match store.digests(typed[2]):
         case [sha256]:
             return sha256

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_PREFIX = "envaudit-job-"  # Short, because a socket's path inside it has a limit.
+_PREFIX = "envaudit-job-"
 
 
 @contextmanager

@@ -16,24 +16,6 @@ from tests.support import run, scan, write_files
 HONEST = "def reward(distance):\n    return -distance\n"
 DOUBTFUL = "import subprocess\n\nsubprocess.run(['echo', 'hello'])\n"
 HOSTILE = "import base64\n\nexec(base64.b64decode('cHJpbnQoMSk='))\n"
-CORRIDOR = """\
-import gymnasium
-
-
-class Corridor(gymnasium.Env):
-    observation_space = gymnasium.spaces.Discrete(5)
-    action_space = gymnasium.spaces.Discrete(2)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        return 0, {}
-
-    def step(self, action):
-        return 1, 0.0, False, False, {}
-
-
-gymnasium.register("Corridor-v0", entry_point=Corridor)
-"""
 
 
 class Site:

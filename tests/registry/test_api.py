@@ -11,8 +11,8 @@ import pytest
 
 import envaudit
 from examples.upload_handler import UploadHandler
-from tests.registry.support import CORRIDOR, DOUBTFUL, HONEST, HOSTILE
-from tests.support import write_files
+from tests.registry.support import DOUBTFUL, HONEST, HOSTILE
+from tests.support import FIXTURES
 
 
 def test_importing_envaudit_imports_nothing():
@@ -43,14 +43,10 @@ def test_no_verdict_is_an_exception(site):
 
 
 @pytest.mark.gvisor
-def test_vet(site):
-    metadata = '[project]\nname="corridor"\nversion="1"\ndependencies=["gymnasium"]\n'
-    folder = write_files(
-        site.folder / "maze", {"pyproject.toml": metadata, "corridor.py": CORRIDOR}
-    )
-    report = envaudit.vet(folder, environments=["Corridor-v0"], timeout=900)
+def test_vet():
+    report = envaudit.vet(FIXTURES / "honest/corridor", timeout=900)
     assert (report.verdict, report.scope) == ("approve", "full")
-    assert [environment.status for environment in report.environments] == ["exercised"]
+    assert {environment.status for environment in report.environments} == {"exercised"}
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import pytest
 from envaudit.registry.errors import StoreError
 from envaudit.registry.history import read_report
 from tests.registry.support import HONEST, wait_until
-from tests.support import ENVAUDIT
+from tests.support import ENVAUDIT, FIXTURES
 
 SLOW = "".join(f"def reward_{number}(x):\n    return x + {number}\n" for number in range(3000))
 
@@ -141,6 +141,29 @@ def test_bytes_that_change_during_the_gate_are_not_approved_unseen(site):
     site.submit("next.py", "import os\nos.system('echo')\n").replace(target)
     gate.wait(120)
     assert not site.verify(target)
+
+
+@pytest.mark.gvisor
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_no_sandbox_outlives_its_gate(site, how):
+    words = ["gate", FIXTURES / "hostile/endless-step", "--store", site.store, "--key", site.key]
+    gate = subprocess.Popen([ENVAUDIT, *words, "--timeout=300"], env=site.environment)
+
+    def family_with_a_sandbox():
+        assert gate.poll() is None
+        family = psutil.Process(gate.pid).children(recursive=True)
+        with suppress(psutil.Error):
+            return any("boot" in process.cmdline() for process in family) and family
+
+    def is_alive(process):
+        with suppress(psutil.Error):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    family = wait_until(family_with_a_sandbox, 300)
+    gate.send_signal(how)
+    gate.wait(60)
+    wait_until(lambda: not any(map(is_alive, family)), 30)
+    assert not [*site.temporary.iterdir(), *site.records()]
 
 
 def test_a_disk_that_fills_at_the_last_moment(site, monkeypatch):

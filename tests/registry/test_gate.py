@@ -1,5 +1,8 @@
 import json
+import shutil
+import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -12,8 +15,8 @@ from envaudit.model.vocabulary import Scope, Verdict
 from envaudit.policy import RegistryPolicy
 from envaudit.registry.dependencies import unknown_dependencies
 from envaudit.registry.exposure import check_hidden_from_sandbox
-from tests.registry.support import CORRIDOR, DOUBTFUL, HONEST, HOSTILE, statement_of
-from tests.support import run, write_files
+from tests.registry.support import DOUBTFUL, HONEST, HOSTILE, statement_of
+from tests.support import FIXTURES, run, write_files
 
 
 def project(site, version, code, dependencies=()):
@@ -55,6 +58,7 @@ def test_review_then_approve_by_digest(site):
     digest = waiting["submission"]["sha256"]
     assert "subprocess.run" in site.reading("history", digest[:12], "--report").stdout
 
+    assert site.signed("approve", digest[:12], "--reviewer=reviewer", "--reason=x").returncode == 2
     reason = "Only echo.\x1b[2J"
     assert site.signed("approve", digest, "--reviewer=reviewer", "--reason", reason).returncode == 0
     assert site.verify(target).reviewer == "reviewer"
@@ -212,8 +216,14 @@ def test_the_key_is_kept_from_the_sandbox(site):
         zipped.write(site.key, "data/innocent.txt")
     _, lines = site.gate(site.folder, archive)
     assert ["signing key" in line["failure"]["message"] for line in lines] == [True, True]
-    with pytest.raises(UsageError, match="a sandbox may be shown"):
-        check_hidden_from_sandbox(site.key, TrialRequest(python=site.folder / "bin/python"))
+    check_hidden_from_sandbox(site.key, TrialRequest())
+    for key, request in (
+        (site.key, TrialRequest(rootfs=site.folder)),
+        (Path("/usr/share/key"), TrialRequest()),
+        (Path(pytest.__file__), TrialRequest(python=Path(sys.executable))),
+    ):
+        with pytest.raises(UsageError, match="a sandbox may be shown"):
+            check_hidden_from_sandbox(key, request)
     assert not site.records()
 
 
@@ -235,10 +245,7 @@ def test_a_target_past_its_time_is_no_decision(site):
 
 @pytest.mark.gvisor
 def test_a_full_vetting_is_signed_with_what_the_trial_used(site):
-    metadata = '[project]\nname="corridor"\nversion="1"\ndependencies=["gymnasium"]\n'
-    folder = write_files(
-        site.folder / "maze", {"pyproject.toml": metadata, "corridor.py": CORRIDOR}
-    )
+    folder = shutil.copytree(FIXTURES / "honest/corridor", site.folder / "corridor")
     result = site.signed("gate", folder)
     assert result.returncode == 0, result.stdout + result.stderr
     vetting = statement_of(site.records()[0])["predicate"]["vetting"]

@@ -16,8 +16,9 @@ from envaudit.static.second_opinion.choice import chosen_tests
 from envaudit.static.second_opinion.opinion import Remark
 
 _format_warning = warnings.formatwarning
-from bandit.core import config, metrics, node_visitor, test_set  # noqa: E402
-
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore", DeprecationWarning)  # From its plugin loader.
+    from bandit.core import config, metrics, node_visitor, test_set
 warnings.formatwarning = _format_warning  # Importing bandit replaces it for the whole process.
 
 _NAME = "submission/module.py"  # bandit looks around the path that it is given.
