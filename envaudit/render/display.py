@@ -10,5 +10,7 @@ class Display:
     unicode: bool = True
     verbose: bool = False
     """Fold nothing."""
+    suggest_commands: bool = True
+    """False where the caller knows better what comes next, as the registry gate does."""
     carried_options: tuple[str, ...] = ()
     """The operator's words that a suggested command should repeat, such as `--policy`, `p.toml`."""

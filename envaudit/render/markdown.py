@@ -84,12 +84,13 @@ def _report(report: Report, display: Display, room: int) -> Iterator[str]:
         listed = _list(notes, lambda note: f"- {_one_line(note)} ({code(note.rule)})", room // 12)
         yield _folded(count(len(notes), "note"), listed)
     yield from _trial(report, display)
-    for command in next_commands(report, display.carried_options):
+    for command in next_commands(report, display):
         yield f"{command.purpose}:\n\n{fenced([command.line], 'sh')}"
     about = [*verdict.identity(report), f"envaudit {report.tool.version}"]
     if report.subject.left_out:
         about.append(f"left out {listing(report.subject.left_out, 4)}")
-    yield f"<sub>{trial.caveat(report)}<br>{prose(', '.join(about))}</sub>"
+    small_print = filter(None, [trial.caveat(report), prose(", ".join(about))])
+    yield f"<sub>{'<br>'.join(small_print)}</sub>"
 
 
 def _title(report: Report, display: Display) -> str:

@@ -41,7 +41,7 @@ def without_log_commands(text: str) -> str:
 
 
 def ascii_only(text: str) -> str:
-    return text.encode("ascii", "backslashreplace").decode("ascii")
+    return text.replace("…", "...").encode("ascii", "backslashreplace").decode("ascii")
 
 
 def _visible(match: re.Match[str]) -> str:

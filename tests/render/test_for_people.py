@@ -143,7 +143,9 @@ def test_next_commands_repeat_the_request_and_close_gaps_together():
     gaps = [gap(options=("--with", name)) for name in ("imageio", "pygame>=2", "imageio")]
     trial = replace(TRIAL, options=("--env", "Maze-v0"))
     report = for_review(gaps=gaps, trial=trial, scope=Scope.FULL)
-    assert [command.line for command in next_commands(report, ("--policy", "our policy.toml"))] == [
+    display = Display(carried_options=("--policy", "our policy.toml"))
+    assert not next_commands(report, Display(suggest_commands=False))
+    assert [command.line for command in next_commands(report, display)] == [
         "envaudit vet envs/maze --env Maze-v0 --with imageio --with 'pygame>=2'"
         " --policy 'our policy.toml'",
         "envaudit review envs/maze --env Maze-v0 --policy 'our policy.toml'",
@@ -153,7 +155,7 @@ def test_next_commands_repeat_the_request_and_close_gaps_together():
 @pytest.mark.parametrize("word", ["$(echo x)", "`echo x`", "a; echo x", "a b", "*", "~", '"', "!!"])
 def test_a_shell_takes_submitted_words_literally(word):
     report = for_review(gaps=[gap(options=("--with", word))], trial=TRIAL, scope=Scope.FULL)
-    line = next_commands(report)[0].line
+    line = next_commands(report, Display())[0].line
     script = f'envaudit() {{ printf "%s\\n" "$@"; }}; {line}'
     received = subprocess.run(["sh", "-c", script], capture_output=True, text=True, check=True)
     assert received.stdout.splitlines()[-2:] == ["--with", word]
@@ -162,7 +164,7 @@ def test_a_shell_takes_submitted_words_literally(word):
 @pytest.mark.parametrize("word", ["a\necho x", "a\x1b[201~", "a'b", "a\\", "a\u202eb"])
 def test_words_that_cannot_be_shown_safely_are_not_suggested(word):
     report = for_review(gaps=[gap(options=("--with", word))], trial=TRIAL, scope=Scope.FULL)
-    assert not any("--with" in command.line for command in next_commands(report))
+    assert not any("--with" in command.line for command in next_commands(report, Display()))
 
 
 def test_html_links_lead_somewhere():

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from envaudit.model.report import Report
 from envaudit.model.vocabulary import Action, Scope, Verdict
+from envaudit.render.display import Display
 from envaudit.render.outline.verdict import open_findings, open_gaps
 from envaudit.render.text import count, inert
 
@@ -20,13 +21,15 @@ class NextCommand:
 
 
 def next_commands(
-    report: Report, carried_options: Sequence[str] = (), *, offer_html: bool = False
+    report: Report, display: Display, *, offer_html: bool = False
 ) -> list[NextCommand]:
     def command(purpose: str, verb: str, *options: str) -> NextCommand:
         request = report.trial.options if report.trial else ()
-        words = ["envaudit", verb, _target(report), *request, *options, *carried_options]
+        words = ["envaudit", verb, _target(report), *request, *options, *display.carried_options]
         return NextCommand(purpose, shell_line(words))
 
+    if not display.suggest_commands:
+        return []
     if report.failure:
         doctor = NextCommand("See what works on this machine", "envaudit doctor")
         return [doctor] if any(gap.kind == "no-trial" for gap in report.gaps) else []

@@ -22,6 +22,8 @@ _MOST_USES = 3
 
 
 def caveat(report: Report) -> str:
+    if not report.subject.sha256:
+        return ""
     return _TRIAL_CAVEAT if report.trial else _STATIC_CAVEAT
 
 

@@ -31,6 +31,8 @@ def notes(report: Report) -> list[Finding]:
 
 
 def open_gaps(report: Report) -> list[Gap]:
+    if report.failure and not report.subject.sha256:
+        return []  # Nothing was read, and the one gap only repeats the failure.
     return [gap for gap in report.gaps if not gap.waiver]
 
 

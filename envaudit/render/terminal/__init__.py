@@ -33,7 +33,7 @@ def document(reports: Sequence[Report], display: Display) -> str:
             write(page, report)
     if len(reports) > 1:
         page.heading("All targets")
-    elif page.height > _ONE_SCREEN:
+    elif page.height > _ONE_SCREEN and display.suggest_commands:
         page.blank()
     else:
         return page.finish()

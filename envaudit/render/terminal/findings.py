@@ -74,7 +74,8 @@ def write_finding(
     page: Page, finding: Finding, mark: str | None = None, earlier: Finding | None = None
 ) -> None:
     """What an `earlier` finding on the same line has shown is not repeated."""
-    page.wrap((where(finding), PLACE), *_marked(mark))
+    if finding.path or mark:
+        page.wrap((where(finding), PLACE), *_marked(mark))
     page.wrap(finding.message)
     _write_code(page, finding, with_context=earlier is None)
     known = finding_facts(earlier) if earlier else []
@@ -152,6 +153,8 @@ def write_notes(page: Page, report: Report) -> None:
             for finding in group.findings:
                 write_finding(page, finding, marks.get(finding.fingerprint))
                 page.blank()
+    elif report.changes:
+        page.wrap(("Any that differ are under the changes. --verbose shows them all.", FAINT))
     elif len(notes) <= _MOST_NOTES_LISTED:
         for finding in notes:
             page.wrap((where(finding), PLACE), (f"  ({finding.rule})", FAINT))

@@ -101,9 +101,10 @@ def _write_use(page: Page, use: ResourceUse, label: str, width: int) -> None:
 
 
 def write_ending(page: Page, report: Report) -> None:
-    page.blank()
-    page.wrap((trial.caveat(report), FAINT), lead="")
-    if commands := next_commands(report, page.display.carried_options, offer_html=True):
+    if caveat := trial.caveat(report):
+        page.blank()
+        page.wrap((caveat, FAINT), lead="")
+    if commands := next_commands(report, page.display, offer_html=True):
         page.heading("Next")
     for command in commands:
         page.wrap(f"{command.purpose}:")

@@ -115,10 +115,10 @@ class Page:
 
 
 def _pieces(code: str, width: int) -> Iterator[str]:
-    """Broken after a space, if there is one in the second half of the line."""
+    """Broken after a space or a bracket, if there is one in the second half of the line."""
     while cell_len(code) > width:
         full = chop_cells(code, width)[0]
-        end = full.rfind(" ", len(full) // 2) + 1 or len(full)
+        end = max(full.rfind(mark, len(full) // 2) for mark in " (") + 1 or len(full)
         yield code[:end]
         code = code[end:]
     yield code
