@@ -7,7 +7,7 @@ from envaudit.model.inventory import Inventory
 from envaudit.model.limits import InputLimits
 from envaudit.model.progress import Progress
 from envaudit.model.snapshot import Snapshot
-from envaudit.static.package import scan_package
+from envaudit.static.package import paths_named_by_data, scan_package
 from envaudit.static.pickles import scan_pickles
 from envaudit.static.source import analyse_source
 
@@ -25,6 +25,7 @@ class StaticScan:
         self._snapshot = snapshot
         self._source = analyse_source(snapshot, jobs=jobs, use_cache=use_cache, progress=progress)
         self._pickles = scan_pickles(snapshot, self._source, limits, progress)
+        self._named = self._pickles.loaded_paths | paths_named_by_data(snapshot, self._source)
         self.inventory = Inventory(
             environments=self._source.environments,
             pickles=self._pickles.files,
@@ -33,7 +34,7 @@ class StaticScan:
 
     def observations(self, also_loaded: Set[str] = frozenset()) -> Observations:
         """The findings and gaps, given further paths that are known to be loadable."""
-        loaded = also_loaded | self._pickles.loaded_paths
+        loaded = also_loaded | self._named
         return Observations.merge(
             [
                 self._source.observations(loaded),

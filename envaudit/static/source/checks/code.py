@@ -11,7 +11,15 @@ from envaudit.static.source.linking.arguments import given
 from envaudit.static.source.linking.flow import INPUTS, Sources
 from envaudit.static.source.linking.names import Site, bindings_of, sites_of
 from envaudit.static.source.linking.program import Unit
-from envaudit.static.source.linking.values import ROOT, Instance, Method, Values, is_whole, texts_of
+from envaudit.static.source.linking.values import (
+    ROOT,
+    External,
+    Instance,
+    Method,
+    Values,
+    is_whole,
+    texts_of,
+)
 
 _OPENERS = {
     "open",
@@ -76,6 +84,9 @@ def check_loaded_file(context: Context, site: CallSite, api: Api) -> None:
 
 def check_loader(context: Context, site: CallSite, api: Api) -> None:
     subject = context.sites(site, api.argument)
+    if subject and all(_is_dumped_here(context, found) for found in subject):
+        context.report(site, "copy-by-pickling", "loads what was dumped on the spot")
+        return
     paths = list(dict.fromkeys(path for found in subject for path in _paths(context, found)))
     what = listed(sorted(paths, key=lambda path: not path.startswith(ROOT)), "data")
     hit = context.report(
@@ -85,6 +96,18 @@ def check_loader(context: Context, site: CallSite, api: Api) -> None:
     context.loads.append((site.unit, site.call.span.line, paths))
     sites = subject + context.flow.contents(site.unit, None, paths)
     provenance.escalate(hit, provenance.sources_of(context, sites), provenance.AS_PICKLE)
+
+
+def _is_dumped_here(context: Context, subject: Site) -> bool:
+    """`pickle.loads(pickle.dumps(state))` is a quick deep copy."""
+    unit, value = subject
+    if isinstance(value, f.Name):
+        sites = sites_of(unit.module, bindings_of(unit, value)[0])
+        value = sites[0].value if len(sites) == 1 and sites[0].unit is unit else None
+    if not isinstance(value, f.Result):
+        return False
+    callees = context.evaluator.values(unit, unit.module.facts.calls[value.call].function)
+    return callees in [(External(f"{name}.dumps"),) for name in ("pickle", "cloudpickle", "dill")]
 
 
 def _paths(context: Context, subject: Site, depth: int = 0) -> list[str]:

@@ -13,10 +13,10 @@ from envaudit.static.source.checks.entry_points import check_entry_points
 from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.arguments import given
 from envaudit.static.source.linking.environments import Discovery
-from envaudit.static.source.linking.graph import is_sensitive, is_telling
+from envaudit.static.source.linking.graph import SENDING, is_sensitive, is_telling
 from envaudit.static.source.linking.names import bindings_of
 from envaudit.static.source.linking.program import Module, Unit
-from envaudit.static.source.linking.values import External, Method, Values
+from envaudit.static.source.linking.values import External, Method, Vague, Values
 
 _CHECKS: dict[Use, Callable[[Context, CallSite, Api], None]] = {
     **dict.fromkeys((Use.SHELL, Use.COMMAND, Use.WORKER), check_command),
@@ -31,7 +31,7 @@ _CHECKS: dict[Use, Callable[[Context, CallSite, Api], None]] = {
     Use.SLEEP: resources.check_sleep,
 }
 _PICKERS = {"getattr", "__import__", "import_module", "locate", "resolve_name", "vars"}
-_SENDING = {"send", "sendall", "request", "write", "sendmail", "storbinary"}
+_PATH_METHODS = {"open", "unlink", "rmdir", "chmod", "touch", "iterdir", "glob", "rglob"}
 _READS_VARIABLE = {"os.getenv", "os.environ.get", "os.environ.pop"}
 
 
@@ -43,6 +43,7 @@ class Inspection:
         self._queued = set(self._pending)
         self._handling: set[Module] = set()
         self._escaped: dict[Module, dict[str, None]] = {}
+        self._thorough: dict[Unit, bool] = {}
         self._sites: list[tuple[CallSite, Api]] = []
         self._handed_on: list[Hit] = []
         self._called_indirectly: set[tuple[Module, str | None]] = set()
@@ -55,6 +56,10 @@ class Inspection:
             self._inspect(self._pending.popleft())
         self._explain_by_escapes()
         check_entry_points(context, self._discovery, _CHECKS)
+        # A unit can be inspected again, once more is known of its module.
+        self._sites = list(
+            {(s.unit, id(s.call), s.callee, id(api)): (s, api) for s, api in self._sites}.values()
+        )
         for site, api in self._sites:
             note = note_download if api.use in (Use.SHELL, Use.COMMAND) else files.note_contents
             note(context, site, api)
@@ -94,17 +99,35 @@ class Inspection:
         if module not in self._handling:
             self._handling.add(module)
             self._graph.handles_modules[module] = None
-            self._queued.difference_update(set(module.units) - set(self._pending))
+            self._queued.difference_update(module.units)
             for unit in module.units:
                 self._queue(unit)
+
+    def _is_thorough(self, unit: Unit) -> bool:
+        """Whether to follow arguments into every call. That is slow, and seldom tells more."""
+        if unit not in self._thorough:
+            calls = [call for _, call in unit.calls() if last_name(call.function) in _PICKERS]
+            self._thorough[unit] = any(self._picks_from_module(unit, call) for call in calls)
+        return self._thorough[unit] or unit.module in self._handling
+
+    def _picks_from_module(self, unit: Unit, call: f.Call) -> bool:
+        if last_name(call.function) not in ("getattr", "vars") or not call.arguments:
+            return True
+        owners = self._graph.evaluator.values(unit, call.arguments[0])
+        return unit.module in self._handling or any(
+            isinstance(owner, External | Module) or owner is Vague.ANY_MODULE for owner in owners
+        )
 
     def _inspect(self, unit: Unit) -> None:
         for index, call in unit.calls():
             self._call(unit, index, call)
         for mention in unit.scope.mentions:
-            is_likely = may_be_api(last_name(mention.value) or "") or unit.module in self._handling
-            if is_likely or any(
-                map(_is_telling, self._graph.evaluator.values(unit, mention.value))
+            is_likely = may_be_api(last_name(mention.value) or "")
+            known = self._graph.evaluator.values(unit, mention.value)
+            if (
+                unit.module in self._handling
+                or any(map(_is_telling, known))
+                or (is_likely and self._is_thorough(unit))
             ):
                 self._value(unit, mention.span, mention.value, mention.value)
         if unit.is_class and unit.parent:
@@ -115,8 +138,16 @@ class Inspection:
 
     def _call(self, unit: Unit, index: int, call: f.Call) -> None:
         context = self._context
-        callees = self._evaluator.values(unit, call.function)
-        known = self._graph.evaluator.values(unit, call.function)
+        function, thorough = call.function, self._is_thorough(unit)
+        if (
+            isinstance(function, f.Attribute)
+            and not (thorough or may_be_api(function.name))
+            and not self._graph.is_worth_resolving(unit, function)
+        ):
+            return
+        callees = known = self._graph.evaluator.values(unit, function)
+        if thorough or last_name(function) in _PATH_METHODS:
+            callees = self._evaluator.values(unit, function)
         for callee in callees:
             if isinstance(callee, External):
                 self._outside(CallSite(unit, call, callee, index))
@@ -131,7 +162,9 @@ class Inspection:
         picks = any(
             isinstance(c, External) and c.name.rpartition(".")[2] in _PICKERS for c in callees
         )
-        if picks or (unit.module in self._handling and last_name(call.function) == "get"):
+        if (picks and self._picks_from_module(unit, call)) or (
+            unit.module in self._handling and last_name(call.function) == "get"
+        ):
             self._value(unit, call.span, f.Result(index), call)
         if unit.module in self._handling:
             lookups.check_escapes(context, unit, call, callees)
@@ -148,7 +181,7 @@ class Inspection:
             tampering.check_variables_read(context, site.unit, site.call.span, keys)
         elif name == "builtins.getattr":
             lookups.check_getattr(context, site)
-        elif not apis and name.rpartition(".")[2] in _SENDING:
+        elif not apis and name.rpartition(".")[2] in SENDING:
             if any(api.use is Use.NETWORK for api in apis_of(name.partition("()")[0])):
                 network.check_secrets_sent(context, site)
         else:
@@ -180,7 +213,10 @@ class Inspection:
 
     def _queue_callers(self, unit: Unit) -> None:
         for caller in self._graph.callers.get(unit, ()) if unit.scope.returns else ():
-            self._queue(caller.unit)
+            if not self._thorough.get(caller.unit):
+                self._thorough[caller.unit] = True
+                self._queued.discard(caller.unit)
+                self._queue(caller.unit)
 
     def _pass_on(self, unit: Unit, call: f.Call, callees: Values) -> None:
         own = [c.function if isinstance(c, Method) else c for c in callees]

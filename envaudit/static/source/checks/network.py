@@ -24,7 +24,7 @@ def check_network(context: Context, site: CallSite, api: Api) -> None:
         message = f"calls a model at {listed(hosts, 'its provider')}"
     hit = context.report(site, "network-access", message)
     hit.capability = Capability.NETWORK
-    hit.targets = () if "proxies" in site.call.keywords else all_known(hosts)
+    hit.targets = () if "proxies" in site.call.keywords or site.api[0] == "." else all_known(hosts)
     sources = provenance.sources_of(context, context.sites(site, api.argument))
     if not provenance.escalate(hit, sources, provenance.AS_ARGUMENT) and Kind.DECODED in sources:
         hit.message += " The address is decoded from a literal."

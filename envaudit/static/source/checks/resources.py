@@ -2,13 +2,13 @@
 
 import math
 
-from envaudit.knowledge.apis import Api
+from envaudit.knowledge.apis import Api, Argument
 from envaudit.model.limits import MIB, TrialLimits
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks.context import CallSite, Context, Hit
 from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.program import Unit
-from envaudit.static.source.linking.values import External, Row, Values
+from envaudit.static.source.linking.values import External, Row, Vague, Values, union
 
 _LIMITS = TrialLimits()
 _POINTER_BYTES = 8
@@ -16,12 +16,14 @@ _NARROW_TYPES = {"8": 1, "bool": 1, "bool_": 1, "byte": 1, "16": 2, "half": 2, "
 
 
 def check_allocation(context: Context, site: CallSite, api: Api) -> None:
-    groups = [context.values(site, api.argument)]
+    groups = [_constants(context, site, api.argument)]
     if site.api.endswith("arange") and len(site.call.arguments) > 1:
         return
     if api.variadic:
-        groups += [context.evaluator.values(site.unit, item) for item in site.call.arguments[1:]]
-    types = context.values(site, ("dtype", 2 if site.api.endswith("full") else 1))
+        groups += [
+            context.graph.evaluator.values(site.unit, item) for item in site.call.arguments[1:]
+        ]
+    types = _constants(context, site, ("dtype", 2 if site.api.endswith("full") else 1))
     names = [value.name if isinstance(value, External) else str(value) for value in types]
     widths = [w for end, w in _NARROW_TYPES.items() for name in names if name.endswith(end)]
     size = math.prod(map(_count, groups)) * (
@@ -32,7 +34,7 @@ def check_allocation(context: Context, site: CallSite, api: Api) -> None:
 
 
 def check_sleep(context: Context, site: CallSite, api: Api) -> None:
-    seconds = _count(context.values(site, api.argument))
+    seconds = _count(_constants(context, site, api.argument))
     if seconds > _LIMITS.call_seconds:
         context.report(site, "long-sleep", f"waits for {seconds:g} seconds")
 
@@ -63,6 +65,11 @@ def check_unit(context: Context, unit: Unit) -> None:
             )
 
 
+def _constants(context: Context, site: CallSite, argument: Argument) -> Values:
+    """Without the callers' arguments, whose combinations no single call may make."""
+    return union(context.graph.evaluator.values(*found) for found in context.sites(site, argument))
+
+
 def _repeated(context: Context, unit: Unit, product: f.Expr) -> float:
     size = 1.0
     for operand in product.operands if isinstance(product, f.Operation) else ():
@@ -83,10 +90,10 @@ def _range(context: Context, unit: Unit, value: f.Expr) -> float:
 
 
 def _count(values: Values) -> float:
-    """The most that this number or shape is known to be. What is not known counts as one."""
+    """The size of a number or a shape. What is not known counts as one."""
     counts = [float(value) for value in values if isinstance(value, int | float)]
     counts += [math.prod(map(_count, value.cells)) for value in values if isinstance(value, Row)]
-    return max(counts, default=1.0)
+    return (min if Vague.UNKNOWN in values else max)(counts, default=1.0)
 
 
 def _amount(size: float) -> str:

@@ -3,7 +3,13 @@
 from operator import getitem
 from typing import TYPE_CHECKING, Any
 
-from envaudit.knowledge.apis import apis_of, canonical, is_sensitive_module, member
+from envaudit.knowledge.apis import (
+    apis_of,
+    canonical,
+    is_known_package,
+    is_sensitive_module,
+    member,
+)
 from envaudit.static.source import facts as f
 from envaudit.static.source.linking import folding
 from envaudit.static.source.linking.frames import Frame
@@ -157,7 +163,8 @@ def _of_external(owner: External, name: str) -> Values:
         return (_KNOWN_TEXT[full],)
     if len(full) > _LONGEST_NAME:
         return _of_unknown(name)
-    if apis_of(f"?.{name}") and all(api.only_if for api in apis_of(full)):
+    is_listed = "()" not in full and is_known_package(full.partition(".")[0])
+    if apis_of(f"?.{name}") and not is_listed and all(api.only_if for api in apis_of(full)):
         return (External(full, made_at=owner.made_at), External(f"?.{name}"))
     return (External(full, owner.receiver, owner.made_at),)
 

@@ -32,6 +32,9 @@ from envaudit.static.source.linking.values import (
 
 _MOST_STEPS = 4000
 _DEEPEST_CALLS = 4
+_MOST_DOUBT = 6
+_GUESS = _MOST_DOUBT + 1
+_PARTS_OF_A_REPLY = ("choices", "tool_calls", "candidates")
 _DECODERS = (
     *("base64.", "binascii.", "codecs.decode", "codecs.escape_decode", "quopri.", "marshal.loads"),
     *(f"{module}.decompress" for module in ("zlib", "gzip", "bz2", "lzma")),
@@ -67,7 +70,7 @@ class Source(NamedTuple):
     line: int
     name: str
     certain: bool
-    """False when the way from it passes through a call that was guessed."""
+    """False when the way from it is long or guessed, as false ways through large programs are."""
 
 
 Sources = dict[Kind, Source]
@@ -78,7 +81,8 @@ class _Step(NamedTuple):
     value: f.Expr
     calls: tuple[Caller, ...] = ()
     """The calls that the search went into, which say where their parameters come from."""
-    certain: bool = True
+    doubt: int = 0
+    """Grows with each hop between functions, and at once past `_MOST_DOUBT` with a guess."""
 
 
 class Flow:
@@ -139,7 +143,11 @@ class _Search:
         seen = set()
         while self._pending:
             step = self._step = self._pending.popleft()
-            key = (id(step.value), step.certain, *(id(caller.call) for caller in step.calls))
+            key = (
+                id(step.value),
+                step.doubt <= _MOST_DOUBT,
+                *(id(caller.call) for caller in step.calls),
+            )
             if key in seen:
                 continue
             seen.add(key)
@@ -149,18 +157,23 @@ class _Search:
             self._visit(step.unit, step.value)
         return self._found
 
-    def _note(self, kind: Kind, line: int, name: str = "") -> None:
+    def _note(self, kind: Kind, line: int, name: str = "", doubt: int = 0) -> None:
         earlier, step = self._found.get(kind), self._step
-        if earlier is None or (step.certain and not earlier.certain):
-            self._found[kind] = Source(step.unit, line, name, step.certain)
+        certain = step.doubt + doubt <= _MOST_DOUBT
+        if earlier is None or (certain and not earlier.certain):
+            self._found[kind] = Source(step.unit, line, name, certain)
 
-    def _follow(self, values: Iterable[f.Expr]) -> None:
-        unit, _, calls, certain = self._step
-        self._pending += [_Step(unit, value, calls, certain) for value in values]
+    def _follow(self, values: Iterable[f.Expr], more_doubt: int = 0) -> None:
+        unit, _, calls, doubt = self._step
+        self._pending += [_Step(unit, value, calls, doubt + more_doubt) for value in values]
 
     def _jump(self, sites: Iterable[Site]) -> None:
-        unit, _, calls, certain = self._step
-        self._pending += [_Step(u, v, calls if u is unit else (), certain) for u, v in sites]
+        unit, _, calls, doubt = self._step
+        for other, value in sites:
+            is_near = other is unit
+            self._pending.append(
+                _Step(other, value, calls if is_near else (), doubt + (not is_near))
+            )
 
     def _visit(self, unit: Unit, value: f.Expr) -> None:
         match value:
@@ -223,6 +236,9 @@ class _Search:
             return
         if isinstance(key, f.Operation) and key.operands[2:] == (-1,):
             self._note(Kind.SCRAMBLED, unit.scope.line)
+        if key in _PARTS_OF_A_REPLY:  # The network is how a model is reached, too.
+            self._follow([owner], _GUESS)
+            return
         # A choice from a table is the table's. Only the chosen part of a literal one counts.
         tables = sites_of(unit.module, bindings_of(unit, owner)[0]) if type(owner) is f.Name else []
         if (
@@ -247,7 +263,7 @@ class _Search:
                 self._note(Kind.SECRET, line, name)
 
     def _parameter(self, function: Unit, index: int) -> None:
-        _, _, calls, certain = self._step
+        _, _, calls, doubt = self._step
         parameter = function.scope.parameters[index]
         if index == 0 and function.takes_self:
             return
@@ -261,12 +277,11 @@ class _Search:
                 self._note(
                     Kind.ACTION, function.scope.line, f"{parameter.name}` of `{function.name}"
                 )
-        self._pending.append(_Step(function.parent or function, parameter.default, (), certain))
+        self._pending.append(_Step(function.parent or function, parameter.default, (), doubt))
         for caller in callers:
+            more = _GUESS if caller.guessed else 0 if calls else 1
             for value in argument_for(function, index, caller):
-                self._pending.append(
-                    _Step(caller.unit, value, outer, certain and not caller.guessed)
-                )
+                self._pending.append(_Step(caller.unit, value, outer, doubt + more))
 
     def _call(self, unit: Unit, call: f.Call) -> None:
         function, name = call.function, last_name(call.function)
@@ -276,8 +291,8 @@ class _Search:
         ):
             self._variable_of_environment(unit, given(call, (0, "key")), call.span.line)
             return
-        explained = True
-        for callee in self._evaluator.values(unit, function):
+        explained, callees = True, self._evaluator.values(unit, function)
+        for callee in callees:
             if isinstance(callee, External):
                 explained &= self._outside(unit, call, callee.name)
             else:
@@ -288,14 +303,19 @@ class _Search:
             self._note(Kind.SCRAMBLED, call.span.line)
         if name in _DECODING_METHODS:
             self._decoding(unit, call, name or "")
-        if not (isinstance(function, f.Attribute) and is_self(unit, owner)):
-            self._follow([function if owner is None else owner])
+        if not is_self(unit, owner):
+            is_reply = (
+                name == "get" and call.arguments[:1] and call.arguments[0] in _PARTS_OF_A_REPLY
+            )
+            self._follow([function if owner is None else owner], _GUESS if is_reply else 0)
         is_table = owner is not None and name == "get"
         is_table = is_table and all(
             isinstance(v, Table) for v in self._evaluator.values(unit, owner)
         )
         skipped = 1 if is_table or (name == "get" and call.arguments[1:]) else 0
-        self._follow((*call.arguments[skipped:], *call.keywords.values()))
+        # Which argument of a record ends up in which field is not followed.
+        is_record = any(isinstance(callee, Unit) for callee in callees)
+        self._follow((*call.arguments[skipped:], *call.keywords.values()), _GUESS * is_record)
 
     def _own(self, unit: Unit, call: f.Call, callee: Any) -> bool:
         function = callee.function if isinstance(callee, Method) else callee
@@ -304,9 +324,9 @@ class _Search:
         if function.is_class:
             # An instance's attributes are followed one by one, unless they are plain fields.
             return bool(self._flow.graph.methods(function, "__init__"))
-        _, _, calls, certain = self._step
+        _, _, calls, doubt = self._step
         inner = (*calls, Caller(unit, call, isinstance(callee, Method)))[-_DEEPEST_CALLS:]
-        self._pending += [_Step(function, v, inner, certain) for v in function.scope.returns]
+        self._pending += [_Step(function, v, inner, doubt + 1) for v in function.scope.returns]
         return True
 
     def _outside(self, unit: Unit, call: f.Call, name: str) -> bool:
@@ -318,7 +338,11 @@ class _Search:
             self._note(Kind.INPUT, line)
         for api in apis_of(name):
             if api.use is Use.NETWORK and api.gives and not self._is_local(unit, call, api):
-                self._note(Kind[api.gives.upper()], line, name.removeprefix("?."))
+                # A client holds settings as well as replies. A socket is used for little else.
+                doubt = _GUESS * (api.handle and not name.startswith(("socket.", "ssl.")))
+                self._note(
+                    Kind[api.gives.upper()], line, name.replace("()", "").lstrip("?."), doubt
+                )
                 return True
             if api.use in (Use.OPEN, Use.READ):
                 self._file(unit, call, api)

@@ -27,6 +27,8 @@ LOOKUPS = frozenset(
 )
 """Calls that are in no table, and still need a closer look."""
 
+SENDING = frozenset({"send", "sendall", "request", "sendmail", "storbinary"})
+_CLOSER_LOOK = LOOKUPS | SENDING
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 _MOST_GUESSES = 4
 _COMMON_METHODS = frozenset(name for kind in (str, list, dict, set) for name in dir(kind))
@@ -190,15 +192,15 @@ class CallGraph:
     def _link_call(self, unit: Unit, call: f.Call) -> None:
         function = call.function
         name = last_name(function)
-        if name in LOOKUPS or isinstance(function, f.Item):
+        if name in LOOKUPS:
             self.of_interest[unit] = None
-        if isinstance(function, f.Attribute) and not self._is_worth_resolving(unit, function):
+        if not self.is_worth_resolving(unit, function):
             return
         values = self.evaluator.values(unit, function)
         for value in values:
             if not isinstance(value, External):
                 self.add_callee(unit, call, value)
-            elif is_telling(value) or value.name.rpartition(".")[2] in LOOKUPS:
+            elif is_telling(value) or value.name.rpartition(".")[2] in _CLOSER_LOOK:
                 self.of_interest[unit] = None
         if Vague.UNKNOWN not in values:
             return
@@ -234,8 +236,10 @@ class CallGraph:
         elif isinstance(value, External) and is_telling(value):
             self.of_interest[unit] = None
 
-    def _is_worth_resolving(self, unit: Unit, function: f.Attribute) -> bool:
+    def is_worth_resolving(self, unit: Unit, function: f.Expr) -> bool:
         """Most method calls are on lists and arrays, and can lead nowhere."""
+        if not isinstance(function, f.Attribute):
+            return True
         if function.name in self._own_names or may_be_api(function.name):
             return True
         root = f.root_of(function)
@@ -252,7 +256,7 @@ class CallGraph:
             if not unit.is_function
             for name in unit.scope.bindings
         }
-        return names | {name for name, _ in self.members.stored_attributes()}
+        return names | _CLOSER_LOOK | {name for name, _ in self.members.stored_attributes()}
 
 
 def is_telling(value: External) -> bool:

@@ -14,7 +14,6 @@ from envaudit.static.source.linking.graph import CallGraph, Edge, Link
 from envaudit.static.source.linking.program import Module, Unit
 from envaudit.static.source.linking.results import object_named
 
-_BUILD_SCRIPTS = ("setup.py", "hatch_build.py", "pdm_build.py")
 _STARTUP_MODULES = ("sitecustomize", "usercustomize")
 _SCRIPT_GROUPS = ("console_scripts", "gui_scripts", "scripts", "gui-scripts")
 
@@ -110,14 +109,8 @@ class Reach:
         for module in program.modules:
             name = posixpath.basename(module.top.path).lower()
             is_beside_project = not module.folder or not program.packages_of(module)
-            is_poetry_hook = module.path == "build.py" and "poetry" in (project.build_backend or "")
-            if (name in _BUILD_SCRIPTS and is_beside_project) or is_poetry_hook:
+            if (name == "setup.py" and is_beside_project) or module.path in project.build_scripts:
                 yield module
-        backend = (project.build_backend or "").partition(":")[0].split(".")
-        for folder in project.backend_path:
-            stem = posixpath.normpath(posixpath.join(folder, *backend))
-            if stem in program.by_stem:
-                yield program.by_stem[stem]
 
     def _life_of(self, unit: Unit) -> Iterator[Visit]:
         if not unit.is_class:
