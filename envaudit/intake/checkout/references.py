@@ -40,7 +40,7 @@ def note_references(tree: Tree, hidden: Collection[str]) -> None:
                     file.path,
                     "left-out-code",
                     f"This file refers to {folder}/, which was left out as a tool's folder.",
-                    "To examine that too, pack the folder in an archive and scan that.",
+                    "Add --leave-nothing-out to examine it too.",
                 )
 
 

@@ -9,6 +9,7 @@ from envaudit import bytecode
 from envaudit.knowledge.catalogue import rule
 from envaudit.model.finding import Finding, Gap
 from envaudit.model.snapshot import FileKind, SnapshotFile, SubjectKind
+from envaudit.model.vocabulary import Phase
 from envaudit.static.package.submission import Submission
 
 
