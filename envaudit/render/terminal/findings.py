@@ -87,7 +87,9 @@ def _write_briefly(page: Page, finding: Finding, mark: str | None) -> None:
     about = [finding.phase.value] if finding.phase else []
     about += ["seen in the trial"] * verdict.seen_in_trial(finding)
     page.wrap((where(finding), PLACE), (f"  {', '.join(about)}", FAINT), *_marked(mark))
-    page.cut("      ", flagged_code(finding) or finding.message)
+    # Code that was cut short could end before the call that matters.
+    indent, code = "      ", flagged_code(finding)
+    page.cut(indent, code if code and page.fits(indent, code) else finding.message)
 
 
 def _marked(mark: str | None) -> list[Span]:

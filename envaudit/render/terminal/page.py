@@ -84,6 +84,9 @@ class Page:
         """One line that is never broken or shortened, so that it can be copied."""
         self._add(Text(), [Text(self._clean(line, None), style)])
 
+    def fits(self, *spans: Span) -> bool:
+        return self._text(spans).cell_len <= self.display.width
+
     def finish(self) -> str:
         return without_log_commands("".join(f"{self._paint(line)}\n" for line in self._lines))
 
