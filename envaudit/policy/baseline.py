@@ -12,7 +12,10 @@ from envaudit.model.report import Report
 from envaudit.model.vocabulary import Action, Capability, Origin, Phase, Verdict
 from envaudit.policy.frames import code_of
 from envaudit.policy.names import normal_name, requirement_name
+from envaudit.policy.settings import Policy
 from envaudit.policy.verdict import verdict_of
+
+_UNCHANGED = "Unchanged since"
 
 
 def was_approved(baseline: Report) -> bool:
@@ -20,11 +23,17 @@ def was_approved(baseline: Report) -> bool:
     return stated == derived == Verdict.APPROVE and baseline.failure is None
 
 
-def accept_unchanged(findings: Iterable[Finding], baseline: Report, today: date) -> list[Finding]:
+def accept_unchanged(
+    findings: Iterable[Finding], baseline: Report, policy: Policy, today: date
+) -> list[Finding]:
     """Lower to a note each `review` finding that an approved baseline had in the same form."""
     if not was_approved(baseline):
         return list(findings)
     earlier = {finding.fingerprint: finding for finding in baseline.findings}
+    if baseline.policy.sha256 == policy.digest:
+        # If one policy gave a note then and asks for review now, something around it has changed:
+        # a grant no longer holds, say, because the submission now ships that program.
+        earlier = {mark: old for mark, old in earlier.items() if _was_accepted(old)}
     label = f"{baseline.subject.name} {baseline.subject.version or baseline.subject.sha256[:12]}"
     return [
         _accept(finding, earlier.get(finding.fingerprint), label, today) for finding in findings
@@ -51,6 +60,10 @@ def compare(baseline: Report, report: Report) -> Changes:
     )
 
 
+def _was_accepted(finding: Finding) -> bool:
+    return finding.waiver is not None or (finding.action_reason or "").startswith(_UNCHANGED)
+
+
 def _is_unchanged(old: Finding, new: Finding) -> bool:
     return old.fingerprint == new.fingerprint and (old.phase == Phase.UNUSED) == (
         new.phase == Phase.UNUSED
@@ -62,9 +75,9 @@ def _accept(finding: Finding, old: Finding | None, label: str, today: date) -> F
         return finding
     # The waiver travels from report to report, so that a chain of baselines cannot outlast it.
     if old.waiver and old.waiver.expires < today:
-        reason = f"Unchanged since {label}, but its waiver expired on {old.waiver.expires}."
+        reason = f"{_UNCHANGED} {label}, but its waiver expired on {old.waiver.expires}."
         return replace(finding, action_reason=reason)
-    reason = f"Unchanged since {label}, which was approved."
+    reason = f"{_UNCHANGED} {label}, which was approved."
     return replace(finding, action=Action.NOTE, action_reason=reason, waiver=old.waiver)
 
 

@@ -57,7 +57,7 @@ def judge(
         tried=trial is not None,
     )
     if baseline:
-        findings = accept_unchanged(findings, baseline, now.date())
+        findings = accept_unchanged(findings, baseline, policy, now.date())
 
     report = Report(
         subject=snapshot.subject,

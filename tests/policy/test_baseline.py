@@ -99,6 +99,21 @@ def test_unused_code_that_becomes_loadable_is_open(approved, upgrade):
     assert (report.verdict, counts(report.changes.findings)) == ("review", (0, 1, 0))
 
 
+def test_an_outright_approval_carries_over_to_another_policy(upgrade):
+    lenient = policy_of("actions.capabilities.process = 'note'")
+    second = upgrade({}, baseline=upgrade({"env.py": STARTS_SUMO}, policy=lenient))
+    assert second.verdict == upgrade({}, baseline=second).verdict == "approve"
+
+
+def test_a_baseline_does_not_prolong_a_grant_that_no_longer_holds(upgrade):
+    policy = policy_of("[[grant]]\ncapability = 'process'\ntargets = ['sumo']")
+    baseline = upgrade({"env.py": STARTS_SUMO}, policy=policy)
+    script = {"pyproject.toml": metadata("a") + "[project.scripts]\nsumo = 'env:launch'\n"}
+    report = upgrade(script, policy=policy, baseline=baseline)
+    assert baseline.verdict == "approve"
+    assert "env.py" in [finding.path for finding in open_findings(report)]
+
+
 def test_a_chain_of_baselines_does_not_outlast_the_waiver(approved, upgrade):
     second = upgrade({"env.py": STARTS_SUMO}, baseline=approved({"env.py": STARTS_SUMO}))
     assert upgrade({}, baseline=second).verdict == "approve"

@@ -87,6 +87,14 @@ def test_changing_code_arguments_or_reach_ends_a_waiver(tmp_path, old, new):
     assert len(report.waivers.unused) == 1
 
 
+@pytest.mark.parametrize(
+    "call", ["exec(open(NAME).read())", "subprocess.run(['node', NAME])", "os.system('node a.js')"]
+)
+def test_changing_a_file_that_is_run_ends_a_waiver(tmp_path, call):
+    code = {"env.py": f"import os, subprocess\nNAME = 'a.js'\n{call}\n"}
+    assert rescan(tmp_path, code | {"a.js": "1\n"}, code | {"a.js": "2\n"}).verdict == "review"
+
+
 def test_one_new_call_is_the_one_open_finding(tmp_path):
     report = rescan(tmp_path, {"env.py": STARTS_SUMO}, {"env.py": STARTS_SUMO + CONNECTS})
     assert [finding.capability for finding in open_findings(report)] == ["network"]
