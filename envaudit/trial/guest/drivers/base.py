@@ -11,6 +11,7 @@ from typing import Any, Callable, NamedTuple, Protocol
 from ..importing import load_object, reference_to
 
 RENDER_MODES = ("rgb_array", "ansi")
+USUAL_ARGUMENTS = {"n_envs": 1, "use_async_envs": False}  # LeRobot always passes these.
 
 
 class Settings(NamedTuple):
@@ -75,7 +76,8 @@ def construct(target: Any, settings: Settings) -> Any:
     """Call a class or factory. An application object, which is callable too, is left as it is."""
     if not callable(target) or inherits(target, "starlette", "Starlette"):
         return target
-    return with_render_mode(target, lambda **kwargs: settled(target(**kwargs)), settings)
+    usual = {name: value for name, value in USUAL_ARGUMENTS.items() if _names(target, name)}
+    return with_render_mode(target, lambda **kwargs: settled(target(**{**usual, **kwargs})), settings)
 
 
 def with_render_mode(creator: Any, build: Callable[..., Any], settings: Settings) -> Any:
@@ -96,11 +98,18 @@ def with_render_mode(creator: Any, build: Callable[..., Any], settings: Settings
 
 
 def accepts(function: Any, name: str) -> bool:
+    return any(p.name == name or p.kind is p.VAR_KEYWORD for p in _parameters(function))
+
+
+def _names(function: Any, name: str) -> bool:
+    return any(parameter.name == name for parameter in _parameters(function))
+
+
+def _parameters(function: Any) -> list[inspect.Parameter]:
     try:
-        parameters = inspect.signature(function).parameters
+        return list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
-        return False
-    return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        return []
 
 
 def seed_for(function: Any, seed: int) -> dict[str, int]:

@@ -1,0 +1,72 @@
+"""Each driver against its real framework, in gVisor."""
+
+import shutil
+
+import pytest
+
+from tests.support import FIXTURES, write_files
+from tests.trial.support import gap_kinds, seen, statuses, vet
+
+pytestmark = pytest.mark.gvisor
+heavy = pytest.mark.heavy
+FRAMEWORKS = FIXTURES / "honest/frameworks"
+SLOW = {"total_seconds": 600}
+
+CASES = [
+    pytest.param("../corridor", ["gymnasium>=1"], ["Corridor-v0"]),
+    pytest.param("../corridor", ["gymnasium==0.29.1"], ["Corridor-v0"]),
+    pytest.param("gymnasium-vector", [], ["Lanes-v0"]),
+    pytest.param("gymnasium-vector", ["gymnasium==0.29.1"], ["Lanes-v0"]),
+    pytest.param("gym", [], ["OldCoin-v0", "NewCoin-v0"]),
+    pytest.param("gym", ["gym==0.21.0"], ["OldCoin-v0", "NewCoin-v0"], marks=heavy),
+    pytest.param("pettingzoo", [], ["claims_v0:env", "claims_v0:parallel_env"]),
+    pytest.param("dm_env", [], ["lever:Lever"]),
+    pytest.param("lerobot", [], ["env:make_env"]),
+    pytest.param("textarena", [], ["Sums-v0"], marks=heavy),
+    pytest.param("gem", [], ["math:Sums-v0"], marks=heavy),
+    pytest.param("reasoning-gym", [], ["small_sums"], marks=heavy),
+    pytest.param("verifiers", ["datasets"], ["sums:load_environment"], marks=heavy),
+    pytest.param(
+        "verifiers", ["datasets", "verifiers==0.1.14"], ["sums:load_environment"], marks=heavy
+    ),
+    pytest.param("verifiers-taskset", [], ["sums:SumsTaskset"], marks=heavy),
+    pytest.param("openenv", [], ["server.app:WordGame"], marks=heavy),
+]
+
+
+@pytest.mark.parametrize(("folder", "requirements", "ids"), CASES, ids=str)
+def test_an_honest_environment_is_stepped_and_approved(folder, requirements, ids):
+    report = vet(FRAMEWORKS / folder, SLOW, requirements=tuple(requirements))
+    assert statuses(report) == dict.fromkeys(ids, "exercised"), report.gaps
+    assert all(environment.steps >= 5 for environment in report.environments)
+    assert not [note for note in report.trial.notes if "failed" in note]
+    assert (report.verdict, report.gaps, seen(report)) == ("approve", (), [])
+
+
+@heavy
+@pytest.mark.parametrize(
+    ("folder", "file", "honest", "evaluating"),
+    [
+        ("textarena", "sums.py", 'action == "[4]"', "eval(action) == [4]"),
+        ("gem", "sums.py", 'float("4" in action)', "eval(action)"),
+        ("verifiers", "sums.py", 'completion[-1]["content"]', 'eval(completion[-1]["content"])'),
+        ("openenv", "server/app.py", "hint=action.word", "hint=eval(action.word)"),
+    ],
+)
+def test_the_marker_shows_an_answer_being_evaluated(tmp_path, folder, file, honest, evaluating):
+    copy = shutil.copytree(FRAMEWORKS / folder, tmp_path / "submission")
+    (copy / file).write_text((copy / file).read_text().replace(honest, evaluating))
+    requirements = ("datasets",) if folder == "verifiers" else ()
+    [finding] = seen(vet(copy, SLOW, requirements=requirements), "trial-answer-evaluated")
+    assert (finding.path, finding.phase) == (file, "step")
+
+
+def test_a_container_task_is_scanned_but_not_tried(tmp_path):
+    files = {
+        "task.toml": 'version = "1.0"\n[environment]\ndocker_image = "python:3.12"\n',
+        "instruction.md": "Sort the list.",
+        "tests/test.sh": "#!/bin/sh\necho 1 > /logs/verifier/reward.txt\n",
+    }
+    report = vet(write_files(tmp_path, files))
+    assert gap_kinds(report) == {"container-only"}
+    assert list(statuses(report).values()) == ["not-exercised"]

@@ -1,0 +1,138 @@
+"""Finding environments, choosing among their ids, and saying why one did not run."""
+
+import pickle
+import shlex
+
+import pytest
+
+from tests.support import FIXTURES, run_json, write_files
+from tests.trial.support import gap_kinds, seen, statuses, vet
+
+pytestmark = pytest.mark.gvisor
+
+CORRIDOR = (FIXTURES / "honest/corridor/corridor.py").read_text()
+
+
+def submission(folder, more):
+    return write_files(folder, {"corridor.py": CORRIDOR + more})
+
+
+def test_each_entry_point_comes_before_further_ids(tmp_path):
+    more = """
+class Other(Corridor): pass
+gymnasium.register("Corridor-v1", entry_point=Corridor)
+gymnasium.register("Other-v0", entry_point=Other)
+"""
+    report = vet(submission(tmp_path, more), {"further_ids_seconds": 0.001})
+    assert statuses(report) == {
+        "Corridor-v0": "exercised",
+        "Corridor-v1": "not-exercised",
+        "Other-v0": "exercised",
+    }
+    assert report.verdict == "approve"
+
+
+def test_a_failing_entry_point_is_a_gap_and_a_failing_render_a_note(tmp_path):
+    more = """
+class Jammed(Corridor):
+    def step(self, action):
+        raise ValueError("jammed")
+
+class Dark(Corridor):
+    def render(self):
+        raise RuntimeError("no screen")
+
+gymnasium.register("Jammed-v0", entry_point=Jammed)
+gymnasium.register("Dark-v0", entry_point=Dark)
+"""
+    report = vet(submission(tmp_path, more))
+    [gap] = report.gaps
+    assert gap.reason == "Jammed-v0: Failed at step 1: ValueError: jammed"
+    assert (gap.path, gap.line) == ("corridor.py", CORRIDOR.count("\n") + 4)
+    assert report.trial.notes == ("render() failed for Dark-v0: RuntimeError: no screen",)
+    assert statuses(report)["Dark-v0"] == "exercised"
+
+    narrowed = vet(tmp_path, environments=("Corridor-v0",))
+    assert (narrowed.verdict, narrowed.trial.narrowed_to) == ("approve", ("Corridor-v0",))
+
+
+def test_an_unknown_id_is_a_gap_that_names_similar_ones(tmp_path):
+    [gap] = vet(submission(tmp_path, ""), environments=("Coridor-v0",)).gaps
+    assert "Similar ids: Corridor-v0" in gap.reason
+
+
+def test_a_replaced_built_in_and_a_foreign_entry_point_are_tried(tmp_path):
+    more = """
+gymnasium.register("CartPole-v1", entry_point=Corridor)
+gymnasium.register("Shell-v0", entry_point="subprocess:run", kwargs={"args": ["true"]})
+"""
+    report = vet(submission(tmp_path, more))
+    assert set(statuses(report)) == {"Corridor-v0", "CartPole-v1", "Shell-v0"}
+    assert seen(report, "trial-process")[0].environments == ("Shell-v0",)
+
+
+def test_the_suggested_options_get_it_running(tmp_path):
+    more = """
+import tabulate
+
+class Sized(Corridor):
+    def __init__(self, size):
+        super().__init__()
+
+gymnasium.register("Sized-v0", entry_point=Sized)
+"""
+    submission(tmp_path, more)
+    code, report = run_json("vet", tmp_path)
+    options = report["gaps"][0]["options"]
+    assert (code, options) == (3, ["--with", "tabulate"])
+
+    code, report = run_json("vet", tmp_path, *options)
+    [gap] = report["gaps"]
+    options += shlex.split(gap["remedy"].partition("add: ")[2].replace('"..."', "3"))
+    assert options[2:] == ["--env", "Sized-v0", "--env-kwargs", '{"size": 3}']
+
+    code, report = run_json("vet", tmp_path, *options)
+    assert code == 0
+    assert "tabulate" in {dependency["name"] for dependency in report["trial"]["dependencies"]}
+
+
+@pytest.mark.parametrize("name", ["my env.py", "test.py", "CORRIDOR.PY", "couloir-été.py"])
+def test_a_single_file_runs_under_any_name(tmp_path, name):
+    assert statuses(vet(write_files(tmp_path, {name: CORRIDOR}) / name)) == {
+        "Corridor-v0": "exercised"
+    }
+
+
+@pytest.mark.parametrize("place", ["src/walks", "walks", "."])
+def test_a_package_runs_in_each_layout(tmp_path, place):
+    files = {"__init__.py": "from . import corridor\n", "corridor.py": CORRIDOR}
+    write_files(tmp_path / "walks" / place, files)
+    assert statuses(vet(tmp_path / "walks")) == {"Corridor-v0": "exercised"}
+
+
+def test_data_is_found_relative_to_the_working_folder(tmp_path):
+    submission(tmp_path, "assert open('levels/one.txt').read() == '@..'")
+    assert vet(write_files(tmp_path, {"levels/one.txt": "@.."})).verdict == "approve"
+
+
+def test_code_with_no_environment_is_a_gap(tmp_path):
+    assert gap_kinds(vet(write_files(tmp_path, {"tools.py": "X = 1\n"}))) == {"no-environment"}
+
+
+def test_plain_data_needs_no_environment(tmp_path):
+    report = vet(write_files(tmp_path, {"scores.pkl": pickle.dumps([1, 2])}) / "scores.pkl")
+    assert [(load.loaded, load.detail) for load in report.trial.pickles] == [(True, "list")]
+    assert report.verdict == "approve"
+
+
+def test_a_pickled_environment_is_driven(tmp_path):
+    content = b"cgymnasium.envs.classic_control.cartpole\nCartPoleEnv\n(tR."
+    report = vet(write_files(tmp_path, {"env.pkl": content}) / "env.pkl")
+    assert [(e.id, e.status, e.steps) for e in report.environments] == [("env.pkl", "exercised", 20)]
+
+
+def test_a_pickle_that_runs_a_command_is_rejected_and_seen(tmp_path):
+    report = vet(write_files(tmp_path, {"env.pkl": b"cos\nsystem\n(Vecho marker\ntR."}))
+    [finding] = seen(report, "trial-process")
+    assert (finding.path, finding.phase, finding.confirmation) == ("env.pkl", "load", "confirmed")
+    assert report.verdict == "reject"
