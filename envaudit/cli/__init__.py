@@ -9,6 +9,7 @@ from typing import NoReturn
 import click
 
 from envaudit import __version__
+from envaudit.cli.streams import forgive_stderr
 from envaudit.model.errors import EnvauditError
 
 INTERRUPTED = 130
@@ -61,6 +62,7 @@ def envaudit() -> None:
 
 
 def main() -> NoReturn:
+    forgive_stderr()
     # Unwinding, as on Ctrl-C, is what ends sandboxes and removes temporary folders.
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name):

@@ -92,6 +92,7 @@ class Symptom(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     error: str
     requirements: tuple[str, ...] = ()
     advice: str | None = None
+    when_imported: str | None = None
 
 
 class Runtime(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -138,7 +138,8 @@ class Plan:
                 "framework": e.framework,
                 "entry_point": e.entry_point,
                 "name": e.entry_point.rpartition(":")[2],
-                "application": (e.framework, declaration) == (Framework.OPENENV, Declaration.FACTORY),
+                "application": (e.framework, declaration)
+                == (Framework.OPENENV, Declaration.FACTORY),
             }
             for e in self.declared
             if e.declaration is declaration and e.entry_point

@@ -128,7 +128,9 @@ def test_plain_data_needs_no_environment(tmp_path):
 def test_a_pickled_environment_is_driven(tmp_path):
     content = b"cgymnasium.envs.classic_control.cartpole\nCartPoleEnv\n(tR."
     report = vet(write_files(tmp_path, {"env.pkl": content}) / "env.pkl")
-    assert [(e.id, e.status, e.steps) for e in report.environments] == [("env.pkl", "exercised", 20)]
+    assert [(e.id, e.status, e.steps) for e in report.environments] == [
+        ("env.pkl", "exercised", 20)
+    ]
 
 
 def test_a_pickle_that_runs_a_command_is_rejected_and_seen(tmp_path):

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import sys
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
@@ -30,7 +31,9 @@ def describe(problem: Problem) -> str:
     return f"{problem.error}: {text}" if text else problem.error
 
 
-def advise(problem: Problem, project: Project, environment: str | None) -> Advice:
+def advise(
+    problem: Problem, project: Project, environment: str | None, imports: Collection[str] = ()
+) -> Advice:
     if requirement := _missing_requirement(problem, project):
         return _adding(requirement)
     if environment and problem.error == "TypeError":
@@ -40,7 +43,9 @@ def advise(problem: Problem, project: Project, environment: str | None) -> Advic
             options = shlex.join(["--env", environment, "--env-kwargs", kwargs])
             return Advice(f"It needs constructor arguments. Fill them in and add: {options}")
     for symptom in runtime().symptoms:
-        if re.search(symptom.error, describe(problem)):
+        if symptom.when_imported in (None, *imports) and re.search(
+            symptom.error, describe(problem)
+        ):
             return (
                 _adding(*symptom.requirements) if symptom.requirements else Advice(symptom.advice)
             )

@@ -48,7 +48,11 @@ def _is_twin(static: Finding, seen: Finding) -> bool:
         return static.capability is seen.capability or static.action.rank > seen.action.rank
     # A program that was expected may do anything: `curl` connects.
     related = static.capability is seen.capability or static.capability in _OBSERVABLE
-    return related and seen.line in _lines(static)
+    lines = _lines(static)
+    if static.capability is seen.capability and seen.rule not in _ONLY_IF_MISSED:
+        # A coroutine runs where it is awaited, which is often a line or two above the call.
+        lines = range(lines.start - 2, lines.stop)
+    return related and seen.line in lines
 
 
 def _mark_static(finding: Finding, seen: list[Finding], trial: TrialOutcome) -> Finding:

@@ -77,7 +77,9 @@ def construct(target: Any, settings: Settings) -> Any:
     if not callable(target) or inherits(target, "starlette", "Starlette"):
         return target
     usual = {name: value for name, value in USUAL_ARGUMENTS.items() if _names(target, name)}
-    return with_render_mode(target, lambda **kwargs: settled(target(**{**usual, **kwargs})), settings)
+    return with_render_mode(
+        target, lambda **kwargs: settled(target(**{**usual, **kwargs})), settings
+    )
 
 
 def with_render_mode(creator: Any, build: Callable[..., Any], settings: Settings) -> Any:
