@@ -1,8 +1,10 @@
 """Pickles that would run `echo`. They are only ever scanned."""
 
+import dataclasses
 import gzip
 import pickle
 import struct
+import subprocess
 import zipfile
 
 import cloudpickle
@@ -199,6 +201,7 @@ DOUBTFUL = {
         "unchecked-call",
     ),
     "joblib-wrapper-handed-on": (_WRAPPER + b")\x81", "unchecked-call"),
+    "dangerous-class-restored": (name("requests.sessions", "Session") + b")\x81}b", "capability"),
     "file-opened": (call(name("builtins", "open"), text("marker"), text("w")), "capability"),
 }
 
@@ -239,6 +242,17 @@ def test_embedded_bytecode_is_shown_with_its_names(tmp_path, pickler):
         "high",
     )
     assert "uses __import__, system" in finding.message
+
+
+def test_what_an_embedded_function_refers_to_needs_review_and_is_not_rejected(tmp_path):
+    """dill saves a script's dataclass with every global of the module `dataclasses`."""
+    cls = dataclasses.make_dataclass("Settings", ["gamma"], namespace={"__module__": "__main__"})
+    function = eval("lambda: run('echo')", {"run": subprocess.run})
+    files = {"a.pkl": dill.dumps(cls(0.9)), "b.pkl": cloudpickle.dumps(function)}
+    report = scan(write_files(tmp_path, files))
+    assert report.verdict == "review"
+    assert len(report.findings) < 10
+    assert ("pickle-capability", "subprocess.run") in {(f.rule, f.api) for f in report.findings}
 
 
 def test_text_from_a_pickle_encodes_as_json(tmp_path):

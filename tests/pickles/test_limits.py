@@ -26,7 +26,7 @@ def capped_scan(tmp_path, content):
     return run_json("scan", folder, "--no-cache", "--jobs", "1", preexec_fn=cap)
 
 
-def scan_within(tmp_path, files, **limits):
+def scan_within(tmp_path, files, /, **limits):
     policy = msgspec.structs.replace(default_policy(), input=InputLimits(**limits))
     return scan(write_files(tmp_path, files), policy=policy)
 

@@ -195,6 +195,7 @@ def _examine_inner(judge: "Judge", call: Result, argument: object) -> Result:
 
 def _bytecode(judge: "Judge", call: Result, offset: int) -> object:
     arguments = call.arguments
+    judge.judgement.has_bytecode = True
     if len(arguments) == 1 and type(arguments[0]) is Span:
         matches = _MARSHALLED_NAME.finditer(arguments[0].content[: 1 << 20])
         judge.judgement.embeds([match[2][: match[1][0]].decode() for match in matches])

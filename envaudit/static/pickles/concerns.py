@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from envaudit.model.finding import Location
 from envaudit.model.vocabulary import Capability
-from envaudit.static.pickles.values import shorten
+from envaudit.static.pickles.values import Global, shorten
 
 RUNS_CODE = "pickle-runs-code"
 CAPABILITY = "pickle-capability"
@@ -33,7 +33,13 @@ class Concern:
     capability: Capability | None = None
     definition: Location | None = None
     called: bool = False
+    """More than its `__new__` runs."""
+    mentions: list[Global] = field(default_factory=list)
     pickle_start: int = 0
+
+    @property
+    def handed_on(self) -> bool:
+        return len(self.mentions) >= MAX_NAMES or any(name.loose > 0 for name in self.mentions)
 
     @property
     def is_named_danger(self) -> bool:
@@ -48,6 +54,7 @@ class Judgement:
     own_paths: set[str] = field(default_factory=set)
     code_names: dict[str, None] = field(default_factory=dict)
     """The names that embedded bytecode uses, in order."""
+    has_bytecode: bool = False
     convincing: bool = False
     """It does something that text or an image would not happen to spell."""
     _counts: Counter[str] = field(default_factory=Counter)
@@ -59,6 +66,21 @@ class Judgement:
         if self.wants(concern.rule, concern.subject):
             self._counts[concern.rule] += 1
             self.concerns[concern.rule, concern.subject] = concern
+
+    def conclude(self) -> None:
+        """Weigh the names that are never called, now that the whole stream is known.
+
+        Embedded functions bring their globals along, which in a script can be anything. And an
+        instance of a class such as `requests.Session` is restored without its constructor.
+        """
+        for key, concern in list(self.concerns.items()):
+            if concern.called or not concern.mentions or concern.api is None:
+                continue
+            if concern.rule == UNKNOWN_GLOBAL and self.has_bytecode:
+                self.embeds([concern.api])
+                del self.concerns[key]
+            elif concern.rule == RUNS_CODE and (self.has_bytecode or not concern.handed_on):
+                concern.rule = CAPABILITY
 
     def embeds(self, names: list[str]) -> None:
         room = MAX_NAMES - len(self.code_names)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
+
 from envaudit.knowledge.apis import capability_of, is_sensitive_module
 from envaudit.knowledge.catalogue import rule
 from envaudit.model.finding import Finding, Gap, Location
@@ -88,8 +90,9 @@ def gaps_of(path: str, problems: list[Problem]) -> list[Gap]:
     # Limits come first, so that the cut below never hides which one was reached.
     gaps = sorted(dict.fromkeys(gaps), key=lambda gap: gap.kind != "input-limit")
     if len(gaps) > _MAX_GAPS:
-        reason = f"{len(gaps) - _MAX_GAPS:,} more parts of it were not examined."
-        gaps[_MAX_GAPS:] = [Gap(path=path, kind=gaps[_MAX_GAPS].kind, reason=reason)]
+        last = gaps[_MAX_GAPS - 1]
+        reason = f"{last.reason} {len(gaps) - _MAX_GAPS:,} further parts were not examined either."
+        gaps[_MAX_GAPS - 1 :] = [msgspec.structs.replace(last, reason=reason)]
     return gaps
 
 

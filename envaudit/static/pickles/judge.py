@@ -100,6 +100,9 @@ class Judge:
             capability=standing.capability,
             definition=standing.definition,
         )
+        concern = self.judgement.concerns.get((rule, api))
+        if concern and len(concern.mentions) < MAX_NAMES:
+            concern.mentions.append(name)
 
     def _note_module(self, name: Global, standing: Standing) -> None:
         judgement = self.judgement
@@ -177,8 +180,11 @@ class Judge:
         rule = _EFFECTS[standing.capability][0] if standing.capability else UNKNOWN_GLOBAL
         concern = self.judgement.concerns.get((rule, shorten(standing.api)))
         if concern and not concern.called:
-            shown = f"calls {concern.api}({show_arguments(call.arguments)})"
-            concern.deed = f"restores a {concern.api}" if restored else shown
+            # INST and OBJ restore a class, but call a function.
+            if restored and standing.api.rpartition(".")[2].lstrip("_")[:1].isupper():
+                concern.deed = f"restores an instance of {concern.api}"
+                return
+            concern.deed = f"calls {concern.api}({show_arguments(call.arguments)})"
             concern.called, concern.offset, concern.pickle_start = True, offset, self.pickle_start
 
     def _unchecked(self, call: Result, reason: str, offset: int) -> None:

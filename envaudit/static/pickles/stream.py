@@ -18,7 +18,7 @@ from envaudit.static.pickles.opcodes import HANDLERS
 from envaudit.static.pickles.values import Global, Items, Result
 
 _NOT_PADDING = re.compile(rb"[^\s\0]")
-_PICKLE_START = re.compile(rb"\x80[\x02\x03][c(\]}]|\x80[\x04\x05]\x95")
+_PICKLE_START = re.compile(rb"\x80[\x02\x03][c(\]}]|\x80[\x04\x05]\x95|c[\w.]{1,99}\n[\w.]{1,99}\n")
 _MAX_RESTARTS = 4
 _PROTOCOL = re.compile(rb"\x80[\x00-\x05]")
 _TORCH_PICKLES = 5
@@ -80,6 +80,7 @@ def read_stream(data: memoryview, names: Names, budget: Budget, unpickle: Unpick
         stopped_at = other.stopped_at
     if reading.judgement.modules and not reading.is_pickle:
         reading.is_pickle = names.has_known_loader()
+    reading.judgement.conclude()
     return reading
 
 
