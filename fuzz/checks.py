@@ -13,9 +13,9 @@ from envaudit.model.limits import InputLimits
 from envaudit.model.snapshot import FileKind, SnapshotFile
 from envaudit.static.pickles.budget import Budget
 from envaudit.static.pickles.decompile import Decompiler
-from envaudit.static.pickles.errors import LimitReached, Unreadable
+from envaudit.static.pickles.errors import Ambiguous, LimitReached, Unreadable
 from envaudit.static.pickles.findings import findings_of, gaps_of
-from envaudit.static.pickles.machine import Machine
+from envaudit.static.pickles.machine import CUT_SHORT, Machine
 from envaudit.static.pickles.memo import Fetches, Memo
 from envaudit.static.pickles.names import Names
 from envaudit.static.pickles.opcodes import HANDLERS
@@ -92,9 +92,12 @@ def our_events(data):
     machine = Machine(view, recorder, Memo(Fetches(view)), lambda count: None)
     try:
         machine.run(0, HANDLERS)
-    except (Unreadable, LimitReached):
+    except LimitReached:
         return recorder.events, True
-    return recorder.events, recorder.lost_track or machine.oddity is not None
+    except Unreadable as error:
+        # Any other error is a gap only in a file known as a pickle, so CPython must stop there too.
+        recorder.lost_track |= error.reason == CUT_SHORT
+    return recorder.events, recorder.lost_track or isinstance(machine.oddity, Ambiguous)
 
 
 def cpython_events(unpickler, data):

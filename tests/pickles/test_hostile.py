@@ -146,6 +146,7 @@ HIDING_PLACES = {
     "joblib-array-bytes": as_joblib_array(echo(0)),
     "shared-memo": with_shared_memo(),
     "escaped-json-key": b'{"a": {"\\u003Aserialized:": "Y29zCnN5c3RlbQou"}}',
+    "long-memo-index": b"Np" + b"0" * 200 + b"\n0" + echo(0),
     "long-padding": b"N0" * 100_000 + echo(0),
 }
 
@@ -153,6 +154,26 @@ HIDING_PLACES = {
 @pytest.mark.parametrize("place", HIDING_PLACES)
 def test_hiding_place(tmp_path, place):
     assert rejected(scan_one(tmp_path, HIDING_PLACES[place])) == {"state.bin"}
+
+
+_UNKNOWN = call(name("unheard_of", "run"), text("echo"))
+_LOOSE_GETATTR = call(name("functools", "partial"), name("builtins", "getattr"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        as_joblib_array(_UNKNOWN),
+        as_joblib_array(_LOOSE_GETATTR + b"\xff"),
+        with_shared_memo().replace(b"\x02os", b"\x02zz"),
+        name("unheard_of", "Run") + b")}" + text("a") + b"Ns" + pickle.NEWOBJ_EX + b"\xff",
+        b"\x95" + struct.pack("<Q", 1) + b"K\x01\xff",
+        in_gzip_header(zipped({"a": _UNKNOWN + pickle.STOP})),
+    ],
+    ids=len,
+)
+def test_what_only_another_loader_would_meet_is_not_approved(tmp_path, content):
+    assert scan_one(tmp_path, content).verdict == "review"
 
 
 _WRAPPER = name("joblib.numpy_pickle", "NumpyArrayWrapper")

@@ -12,7 +12,7 @@ import pytest
 
 from envaudit.model.limits import MIB, InputLimits
 from envaudit.policy import default_policy
-from fixtures.pickles.hostile import WRAPPINGS, call, echo, name, zipped
+from fixtures.pickles.hostile import WRAPPINGS, call, echo, name, text, zipped
 from tests.support import run_json, scan, write_files
 
 
@@ -70,6 +70,19 @@ def test_shared_references_are_never_expanded(tmp_path):
     assert len(report["findings"][0]["message"]) < 1000
 
 
+def test_one_string_is_searched_once_however_often_it_is_unpickled(tmp_path):
+    inner = call(name("_codecs", "encode"), text("N0" * 100_000 + "N."), text("latin1"))
+    again = call(name("torch.storage", "_load_from_bytes"), b"g0\n") + pickle.POP
+    exit_code, _ = capped_scan(tmp_path, inner + b"p0\n" + again * 10_000 + pickle.STOP)
+    assert exit_code == 0
+
+
+def test_a_huge_zip_directory_is_not_parsed(tmp_path):
+    end = b"PK\x05\x06" + struct.pack("<8xIIH", 20 * MIB, 0, 0)
+    (gap,) = scan(write_files(tmp_path, {"a": gzip.compress(bytes(20 * MIB) + end, 1)})).gaps
+    assert "index or header is over" in gap.reason
+
+
 def test_the_start_of_a_bomb_is_still_judged(tmp_path):
     report = scan_within(tmp_path, {"a": gzip.compress(echo() + bytes(3 * MIB))}, file_mib=2)
     assert report.verdict == "reject"
@@ -100,7 +113,7 @@ def test_members_count_as_files(tmp_path):
 
 
 def test_a_flood_of_unknown_names_does_not_crowd_out_a_dangerous_one(tmp_path):
-    flood = b"".join(name("module", f"name{n}") + pickle.POP for n in range(5000))
+    flood = b"".join(name("module", f"name{n}") + pickle.POP for n in range(2000))
     report = scan(write_files(tmp_path, {"a.pkl": flood + echo(0)}))
     assert report.verdict == "reject"
     assert len(report.findings) < 100

@@ -1,6 +1,8 @@
 """Files that people really save, and files that are no pickles at all."""
 
+import collections
 import csv
+import datetime
 import gzip
 import io
 import json
@@ -8,11 +10,12 @@ import pickle
 import random
 import tarfile
 import zipfile
+import zoneinfo
 
 import numpy
 import pytest
 
-from fixtures.pickles.hostile import echo, tarred, written_by, zipped
+from fixtures.pickles.hostile import echo, joblib_dump, tarred, written_by, zipped
 from tests.support import FIXTURES, scan, write_files
 
 PICKLES = FIXTURES / "pickles"
@@ -46,6 +49,23 @@ def test_a_python_2_pickle_of_numpy_data_is_approved(tmp_path):
     )
     report = scan(write_files(tmp_path, {"old.pkl": data}))
     assert (report.verdict, [f.rule for f in report.findings]) == ("approve", ["pickle-data"])
+
+
+def test_pickles_of_different_shapes_in_a_row_are_approved(tmp_path):
+    """Read with one memo, as an `Unpickler` would, these are nonsense. That is no finding."""
+    rng = random.Random(0)
+    moment = datetime.datetime(2024, 1, 1, tzinfo=zoneinfo.ZoneInfo("UTC"))
+    parts = [numpy.ones(2), numpy.float32(1), numpy.array([None]), moment, moment.date(), "numpy"]
+    parts += [collections.deque(), collections.Counter(), {"dtype": 1, "date": 2}, numpy.int8]
+    files = {}
+    for n in range(100):
+        values = [rng.sample(parts, rng.randrange(1, 8)) for _ in range(3)]
+        files[f"{n}.pkl"] = b"".join(pickle.dumps(value, 4 + n % 2) for value in values)
+        ragged = [values[0], numpy.array([{"all": values[1]}]), numpy.ones(2)]
+        files[f"{n}.joblib"] = written_by(joblib_dump, ragged)
+    report = scan(write_files(tmp_path, files))
+    assert [f.message for f in report.findings if f.rule != "pickle-data"] == []
+    assert not report.gaps
 
 
 def test_other_data_is_not_taken_for_a_pickle(tmp_path):

@@ -10,13 +10,15 @@ from dataclasses import dataclass
 from envaudit.model.limits import MIB
 from envaudit.static.pickles.buffers import ViewFile
 from envaudit.static.pickles.compression import BZ2, DEFLATE, LZMA, Unpacker
-from envaudit.static.pickles.errors import Unreadable
+from envaudit.static.pickles.errors import LimitReached, Unreadable
 
 _LOCAL = re.compile(rb"PK\x03\x04")
 _LOCAL_HEADER = struct.Struct("<4xHHH8xIIHH")
 _NEXT_RECORD = re.compile(rb"PK(?:\x07\x08|\x03\x04|\x01\x02)")
 _END_RECORD = b"PK\x05\x06"
 _END_RECORD_SIZE = 22
+_MAX_ZIP_DIRECTORY = 16 * MIB
+_MAX_TAR_HEADER = 16 * 1024
 _MAX_COMMENT = 0x10000
 _ENCRYPTED, _SIZE_FOLLOWS = 1, 8
 
@@ -25,9 +27,10 @@ _ENCRYPTED, _SIZE_FOLLOWS = 1, 8
 class Member:
     name: str
     content: memoryview | Iterable[bytes]
+    packed_size: int = 0
 
 
-Entry = Member | Unreadable
+Entry = Member | Unreadable | LimitReached
 
 
 def starts_as_zip(data: memoryview) -> bool:
@@ -59,7 +62,10 @@ def zip_entries(data: memoryview) -> Iterator[Entry]:
     if not (starts_as_zip(data) or ends_as_zip(data)):
         return
     try:
-        archive = zipfile.ZipFile(ViewFile(data))
+        archive = zipfile.ZipFile(ViewFile(data, _MAX_ZIP_DIRECTORY))
+    except LimitReached as error:
+        yield error
+        return
     except Exception as error:  # zipfile raises many kinds on a damaged directory.
         if starts_as_zip(data):
             yield Unreadable(f"the zip's directory is missing or damaged ({error})", len(data))
@@ -92,21 +98,21 @@ def _listed(info: zipfile.ZipInfo, data: memoryview, start: int) -> Iterator[Ent
         if start + size > len(data) or info.file_size != info.compress_size:
             yield Unreadable(f"the size of {info.filename} is wrong", info.header_offset)
         yield Member(info.filename, data[start : start + size])
-    elif info.compress_type == zipfile.ZIP_DEFLATED:
-        yield Member(info.filename, Unpacker(data[start:], DEFLATE))
     else:
-        yield Member(info.filename, _other_method(info, data[start:]))
+        content = data[start : start + info.compress_size]
+        yield Member(info.filename, _unpacked(info.compress_type, content), len(content))
 
 
-def _other_method(info: zipfile.ZipInfo, data: memoryview) -> Iterator[bytes]:
-    content = data[: info.compress_size]
-    if info.compress_type == zipfile.ZIP_BZIP2:
+def _unpacked(method: int, content: memoryview) -> Iterator[bytes]:
+    if method == zipfile.ZIP_DEFLATED:
+        yield from Unpacker(content, DEFLATE)
+    elif method == zipfile.ZIP_BZIP2:
         yield from Unpacker(content, BZ2)
-    elif info.compress_type == zipfile.ZIP_LZMA:
+    elif method == zipfile.ZIP_LZMA:
         # A version, a length and the properties, where an .lzma file has properties and a size.
         yield from Unpacker(memoryview(b"".join([content[4:9], b"\xff" * 8, content[9:]])), LZMA)
     else:
-        raise Unreadable(f"compression method {info.compress_type} is not supported")
+        raise Unreadable(f"compression method {method} is not supported")
 
 
 def _content_start(data: memoryview, header: int) -> int:
@@ -135,17 +141,17 @@ def _unlisted(data: memoryview, position: int, end: int) -> Iterator[Entry]:
             following = _NEXT_RECORD.search(data, start, end)
             size = (following.start() if following else end) - start
         position = start + max(size, 0)
-        info = zipfile.ZipInfo(name)
-        info.compress_type, info.compress_size = method, size
         content = data[start : min(position, end)]
-        yield Member(name, _other_method(info, content) if method else content)
+        yield Member(name, _unpacked(method, content) if method else content)
 
 
 def tar_entries(data: memoryview) -> Iterator[Entry]:
     position = 0
     try:
         # With ignore_zeros, neither the end marker nor a damaged header hides what follows.
-        with tarfile.open(fileobj=ViewFile(data), mode="r:", ignore_zeros=True) as archive:
+        with tarfile.open(
+            fileobj=ViewFile(data, _MAX_TAR_HEADER), mode="r:", ignore_zeros=True
+        ) as archive:
             for info in archive:
                 if info.offset < position or info.size < 0:
                     raise Unreadable("a tar header points backwards", info.offset)
@@ -153,9 +159,10 @@ def tar_entries(data: memoryview) -> Iterator[Entry]:
                 position = archive.offset
                 if info.issparse():
                     yield Member(info.name, _sparse(archive, info))
-                elif position > info.offset_data:
-                    yield Member(info.name, data[info.offset_data : info.offset_data + info.size])
-    except Unreadable as error:
+                else:
+                    end = min(position, info.offset_data + info.size)  # A link has no content.
+                    yield Member(info.name, data[info.offset_data : end])
+    except (Unreadable, LimitReached) as error:
         yield error
     except Exception as error:  # tarfile raises many kinds on a damaged header.
         yield Unreadable(f"the tar is damaged ({error})", min(position, len(data)))
@@ -173,7 +180,7 @@ def _between(data: memoryview, start: int, end: int) -> Iterator[Entry]:
 def _sparse(archive: tarfile.TarFile, info: tarfile.TarInfo) -> Iterator[bytes]:
     try:
         file = archive.extractfile(info)
-        while file and (chunk := file.read(MIB)):
+        while file and (chunk := file.read(_MAX_TAR_HEADER // 2)):
             yield chunk
     except (tarfile.TarError, OSError, ValueError) as error:
         raise Unreadable(f"the tar is damaged ({error})", info.offset) from None

@@ -173,6 +173,14 @@ def _examine_inner(judge: "Judge", call: Result, argument: object) -> Result:
     while type(argument) is Result and argument.arguments and len(wrappings) < _MAX_WRAPPINGS:
         wrappings.append(judge.behaviour_of(argument))
         argument = argument.arguments[0]
+    if type(argument) is not Span or argument.first_look():
+        judge.unpickle(call.callee.dotted, _decoded(argument, wrappings))
+    if wrappings not in ([], [Behaviour.LATIN1]):
+        raise Unchecked("the bytes that it unpickles are computed")
+    return call
+
+
+def _decoded(argument: object, wrappings: list[Behaviour | None]) -> memoryview:
     try:
         if (text := text_of(argument)) is not None:
             content = memoryview(text.encode("latin-1"))
@@ -187,16 +195,13 @@ def _examine_inner(judge: "Judge", call: Result, argument: object) -> Result:
                 content = memoryview(bytes.fromhex(str(content, "latin-1")))
     except ValueError:
         raise Unchecked("the bytes that it unpickles are not in the file") from None
-    judge.unpickle(call.callee.dotted, content)
-    if wrappings not in ([], [Behaviour.LATIN1]):
-        raise Unchecked("the bytes that it unpickles are computed")
-    return call
+    return content
 
 
 def _bytecode(judge: "Judge", call: Result, offset: int) -> object:
     arguments = call.arguments
     judge.judgement.has_bytecode = True
-    if len(arguments) == 1 and type(arguments[0]) is Span:
+    if len(arguments) == 1 and type(arguments[0]) is Span and arguments[0].first_look():
         matches = _MARSHALLED_NAME.finditer(arguments[0].content[: 1 << 20])
         judge.judgement.embeds([match[2][: match[1][0]].decode() for match in matches])
     # In every version of Python, a code object's first two tuples are its constants and names.

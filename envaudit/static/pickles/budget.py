@@ -66,6 +66,6 @@ class Budget:
             raise LimitReached("it unpacks to too many opcodes for its size", "expansion_ratio")
 
     def revisit(self, size: int) -> None:
-        """Account for a member that is stored as it is."""
+        """Account for reading a member as it lies in its container."""
         if not self._stored.take(size):
             raise LimitReached("its members overlap, or repeat too often", "expansion_ratio")

@@ -45,8 +45,10 @@ def _map(file: IO[bytes]) -> memoryview:
 class ViewFile(io.RawIOBase):
     """A view as a file, without the copy that `BytesIO` makes."""
 
-    def __init__(self, data: memoryview) -> None:
+    def __init__(self, data: memoryview, longest_read: int) -> None:
+        """zipfile and tarfile read an index or a header whole, however long it claims to be."""
         self._data = data
+        self._longest_read = longest_read
         self._position = 0
 
     def readable(self) -> bool:
@@ -64,9 +66,11 @@ class ViewFile(io.RawIOBase):
 
     def read(self, size: int | None = -1) -> bytes:
         end = None if size is None or size < 0 else self._position + size
-        content = bytes(self._data[self._position : end])
+        content = self._data[self._position : end]
+        if len(content) > self._longest_read:
+            raise LimitReached(f"an archive's index or header is over {self._longest_read:,} bytes")
         self._position += len(content)
-        return content
+        return bytes(content)
 
     def readinto(self, buffer: Any) -> int:
         content = self.read(len(buffer))

@@ -41,16 +41,13 @@ class Concern:
     def handed_on(self) -> bool:
         return len(self.mentions) >= MAX_NAMES or any(name.loose > 0 for name in self.mentions)
 
-    @property
-    def is_named_danger(self) -> bool:
-        """Whether this could not have come about by reading the wrong bytes as opcodes."""
-        return self.rule == RUNS_CODE or (self.rule == CAPABILITY and self.api is not None)
-
 
 @dataclass
 class Judgement:
     concerns: dict[tuple[str, str], Concern] = field(default_factory=dict)
     modules: set[str] = field(default_factory=set)
+    last_names: set[str] = field(default_factory=set)
+    """The last part of each name that is imported."""
     own_paths: set[str] = field(default_factory=set)
     code_names: dict[str, None] = field(default_factory=dict)
     """The names that embedded bytecode uses, in order."""

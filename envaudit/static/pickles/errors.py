@@ -10,6 +10,10 @@ class Unreadable(Exception):
         self.offset = offset
 
 
+class Ambiguous(Unreadable):
+    """Loaders go different ways from `offset`, so they may run what was not seen here."""
+
+
 class LimitReached(Exception):
     """Reading on would take more than is allowed. `setting` names a field of `InputLimits`."""
 

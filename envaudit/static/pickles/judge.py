@@ -66,7 +66,7 @@ class Judge:
     def imported(self, name: Global) -> None:
         standing = self.standing(name)
         self._note_module(name, standing)
-        if standing.capability or standing.permission or standing.definition:
+        if standing.capability or standing.permission or standing.own_paths:
             self.judgement.convincing = True
         if not standing.permission or standing.definition:
             self._raise_for_name(name, standing)
@@ -107,6 +107,7 @@ class Judge:
     def _note_module(self, name: Global, standing: Standing) -> None:
         judgement = self.judgement
         judgement.own_paths.update(standing.own_paths)
+        judgement.last_names.add(standing.api.rpartition(".")[2])
         if _IMPORTABLE.fullmatch(name.module) and len(judgement.modules) < MAX_NAMES:
             judgement.modules.add(modern_name(name.module, name.name)[0])
 
@@ -136,7 +137,7 @@ class Judge:
         standing = self.standing(callee)
         restored = new and arguments == ()
         if not standing.permission:
-            self.judgement.convincing |= arguments is not None and bool(self.judgement.modules)
+            self.judgement.convincing |= bool(self.judgement.modules)
             self._show_call(standing, result, offset, restored=restored)
         elif standing.permission is Permission.NAME and not restored:
             self._unchecked(result, "it is allowed only as a name", offset)

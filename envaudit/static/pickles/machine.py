@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from envaudit.static.pickles.errors import LimitReached, Unreadable
+from envaudit.static.pickles.errors import Ambiguous, LimitReached, Unreadable
 from envaudit.static.pickles.memo import Memo
 from envaudit.static.pickles.values import (
     MAX_ITEMS,
@@ -65,7 +65,7 @@ class Machine:
         self.stack: list[object] = []
         self.result: object = None
         self.oddity: Unreadable | None = None
-        """The first thing that no standard writer produces, and loaders may disagree on."""
+        """Something that no standard writer produces."""
         self.framed = False
         self.orderly_puts = 0
         """Memo entries numbered as writers number them: a sign that this is really a pickle."""
@@ -115,10 +115,14 @@ class Machine:
     def odd(self, reason: str, offset: int) -> None:
         self.oddity = self.oddity or Unreadable(reason, offset)
 
+    def misframed(self, reason: str, offset: int) -> None:
+        if not isinstance(self.oddity, Ambiguous):
+            self.oddity = Ambiguous(reason, offset)
+
     def _leave_frame(self, position: int) -> None:
         if self.frame_end is not None and position >= self.frame_end:
             if position > self.frame_end:
-                self.odd("an opcode runs over the end of its frame", self.frame_end)
+                self.misframed("an opcode runs over the end of its frame", self.frame_end)
             self.frame_end = None
 
     def line(self, at: int) -> tuple[memoryview, int]:
@@ -131,7 +135,7 @@ class Machine:
         line, end = self.line(at)
         try:
             # The C unpickler stops at a NUL byte.
-            return (int(bytes(line).split(b"\0")[0].rstrip(b"L")) if len(line) < 99 else None), end
+            return int(bytes(line).partition(b"\0")[0].rstrip(b"L")), end
         except ValueError:
             self.odd("a number is not written in decimal", at - 1)
             return None, end

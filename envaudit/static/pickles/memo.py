@@ -3,7 +3,7 @@
 import re
 from functools import cached_property
 
-from envaudit.static.pickles.errors import Unreadable
+from envaudit.static.pickles.errors import LimitReached, Unreadable
 
 ALWAYS_KEPT = 20_000
 
@@ -11,6 +11,7 @@ ALWAYS_KEPT = 20_000
 _LONG_BINGET = re.compile(rb"j(?=(...[\x00-\x0f]))", re.DOTALL)
 _GET = re.compile(rb"g(\d{5,9})\n")
 _MAX_FETCHED = 2_000_000
+_TOO_ODD = "its memo is too large to keep, and is not used as writers use it"
 
 
 class Fetches:
@@ -51,7 +52,7 @@ class Memo:
             return
         if index not in self._kept:
             if self.size > len(self._kept):
-                raise Unreadable("a large memo is filled out of order")
+                raise LimitReached(_TOO_ODD)
             self.size += 1
         self._kept[index] = value
 
@@ -59,4 +60,6 @@ class Memo:
         try:
             return self._kept[index]
         except KeyError:
-            raise Unreadable(f"it fetches memo entry {index}, which is not there") from None
+            if self.size > len(self._kept) and index <= self._highest:
+                raise LimitReached(_TOO_ODD) from None
+            raise Unreadable("it fetches a memo entry that is not there") from None

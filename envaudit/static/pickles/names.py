@@ -3,15 +3,17 @@
 import _compat_pickle
 import sys
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache
 
 from envaudit.knowledge.apis import canonical, capability_of
 from envaudit.knowledge.pickles import Behaviour, Permission, allowlist, listed_packages
 from envaudit.model.finding import Location
 from envaudit.model.vocabulary import Capability
 from envaudit.static.index import SourceIndex
+from envaudit.static.pickles.errors import LimitReached
 
 _MAX_PARTS = 12
+_MAX_NAMES = 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,12 +42,16 @@ class Names:
     def __init__(self, source: SourceIndex, path: str) -> None:
         self._source = source
         self._path = path
-        self.standing = lru_cache(maxsize=4096)(self._standing)
+        self._looked_up = 0
+        self.standing = cache(self._standing)
 
     def has_known_loader(self) -> bool:
         return bool(self._source.loaders_of(self._path))
 
     def _standing(self, written_module: str, written_name: str) -> Standing:
+        self._looked_up += 1
+        if self._looked_up > _MAX_NAMES:
+            raise LimitReached(f"it imports more than {_MAX_NAMES:,} different names")
         module, name = modern_name(written_module, written_name)
         api = f"{module}.{name}" if name else module
         entry = allowlist().get((module, name))

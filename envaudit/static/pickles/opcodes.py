@@ -31,18 +31,19 @@ def _proto(vm: Machine, at: int) -> int:
 def _frame(vm: Machine, at: int) -> int:
     (size,) = struct.unpack_from("<Q", vm.data, at)
     if vm.frame_end is not None and at + 8 != vm.frame_end:
-        vm.odd("a frame starts inside another", at - 1)
+        vm.misframed("a frame starts inside another", at - 1)
     if at + 8 + size > len(vm.data):
         vm.odd("a frame is longer than the file", at - 1)
+    else:
+        vm.frame_end, vm.pause = at + 8 + size, 0
     vm.framed = vm.framed or 0 < size < 1 << 32
-    vm.frame_end, vm.pause = at + 8 + size, 0
     return at + 8
 
 
 def _stop(vm: Machine, at: int) -> int:
     vm.result = vm.stack.pop()
     if vm.frame_end not in (None, at):
-        vm.odd("it stops in the middle of a frame", at - 1)
+        vm.misframed("it stops in the middle of a frame", at - 1)
     vm.end = at
     return STOPPED
 
@@ -73,7 +74,7 @@ def _dup(vm: Machine, at: int) -> int:
 def _int(vm: Machine, at: int) -> int:
     number, end = vm.number_line(at)
     # With a leading zero it is octal to some loaders.
-    plain = number is not None and (vm.data[at] != ord("0") or number < 8)
+    plain = number is not None and end - at < 99 and (vm.data[at] != ord("0") or number < 8)
     vm.stack.append(number if plain else OPAQUE)
     return end
 
@@ -225,7 +226,7 @@ def _build(vm: Machine, at: int) -> int:
     end = vm.observer.built(vm.stack[-1], state, at - 1)
     if end != at:
         if vm.frame_end not in (None, at):
-            vm.odd("an array starts in the middle of a frame", at)
+            vm.misframed("an array starts in the middle of a frame", at)
         vm.frame_end, vm.pause = None, 0
     return end
 

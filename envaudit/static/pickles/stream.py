@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from envaudit.knowledge.pickles import Behaviour
+from envaudit.knowledge.pickles import Behaviour, Permission, allowlist
 from envaudit.model.inventory import PickleLoader
 from envaudit.static.pickles import arrays
 from envaudit.static.pickles.budget import Budget
-from envaudit.static.pickles.concerns import Judgement
-from envaudit.static.pickles.errors import LimitReached, Unreadable
+from envaudit.static.pickles.concerns import CAPABILITY, UNCHECKED_CALL, UNKNOWN_GLOBAL, Judgement
+from envaudit.static.pickles.errors import Ambiguous, LimitReached, Unreadable
 from envaudit.static.pickles.judge import Judge
 from envaudit.static.pickles.machine import Machine
 from envaudit.static.pickles.memo import Fetches, Memo
@@ -66,17 +66,17 @@ def read_stream(data: memoryview, names: Names, budget: Budget, unpickle: Unpick
         other = stream(one_memo=True).read()
         if reading.problems and not other.problems:
             reading, other = other, reading
-        _add_dangers(reading, other)
+        _merge(reading, other)
     if reading.loader is PickleLoader.JOBLIB:
         # To `pickle.load`, the bytes of joblib's arrays are opcodes.
-        _add_dangers(reading, stream(inline_arrays=False).read())
+        _merge(reading, stream(inline_arrays=False).read(), checks=True)
     # Code can seek past what is damaged, so look for a pickle that starts later.
     stopped_at = reading.stopped_at if reading.is_pickle else None
     for _ in range(_MAX_RESTARTS):
         if stopped_at is None or not (later := _PICKLE_START.search(data, stopped_at + 1)):
             break
         other = stream().read(later.start())
-        _add_dangers(reading, other)
+        _merge(reading, other)
         stopped_at = other.stopped_at
     if reading.judgement.modules and not reading.is_pickle:
         reading.is_pickle = names.has_known_loader()
@@ -84,14 +84,34 @@ def read_stream(data: memoryview, names: Names, budget: Budget, unpickle: Unpick
     return reading
 
 
-def _add_dangers(reading: Reading, other: Reading) -> None:
-    """The wrong reading of an honest file is nonsense, so only what is dangerous counts."""
+def _merge(reading: Reading, other: Reading, *, checks: bool = False) -> None:
+    """Add what another loader would do, less the nonsense that it would make of an honest file.
+
+    With the wrong memo, a pickle takes the wrong module for a name and calls the wrong objects.
+    """
+    ours = reading.judgement
     for concern in other.judgement.concerns.values():
-        if concern.is_named_danger:
-            reading.judgement.add(concern)
+        if concern.rule == UNKNOWN_GLOBAL:
+            counts = bool(concern.api) and concern.subject.rpartition(".")[2] not in ours.last_names
+            counts = counts and re.fullmatch(r"[\w.]+", concern.subject) is not None
+        elif concern.rule == UNCHECKED_CALL:
+            counts = checks and concern.api in _checked_callables()
+        else:
+            counts = concern.rule != CAPABILITY or concern.api is not None
+        if counts:
+            ours.add(concern)
             reading.is_pickle = True
-    reading.judgement.own_paths |= other.judgement.own_paths
-    reading.problems += [stop for stop in other.problems if isinstance(stop, LimitReached)]
+    ours.own_paths |= other.judgement.own_paths
+    reading.problems += [p for p in other.problems if isinstance(p, LimitReached | Ambiguous)]
+
+
+def _checked_callables() -> set[str]:
+    return {
+        f"{module}.{name}"
+        for (module, name), entry in allowlist().items()
+        if entry.permission is Permission.CHECKED
+        and entry.behaviour is not Behaviour.STATE_JOBLIB_ARRAY
+    }
 
 
 class _Stream:
@@ -138,6 +158,8 @@ class _Stream:
         except (Unreadable, LimitReached) as error:
             reading.problems.append(error.with_traceback(None))
             reading.stopped_at = position
+            if not self._inline_arrays:  # No gap is reported for this reading.
+                self._judge.settle()
         if self._oddity:
             reading.problems.append(self._oddity)
         reading.is_pickle |= reading.judgement.convincing
@@ -150,7 +172,8 @@ class _Stream:
         try:
             end = machine.run(start, HANDLERS)
         finally:
-            self._oddity = self._oddity or machine.oddity
+            if machine.oddity and not isinstance(self._oddity, Ambiguous):
+                self._oddity = machine.oddity
             self.later_pickle_fetches |= later and machine.fetched
             self._judge.pickle_start = outer_start
             self._reading.is_pickle |= _looks_written(machine, start)

@@ -83,6 +83,12 @@ class Span:
     content: memoryview
     encoding: str | None = None
     """None for bytes."""
+    examined: bool = False
+    """Set once it is searched, since the memo can supply it any number of times."""
+
+    def first_look(self) -> bool:
+        first, self.examined = not self.examined, True
+        return first
 
 
 def text_of(value: object) -> str | None:

@@ -12,7 +12,7 @@ from envaudit.static.pickles.buffers import collect
 from envaudit.static.pickles.compression import Codec, Unpacker, codec_of
 from envaudit.static.pickles.concerns import OWN_CODE, Judgement
 from envaudit.static.pickles.decompile import Decompiled, Decompiler
-from envaudit.static.pickles.errors import LimitReached, Unreadable
+from envaudit.static.pickles.errors import Ambiguous, LimitReached, Unreadable
 from envaudit.static.pickles.names import Names
 from envaudit.static.pickles.serialized import serialized_entries
 from envaudit.static.pickles.sniff import (
@@ -27,6 +27,7 @@ from envaudit.static.pickles.values import shorten
 Route = tuple[str, ...]
 
 _PADDING = re.compile(rb"[\s\0]*\Z")
+_MAX_PROBLEMS = 1000
 _MAX_DEPTH = 64  # Whatever the policy says, since the walk is recursive.
 
 
@@ -105,8 +106,9 @@ class Walk:
         """
         other = Walk(self._names, self._budget, self._decompiler)
         yield other
+        mine = self.contents.pickles if other.contents.pickles else []
+        known = {key for found in mine for key in found.judgement.concerns}
         for found in other.contents.pickles:
-            known = {key for mine in self.contents.pickles for key in mine.judgement.concerns}
             new = found.judgement.concerns.keys() - known
             if any(re.fullmatch(r"[\w. ']*", subject) for _, subject in new):
                 self.contents.pickles.append(found)
@@ -144,14 +146,14 @@ class Walk:
     ) -> dict[str, PickleLoader]:
         loaders = {}
         for entry in entries:
-            if isinstance(entry, Unreadable):
+            if not isinstance(entry, archives.Member):
                 self._problem(route, entry)
                 continue
             inner = (*route, shorten(entry.name, 200))
             if not self._enter(inner):
                 break
             content, problem = self._content(entry)
-            if loader := self.visit(content, inner, entry.name, expected=expected):
+            if content and (loader := self.visit(content, inner, entry.name, expected=expected)):
                 loaders[entry.name] = loader
             if problem:
                 self._problem(inner, problem)
@@ -162,14 +164,17 @@ class Walk:
     def _content(
         self, member: archives.Member
     ) -> tuple[memoryview, Unreadable | LimitReached | None]:
-        if not isinstance(member.content, memoryview):
-            return collect(member.content, self._budget)
+        content = member.content
         try:
-            # Nothing is copied, but members can overlap, and each is searched.
-            self._budget.revisit(len(member.content))
+            # Members can overlap, so even one that is not unpacked has a cost.
+            self._budget.revisit(
+                len(content) if isinstance(content, memoryview) else member.packed_size
+            )
         except LimitReached as error:
-            return member.content[:0], error.with_traceback(None)
-        return member.content, None
+            return memoryview(b""), error.with_traceback(None)
+        return (
+            (content, None) if isinstance(content, memoryview) else collect(content, self._budget)
+        )
 
     def _enter(self, route: Route) -> bool:
         try:
@@ -188,7 +193,7 @@ class Walk:
         reading = read_stream(data, self._names, self._budget, unpickle)
         recognised = expected or reading.is_pickle or reading.is_npy
         for problem in reading.problems:
-            if recognised or isinstance(problem, LimitReached):
+            if recognised or isinstance(problem, LimitReached | Ambiguous):
                 self._problem(route, problem)
         if expected and _PADDING.match(data):
             self._problem(route, Unreadable("it is empty"))
@@ -208,7 +213,8 @@ class Walk:
         return {start: self._decompiler.describe(data[start:]) for start in starts}
 
     def _problem(self, route: Route, cause: Unreadable | LimitReached | str) -> None:
-        self.contents.problems.append(Problem(route, cause))
+        if len(self.contents.problems) < _MAX_PROBLEMS:
+            self.contents.problems.append(Problem(route, cause))
 
 
 def _is_container(data: memoryview) -> bool:
