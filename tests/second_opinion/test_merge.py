@@ -3,6 +3,7 @@ import pytest
 from envaudit.knowledge.catalogue import rule
 from envaudit.model.vocabulary import Capability, Phase
 from envaudit.static.second_opinion import examine, merge
+from tests.support import scan, write_files
 
 
 def merged(text, *own):
@@ -18,7 +19,7 @@ def own_finding(line, capability):
 def test_agreement_is_evidence_on_our_finding():
     (finding,) = merged("import os\nos.system('echo')", own_finding(2, Capability.PROCESS)).findings
     assert finding.message == "ours"
-    assert finding.evidence[0].startswith("bandit B605")
+    assert finding.evidence == ("bandit reports this too (B605).",)
 
 
 def test_what_only_bandit_sees_needs_review():
@@ -57,3 +58,13 @@ def test_a_failure_is_a_gap():
 def test_a_failed_test_is_shown_and_the_others_go_on():
     text = "import tarfile\nt.extractall(members=self.pick(t))\neval(t)"
     assert [f.rule for f in merged(text).findings] == ["bandit-test-failed", "bandit-capability"]
+
+
+def test_a_whole_scan_reports_once_whatever_the_submission_asks(tmp_path):
+    files = {
+        "env.py": "import subprocess\nsubprocess.run(\n    'echo',\n    shell=True,\n)  # nosec\n",
+        ".bandit": "[bandit]\nskips = B602\nexclude = env.py\n",
+    }
+    report = scan(write_files(tmp_path, files))
+    (finding,) = (finding for finding in report.findings if finding.action != "note")
+    assert "bandit reports this too (B602)." in finding.evidence

@@ -60,10 +60,15 @@ def _distance(finding: Finding, remark: Remark) -> tuple[int, int]:
 
 
 def _backed(finding: Finding, remark: Remark) -> Finding:
-    evidence = f"bandit {remark.test}: {remark.text}"
+    evidence = f"bandit reports this too ({remark.test}).{_explanation(remark)}"
     if evidence in finding.evidence:
         return finding
     return replace(finding, evidence=(*finding.evidence, evidence))
+
+
+def _explanation(remark: Remark) -> str:
+    """bandit's words on a capability assume a trusted author, as in "seems safe"."""
+    return f" {remark.text}" if chosen_tests()[remark.test].alone == "bandit-weakness" else ""
 
 
 def _rule_alone(remark: Remark) -> str | None:
@@ -76,7 +81,8 @@ def _finding(rule_id: str, path: str, remark: Remark, phase: Phase) -> Finding:
     if remark.failed:
         message, details = f"bandit's {remark.test} test failed here: {remark.text}", {}
     else:
-        message = f"{remark.callee} (bandit {remark.test}): {remark.text}"
+        message = f"bandit reports this call of `{remark.callee}` ({remark.test})."
+        message += _explanation(remark)
         details = {"capability": chosen_tests()[remark.test].capability}
     return rule(rule_id).finding(
         message,
