@@ -72,7 +72,11 @@ class Batch:
         self, target: str, options: "AuditOptions", audit: Callable[[str, "AuditOptions"], Report]
     ) -> None:
         try:
-            with progress_display() as progress:
+            with progress_display() as show:
+                number = len(self._reports) + 1
+                progress = (
+                    (lambda line: show(f"Target {number}: {line}")) if self._several else show
+                )
                 report = audit(target, dataclasses.replace(options, progress=progress))
         except Exception as error:
             self._fail(target, error, options)

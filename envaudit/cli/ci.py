@@ -84,8 +84,8 @@ def ci(
             f"A trial does not run under `{event}`, whose job can hold secrets.",
             "Use the `pull_request` event, or --static.",
         )
-    destinations = options.destinations(format_name, output, also, ())
     repository = Repository.around_working_folder()
+    destinations = options.destinations(format_name, output, also, [repository.root])
     commit = _base_commit(repository, base, staged)
     if staged and commit and not repository.staged_since(commit):
         everything = True  # As under `pre-commit run --all-files`.

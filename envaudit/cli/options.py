@@ -190,16 +190,23 @@ def destinations(
             remedy = f"Write FORMAT=FILE, with one of: {', '.join(FORMATS)}."
             raise UsageError(f"--also cannot be {pair!r}.", remedy)
         chosen.append(Destination(name, Path(os.path.expanduser(file))))
+    inputs = list(inputs)
     taken = {os.path.realpath(file) for file in inputs if file}
     for path in (destination.file for destination in chosen if destination.file):
-        check_writable(path)
+        check_writable(path, inputs)
         if os.path.realpath(path) in taken and not path.is_char_device():
             raise UsageError(f"This run already reads or writes {path}.", "Choose another name.")
         taken.add(os.path.realpath(path))
     return chosen
 
 
-def check_writable(file: Path) -> None:
+def check_writable(file: Path, submitted: Iterable[str | Path | None] = ()) -> None:
+    """A link in a `submitted` folder could lead the write anywhere, so none is followed."""
+    folders = [_checkout_of(Path(path)) for path in submitted if path and os.path.isdir(path)]
+    for link in filter(os.path.islink, (file.absolute(), *file.absolute().parents)):
+        if any(link.parent.resolve().is_relative_to(folder) for folder in folders):
+            remedy = "Choose a place outside it."
+            raise UsageError(f"Not writing {file}: {link} is a link in the submission.", remedy)
     nearest = next(path for path in (file, *file.absolute().parents) if os.path.exists(path))
     if nearest == file and file.is_dir():
         raise UsageError(f"{file} is a folder.", "Name a file.")
@@ -207,6 +214,12 @@ def check_writable(file: Path) -> None:
         raise UsageError(f"Cannot write {file}: {nearest} is not a folder.")
     if not os.access(nearest, os.W_OK):
         raise UsageError(f"Cannot write {file}: {nearest} is read-only.", "Choose another place.")
+
+
+def _checkout_of(folder: Path) -> Path:
+    """A change to one environment can also add files elsewhere in its repository."""
+    folder = folder.resolve()
+    return next((up for up in (folder, *folder.parents) if os.path.exists(up / ".git")), folder)
 
 
 def _keyword_arguments(text: str) -> dict[str, Any]:

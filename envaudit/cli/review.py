@@ -82,7 +82,7 @@ def review(
     last_day, name = _last_day(expires), _reviewer(reviewer)
     file = waivers or own_waivers_path()
     if not list_only:
-        options.check_writable(file)
+        options.check_writable(file, [target] if waivers else [])
     chosen = audit_options(
         request,
         policy,

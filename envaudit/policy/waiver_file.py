@@ -14,7 +14,7 @@ from typing import Literal
 import msgspec
 
 from envaudit.model.decisions import Waiver
-from envaudit.model.errors import EnvauditError
+from envaudit.model.errors import EnvauditError, UsageError
 from envaudit.model.record import Record
 from envaudit.policy.document import Document, parse_document, read_document
 from envaudit.policy.loading import config_folder
@@ -39,6 +39,9 @@ def load_waivers(path: str | os.PathLike[str] | None = None) -> tuple[Waiver, ..
         path = own_waivers_path()
         if not os.path.lexists(path):
             return ()
+    if not os.path.lexists(path):
+        remedy = "Check the path. `envaudit review` starts a new file."
+        raise UsageError(f"There is no waiver file {os.fspath(path)}.", remedy)
     return waivers_in(read_document(Path(path), "waiver file"))
 
 

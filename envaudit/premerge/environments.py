@@ -20,13 +20,14 @@ ROOT = "."
 
 
 def environments_of(path: str, patterns: Iterable[str], tracked: dict[str, str]) -> set[str]:
-    """The files or folders that a pattern names and that hold `path`."""
+    """The files or folders that a pattern names and that hold `path`. `a/*/` is folders only."""
     parts = path.split("/")
     found = set()
     for pattern in patterns:
-        wanted = [] if pattern == ROOT else pattern.split("/")
-        # A link or submodule in place of a parent folder brings whole environments with it.
-        deep_enough = len(parts) >= len(wanted) or tracked.get(path) in (LINK, SUBMODULE)
+        wanted = [] if pattern == ROOT else pattern.rstrip("/").split("/")
+        depth = len(wanted) + pattern.endswith("/")
+        # A link or submodule in place of a folder brings whole environments with it.
+        deep_enough = len(parts) >= depth or tracked.get(path) in (LINK, SUBMODULE)
         if deep_enough and all(map(fnmatchcase, parts, wanted)):
             found.add("/".join(parts[: len(wanted)]) or ROOT)
     return found

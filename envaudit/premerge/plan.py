@@ -2,6 +2,7 @@
 
 import posixpath
 from dataclasses import dataclass
+from pathlib import Path
 
 from envaudit.model.decisions import Waiver
 from envaudit.model.errors import UsageError
@@ -9,7 +10,7 @@ from envaudit.policy import Policy, default_policy, load_policy
 from envaudit.policy.document import Document, parse_document
 from envaudit.policy.loading import policy_in, profile_names
 from envaudit.policy.waiver_file import waivers_in
-from envaudit.premerge.environments import environments_of
+from envaudit.premerge.environments import ROOT, environments_of
 from envaudit.premerge.repository import Repository
 
 POLICY_PATH = ".envaudit/policy.toml"
@@ -39,7 +40,7 @@ def make_plan(
     everything: bool,
 ) -> Plan:
     """`base` is a commit's hash, or None before a repository's first commit."""
-    patterns = tuple(_inside_repository(pattern, "--environments") for pattern in patterns)
+    patterns = tuple(map(_pattern, patterns))
     waivers_path = _inside_repository(waivers or WAIVERS_PATH, "--waivers")
     policy_choice, chosen_policy = _policy(repository, base, policy)
     waiver_document = _document(repository, base, waivers_path, "waiver file")
@@ -58,8 +59,9 @@ def make_plan(
         more = f" and {len(outside) - 3} more" if len(outside) > 3 else ""
         notices.append(f"In no environment, so not examined: {', '.join(outside[:3])}{more}.")
     touched = {name for names in owners.values() for name in names}
+    chosen = existing if everything else existing & touched
     return Plan(
-        environments=sorted(existing if everything else existing & touched),
+        environments=sorted(name for name in chosen if not _is_empty_file(repository.root / name)),
         tracked=tracked,
         policy=chosen_policy,
         policy_choice=policy_choice,
@@ -96,6 +98,16 @@ def _inside_repository(path: str, option: str) -> str:
             "Write a path from the repository's root, without `..` or `**`.",
         )
     return normal
+
+
+def _pattern(text: str) -> str:
+    pattern = _inside_repository(text, "--environments")
+    return f"{pattern}/" if text.strip().endswith("/") and pattern != ROOT else pattern
+
+
+def _is_empty_file(path: Path) -> bool:
+    """Such as `.gitkeep` or `__init__.py` beside the environments."""
+    return not path.is_symlink() and path.is_file() and path.stat().st_size == 0
 
 
 def _check_patterns(patterns: tuple[str, ...], paths: list[str], tracked: dict[str, str]) -> None:

@@ -39,6 +39,31 @@ def test_only_changed_environments_are_examined(repo):
     assert check(repo / "envs", "--all")[1].keys() == {"a", ".b", "old"}
 
 
+def test_files_beside_the_environments(repo):
+    commit(repo, {"envs/__init__.py": "", "envs/single.py": STARTS_SUMO})
+    assert check(repo)[:2] == (3, {"envs/single.py": "review"})
+    code, verdicts, log = check(repo, pattern="envs/*/")
+    assert (code, verdicts) == (0, {})
+    assert "envs/single.py" in log
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["ci", "--base=main", "--static", "--also=json=out/report.json"],
+        ["scan", "envs/a", "--output=out/report.json"],
+        ["review", "envs/a", "--static", "--waive-all", "--reason=Read.", "--waivers=out/w.toml"],
+    ],
+)
+def test_nothing_is_written_through_a_submitted_link(repo, tmp_path, arguments):
+    (tmp_path / "home").mkdir()
+    os.symlink(tmp_path / "home", repo / "out")
+    commit(repo, {"envs/a/env.py": STARTS_SUMO})
+    result = run(*arguments, cwd=repo)
+    assert (result.returncode, os.listdir(tmp_path / "home")) == (2, [])
+    assert "is a link" in result.stderr
+
+
 def test_with_nothing_to_examine_every_format_is_still_written(repo, tmp_path):
     git(repo, "rm", "-rq", "envs/old")
     commit(repo, {})
@@ -88,8 +113,6 @@ def test_all_that_is_tracked_is_examined_and_nothing_else(tmp_path):
 
 def test_a_waiver_file_inside_the_environment_does_not_void_its_own_waivers(tmp_path):
     repo = repository(tmp_path / "repo", {"env.py": HONEST})
-    commit(repo, {"weights.bin": HONEST})
-    os.symlink("weights.bin", repo / "link")
     commit(repo, {"odd.py": "def broken(:\n"})
     waive = ["--static", "--waive-all", "--reason=Read.", "--waivers=.envaudit/waivers.toml"]
     assert run("review", ".", *waive, cwd=repo).returncode == 0

@@ -55,7 +55,7 @@ def test_a_failure_replaces_an_earlier_approval_in_every_format(tmp_path):
         (["missing"], "no file or folder 'missing'"),
         (["--policy", "wrong.toml"], "wrong.toml, line 1"),
         (["--policy", "strcit"], "Did you mean `strict`"),
-        (["--waivers", "missing.toml"], "Cannot read the waiver file"),
+        (["--waivers", "missing.toml"], "no waiver file"),
         (["--baseline", "policy.toml"], "is empty"),
         (["odd", "--baseline", "policy.toml"], "one target"),
         (["--output", "odd"], "is a folder"),
@@ -118,3 +118,15 @@ def test_leave_nothing_out(tmp_path):
     write_files(tmp_path / "good", venv)
     assert run_json("scan", "good")[1]["subject"]["left_out"] == [".venv/"]
     assert run("scan", "good", "--leave-nothing-out").returncode == 1
+
+
+def test_without_gvisor_vet_shows_its_static_findings_and_never_approves(tmp_path):
+    bare = os.environ | {"PATH": str(tmp_path / "empty"), "ENVAUDIT_CACHE_DIR": str(tmp_path)}
+    bare.pop("ENVAUDIT_RUNSC", None)
+    result = run("vet", "good", "odd", "--format=json", env=bare)
+    good, odd = map(json.loads, result.stdout.splitlines())
+    assert (result.returncode, good["verdict"], good["scope"]) == (4, "review", "static")
+    assert odd["findings"][0]["capability"] == "process"
+    assert good["failure"]["message"] in result.stderr
+    review = run("review", "good", "--waive-all", "--reason=Fine.", env=bare)
+    assert (review.returncode, "--static" in review.stderr) == (4, True)
