@@ -20,6 +20,7 @@ class Use(StrEnum):
 
     SHELL = "shell"  # Gives it to a shell.
     COMMAND = "command"  # Starts it: a program, or a list of a program and its arguments.
+    FIND_PROGRAM = "find-program"  # Gives its path.
     WORKER = "worker"  # Starts more Python processes.
     NETWORK = "network"  # Connects to it or listens on it.
     CODE = "code"  # Runs it as Python.

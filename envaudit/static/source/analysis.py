@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -17,16 +16,15 @@ from envaudit.model.snapshot import Snapshot
 from envaudit.model.vocabulary import Phase
 from envaudit.static import hidden_text, second_opinion
 from envaudit.static.cache import Cache
-from envaudit.static.source import facts as f
-from envaudit.static.source.conclusions import conclude
-from envaudit.static.source.linking.access import attribute_of
+from envaudit.static.source.conclusions import conclude, meaning_of
 from envaudit.static.source.linking.evaluation import FRAMES_NEEDED, Evaluator
-from envaudit.static.source.linking.program import Module, Program, Unit
-from envaudit.static.source.linking.uses import closure, files_of
-from envaudit.static.source.linking.values import External, Method, Values
+from envaudit.static.source.linking.program import Program
+from envaudit.static.source.linking.uses import closure
 from envaudit.static.source.reading.gathering import gather_facts, is_lasting
 from envaudit.static.source.reading.parsing import recursion_limit
-from envaudit.static.source.summary import Draft, Summary
+from envaudit.static.source.summary import Draft, Meaning, Summary
+
+_MOST_CACHED_MEANINGS = 500
 
 
 def analyse_source(
@@ -42,6 +40,9 @@ class SourceAnalysis:
         self, snapshot: Snapshot, cache: Cache, jobs: int | None, progress: Progress
     ) -> None:
         self._snapshot, self._cache, self._jobs, self._progress = snapshot, cache, jobs, progress
+        described = (snapshot.subject.sha256, snapshot.project, list(snapshot.files.values()))
+        self._key = hashlib.sha256(msgspec.msgpack.encode(described)).hexdigest()
+        self._meanings: dict[str, Meaning] = {}
         self._summary = self._summarise()
         self._loaded: dict[frozenset[str], set[str]] = {}
         self.environments = self._summary.environments
@@ -63,19 +64,13 @@ class SourceAnalysis:
         return Observations(findings=(*merged.findings, *notes), gaps=summary.gaps + merged.gaps)
 
     def module_path(self, module: str) -> str | None:
-        found, _ = self._program.find(f.Import(module), None)
-        return next((path for candidate in found for path in files_of(candidate)), None)
+        return self._meaning(module, "").module_path
 
     def definition(self, module: str, qualified_name: str) -> Location | None:
-        for value in self._values(module, qualified_name):
-            unit = value.function if isinstance(value, Method) else value
-            if isinstance(unit, Unit):
-                return Location(path=unit.path, line=unit.scope.line, label=unit.name)
-        return None
+        return self._meaning(module, qualified_name).definition
 
     def resolve(self, module: str, qualified_name: str) -> frozenset[str]:
-        names = [v.name for v in self._values(module, qualified_name) if isinstance(v, External)]
-        return frozenset(name for name in names if not name.startswith("?"))
+        return frozenset(self._meaning(module, qualified_name).outside)
 
     def loaders_of(self, path: str) -> tuple[Location, ...]:
         return self._summary.loaders.get(path, ())
@@ -102,23 +97,21 @@ class SourceAnalysis:
         )
 
     def _summarise(self) -> Summary:
-        snapshot = self._snapshot
-        described = msgspec.msgpack.encode((snapshot.project, list(snapshot.files.values())))
-        key = f"summary {hashlib.sha256(described).hexdigest()}"
+        snapshot, key = self._snapshot, f"{self._key} summary"
         if encoded := self._cache.get(key):
             return msgspec.msgpack.decode(encoded, type=Summary)
         with _room_to_work():
             program = self._program
             self._progress("Following names and calls")
             summary = conclude(snapshot, program)
-        if self._cache.enabled and all(is_lasting(module.facts) for module in program.modules):
+        if self._cache.enabled and self._is_lasting:
             self._cache.put(key, msgspec.msgpack.encode(summary))
         self._cache.trim()
         return summary
 
     @cached_property
     def _program(self) -> Program:
-        """Not needed when the summary is cached, unless a pickle names one of its modules."""
+        """Not needed when the summary is cached."""
         with _room_to_work():
             facts = gather_facts(self._snapshot, self._cache, self._jobs, self._progress)
             return Program(facts, self._snapshot.files, self._snapshot.project)
@@ -127,13 +120,22 @@ class SourceAnalysis:
     def _evaluator(self) -> Evaluator:
         return Evaluator(self._program)
 
-    def _values(self, module: str, qualified_name: str) -> Values:
-        with _room_to_work():
-            modules: list[Module] = self._program.find(f.Import(module), None)[0]
-            values: tuple[Any, ...] = tuple(modules)
-            for name in qualified_name.split(".") if modules else ():
-                values = attribute_of(self._evaluator, values, name)
-            return values
+    def _meaning(self, module: str, qualified_name: str) -> Meaning:
+        """Cached too, or a pickle's questions would make a repeat scan read all the facts."""
+        key = f"{self._key} meaning {(module, qualified_name)!a}"
+        if key not in self._meanings:
+            if encoded := self._cache.get(key):
+                self._meanings[key] = msgspec.msgpack.decode(encoded, type=Meaning)
+            else:
+                with _room_to_work():
+                    self._meanings[key] = meaning_of(self._evaluator, module, qualified_name)
+                if len(self._meanings) <= _MOST_CACHED_MEANINGS and self._is_lasting:
+                    self._cache.put(key, msgspec.msgpack.encode(self._meanings[key]))
+        return self._meanings[key]
+
+    @cached_property
+    def _is_lasting(self) -> bool:
+        return all(is_lasting(module.facts) for module in self._program.modules)
 
 
 @contextmanager

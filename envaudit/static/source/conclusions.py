@@ -14,14 +14,16 @@ from envaudit.static.source.checks.context import Context, Hit
 from envaudit.static.source.checks.inspection import Inspection
 from envaudit.static.source.checks.repeats import without_repeats
 from envaudit.static.source.fingerprints import code_digest
+from envaudit.static.source.linking.access import attribute_of
 from envaudit.static.source.linking.environments import Discovery
 from envaudit.static.source.linking.evaluation import Evaluator
 from envaudit.static.source.linking.graph import CallGraph
 from envaudit.static.source.linking.program import Module, Program, Unit
 from envaudit.static.source.linking.reach import Reach, is_main_guard
 from envaudit.static.source.linking.uses import EVERY_MODULE, Uses, closure, files_of, main_guard_of
+from envaudit.static.source.linking.values import External, Method, Values
 from envaudit.static.source.places import Places
-from envaudit.static.source.summary import Draft, Summary
+from envaudit.static.source.summary import Draft, Meaning, Summary
 
 _REMEDIES = {
     "unparsed-source": "Mend or remove the file, or read it and record a waiver.",
@@ -35,9 +37,26 @@ def conclude(snapshot: Snapshot, program: Program) -> Summary:
     return _Conclusion(snapshot, program).summary()
 
 
+def meaning_of(evaluator: Evaluator, module: str, qualified_name: str) -> Meaning:
+    modules, _ = evaluator.program.find(f.Import(module), None)
+    values: Values = tuple(modules)
+    for name in filter(None, qualified_name.split(".")):
+        values = attribute_of(evaluator, values, name)
+    units = [value.function if isinstance(value, Method) else value for value in values]
+    defined = [unit for unit in units if isinstance(unit, Unit)]
+    names = [value.name for value in values if isinstance(value, External)]
+    return Meaning(
+        module_path=next((path for found in modules for path in files_of(found)), None),
+        definition=next(
+            (Location(path=u.path, line=u.scope.line, label=u.name) for u in defined), None
+        ),
+        outside=tuple(name for name in names if not name.startswith("?")),
+    )
+
+
 class _Conclusion:
     def __init__(self, snapshot: Snapshot, program: Program) -> None:
-        self._program = program
+        self._snapshot, self._program = snapshot, program
         self._places = Places(snapshot, program)
         self._graph = graph = CallGraph(program)
         self._evaluator = Evaluator(program, (graph.members, graph.callers_of))
@@ -125,7 +144,7 @@ class _Conclusion:
         overrides = {"capability": hit.capability, "severity": hit.severity}
         finding = rule(hit.rule).finding(
             hit.message,
-            identity=(hit.api or "", unit.name, code_digest(hit, self._evaluator)),
+            identity=(hit.api or "", unit.name, self._code_digest(hit), *self._reach.phases[unit]),
             path=unit.path,
             line=hit.span.line,
             end_line=hit.span.end_line,
@@ -142,6 +161,9 @@ class _Conclusion:
             reason = "No environment is known to wait for it."
             finding = replace(finding, action=Action.NOTE, action_reason=reason)
         return Draft(places.finding(finding), if_loaded)
+
+    def _code_digest(self, hit: Hit) -> str:
+        return code_digest(hit, self._evaluator) or self._snapshot.subject.sha256
 
     def _hidden_text(self) -> Iterator[Draft]:
         for module in self._program.modules:

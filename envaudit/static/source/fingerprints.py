@@ -6,6 +6,7 @@ from typing import Any
 
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks.context import Hit
+from envaudit.static.source.linking.arguments import argument_for
 from envaudit.static.source.linking.evaluation import Evaluator
 from envaudit.static.source.linking.members import is_self
 from envaudit.static.source.linking.names import Site, additions_to, bindings_of, sites_of
@@ -13,30 +14,64 @@ from envaudit.static.source.linking.program import Unit
 from envaudit.static.source.linking.values import CONSTANTS, External, Row, Table, Values
 
 _MOST_PARTS = 20_000
+_CALLERS_DEEP = 2
 
 
-def code_digest(hit: Hit, evaluator: Evaluator) -> str:
-    """Covers the code, the code that computes its variables, and its arguments' values."""
-    parts: list[str] = []
-    pending: list[tuple[Unit, Any]] = [(hit.unit, code) for code in reversed(hit.code)]
-    seen: set[int] = set()
-    while pending and len(parts) < _MOST_PARTS:
-        unit, node = pending.pop()
-        if isinstance(node, f.Result):
-            node = unit.module.facts.calls[node.call]
-        text, children = _parts(node)
-        parts.append(text)
-        pending += [(unit, child) for child in reversed(children)]
-        for site in _definitions(unit, node, evaluator):
-            if id(site.value) not in seen or isinstance(site.value, CONSTANTS):
-                seen.add(id(site.value))
-                pending.append(site)
+class _TooLong(Exception):
+    pass
+
+
+def code_digest(hit: Hit, evaluator: Evaluator) -> str | None:
+    """Covers the code, the code that computes its variables, and its arguments' values.
+
+    None when that is too much to go through, so that padding cannot hide a change.
+    """
+    try:
+        parts = _Speller(evaluator).spell([(hit.unit, code) for code in hit.code], _CALLERS_DEEP)
+    except _TooLong:
+        return None
     for call in hit.code:
-        for argument in (
-            (*call.arguments, *call.keywords.values()) if isinstance(call, f.Call) else ()
-        ):
-            parts += _spelled(evaluator.values(hit.unit, argument), depth=2)
+        if isinstance(call, f.Call):
+            for argument in (*call.arguments, *call.keywords.values()):
+                parts += _spelled(evaluator.values(hit.unit, argument), depth=2)
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+
+class _Speller:
+    def __init__(self, evaluator: Evaluator) -> None:
+        self._evaluator = evaluator
+        self._parts_left = _MOST_PARTS
+
+    def spell(self, code: list[tuple[Unit, Any]], callers_deep: int) -> list[str]:
+        parts, pending, seen = [], code[::-1], set()
+        while pending:
+            self._parts_left -= 1
+            if self._parts_left < 0:
+                raise _TooLong
+            unit, node = pending.pop()
+            if isinstance(node, f.Result):
+                node = unit.module.facts.calls[node.call]
+            text, children = _parts(node)
+            parts.append(text)
+            pending += [(unit, child) for child in reversed(children)]
+            if isinstance(node, f.Passed) and callers_deep:
+                parts += self._passed(unit, node.parameter, callers_deep - 1)
+            for site in _definitions(unit, node, self._evaluator):
+                if id(site.value) not in seen or isinstance(site.value, CONSTANTS):
+                    seen.add(id(site.value))
+                    pending.append(site)
+        return parts
+
+    def _passed(self, function: Unit, index: int, callers_deep: int) -> list[str]:
+        callers_of = self._evaluator.callers_of
+        if callers_of is None or (index == 0 and function.takes_self):
+            return []
+        given = [(function.parent or function, function.scope.parameters[index].default)]
+        for caller in callers_of(function)[0]:
+            if not caller.guessed:
+                given += [(caller.unit, value) for value in argument_for(function, index, caller)]
+        spellings = ("\0".join(self.spell([site], callers_deep)) for site in given)
+        return sorted(set(spellings))
 
 
 def _parts(node: Any) -> tuple[str, tuple[Any, ...]]:
@@ -71,6 +106,7 @@ def _definitions(unit: Unit, node: Any, evaluator: Evaluator) -> Iterator[Site]:
         yield from sites_of(unit.module, bindings_of(unit, node)[0])
     elif isinstance(node, f.Attribute) and unit.owner and is_self(unit, node.owner):
         yield from evaluator.members.stored_by(unit.owner, node.name)
+        yield from evaluator.members.inherited(unit.owner, node.name)
     elif isinstance(node, f.Definition):
         inner = unit.module.units[node.scope]
         yield from (Site(inner, value) for value in inner.scope.returns)

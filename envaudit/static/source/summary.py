@@ -14,6 +14,14 @@ class Draft(Record, frozen=True):
     phase_if_loaded: Phase
 
 
+class Meaning(Record, frozen=True, kw_only=True):
+    """What a module, or a name in one, stands for."""
+
+    module_path: str | None
+    definition: Location | None
+    outside: tuple[str, ...]
+
+
 class Summary(Record, frozen=True, kw_only=True):
     drafts: tuple[Draft, ...]
     gaps: tuple[Gap, ...]

@@ -65,7 +65,7 @@ class Inspection:
             note(context, site, api)
         used = {s.callee.made_at for s, api in self._sites if api.capability and not api.handle}
         for site, api in self._sites:
-            if not (api.handle and (site.unit, site.number) in used):
+            if api.use in _CHECKS and not (api.handle and (site.unit, site.number) in used):
                 _CHECKS[api.use](context, site, api)
         context.hits += [
             hit
@@ -139,11 +139,7 @@ class Inspection:
     def _call(self, unit: Unit, index: int, call: f.Call) -> None:
         context = self._context
         function, thorough = call.function, self._is_thorough(unit)
-        if (
-            isinstance(function, f.Attribute)
-            and not (thorough or may_be_api(function.name))
-            and not self._graph.is_worth_resolving(unit, function)
-        ):
+        if not (thorough or self._graph.is_worth_resolving(unit, function)):
             return
         callees = known = self._graph.evaluator.values(unit, function)
         if thorough or last_name(function) in _PATH_METHODS:

@@ -129,14 +129,15 @@ class Discovery:
                 if getattr(bindings[0].value, "name", None) in names
             }
             for call in module.facts.calls:
-                if last_name(call.function) in names or last_name(call.function) in renamed:
+                name = last_name(call.function)
+                if name in names or name in renamed:
                     self._examine_call(module.units[call.scope], call)
-                elif "entry_point" in call.keywords or last_name(call.function) in _SPECS:
+                elif "entry_point" in call.keywords or name in _SPECS:
                     unit = module.units[call.scope]
                     self._note_entry_points(
                         unit, call, self._argument(unit, call, ("entry_point", 1))
                     )
-                elif "tools" in call.keywords or last_name(call.function) == "add_tool":
+                elif "tools" in call.keywords or name == "add_tool":
                     given_tools = self._argument(module.units[call.scope], call, ("tools", 0))
                     self._add_tools(union([given_tools, items_of(given_tools)]))
             self._add_tools(tuple(unit for unit in module.units if _is_marked_as_tool(unit)))

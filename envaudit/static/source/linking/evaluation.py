@@ -4,7 +4,6 @@ Evaluation is on demand and remembered. A first evaluator knows nothing of param
 the call graph. A second one follows arguments along that graph, for the few places that matter.
 """
 
-import builtins
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
@@ -17,7 +16,7 @@ from envaudit.static.source.linking.arguments import Caller, argument_for
 from envaudit.static.source.linking.frames import Frame
 from envaudit.static.source.linking.members import Members
 from envaudit.static.source.linking.names import Site, additions_to, bindings_of, home_of, sites_of
-from envaudit.static.source.linking.program import Module, Program, Unit
+from envaudit.static.source.linking.program import BUILTINS, Module, Program, Unit
 from envaudit.static.source.linking.results import result_of
 from envaudit.static.source.linking.values import (
     CONSTANTS,
@@ -40,7 +39,6 @@ FRAMES_NEEDED = _DEEPEST * 16
 # Far above what real code needs. It bounds code that is made to take quadratic time.
 _WORK, _WORK_FOR_A_CALL = 3_000_000, 100
 _MOST_STEPS_IN_CONTEXT = 20_000
-_BUILTINS = frozenset(dir(builtins)) | {"__builtins__", "get_ipython", "execfile"}
 
 CallersOf = Callable[[Unit], tuple[list[Caller], bool]]
 """The known calls of a function, and whether there can be others."""
@@ -58,6 +56,7 @@ class Evaluator:
             len(m.facts.calls) for m in program.modules
         )
         self._steps_in_context = 0
+        self._settled: dict[tuple[Module, str], Values] = {}
         self._remembered: dict[Any, Values] = {}
         self._kinds: dict[type, Callable[[Frame, Any], Values]] = {
             f.Bytes: lambda frame, node: (node.value,),
@@ -156,6 +155,17 @@ class Evaluator:
     def _name(self, frame: Frame, name: f.Name) -> Values:
         if frame.fixed and name.id in frame.fixed:
             return frame.fixed[name.id]
+        module = frame.unit.module
+        if module.settled.get(name.id, name.at + 1) > name.at:
+            return self._unsettled(frame, name)
+        values = self._settled.get((module, name.id))
+        if values is None:
+            values = self._unsettled(frame, name)
+            if Vague.UNKNOWN not in values:  # That can be the mark of a value that is under way.
+                self._settled[module, name.id] = values
+        return values
+
+    def _unsettled(self, frame: Frame, name: f.Name) -> Values:
         unit = frame.unit
         bindings, may_be_builtin = bindings_of(unit, name)
         if self._depth > _DEEPEST // 4 and not frame.is_warm:
@@ -165,7 +175,7 @@ class Evaluator:
             for home, value in sites_of(unit.module, bindings)
         ]
         self._work_left -= len(bindings)
-        is_builtin = name.id in _BUILTINS
+        is_builtin = name.id in BUILTINS
         if "*" in unit.module.top.scope.bindings and home_of(unit, name.id).parent is None:
             unbound = not bindings and not is_builtin
             groups.append(self.from_stars(unit.module, name.id, unbound=unbound))
@@ -192,14 +202,15 @@ class Evaluator:
         if name in ("__name__", "__package__"):
             own = module if name == "__name__" else self.program.by_stem[module.folder]
             return (self.program.importable_name(own),)
-        return (External(canonical(f"builtins.{name}")),) if name in _BUILTINS else ()
+        return (External(canonical(f"builtins.{name}")),) if name in BUILTINS else ()
 
     def _attribute(self, frame: Frame, node: f.Attribute) -> Values:
         values = attribute_of(self, self.within(frame, node.owner), node.name)
         return self._with_additions(frame, node, values) or UNKNOWN
 
     def _with_additions(self, frame: Frame, name: f.Name | f.Attribute, values: Values) -> Values:
-        if not any(isinstance(value, Row | Table) for value in values):
+        is_filled = f.last_name(name) in frame.unit.module.item_stores
+        if not is_filled or not any(isinstance(value, Row | Table) for value in values):
             return values
         stores = additions_to(frame.unit, name)
         if not stores:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from envaudit.knowledge.apis import Api, Use, apis_of
+from envaudit.knowledge.apis import Api, Use, apis_of, may_be_api
 from envaudit.knowledge.environments import environment_knowledge
 from envaudit.knowledge.literals import is_one_of
 from envaudit.static.source import facts as f
@@ -134,6 +134,7 @@ class Flow:
 class _Search:
     def __init__(self, flow: Flow, nested: bool = False) -> None:
         self._flow, self._evaluator, self._nested = flow, flow.evaluator, nested
+        self._quick = flow.graph.evaluator
         self._found: Sources = {}
         self._pending: deque[_Step] = deque()
         self._step: _Step
@@ -218,17 +219,18 @@ class _Search:
             if node.id == "__doc__":
                 self._note(Kind.LITERAL, unit.scope.line)
             return
-        for owner in self._evaluator.values(unit, node.owner):
+        evaluator = self._quick if is_self(unit, node.owner) else self._evaluator
+        for owner in evaluator.values(unit, node.owner):
             if isinstance(owner, Module | Unit | Instance | Super):
                 self._jump(self._evaluator.members.sites(owner, node.name))
-        for value in self._evaluator.values(unit, node):
+        for value in self._quick.values(unit, node):
             if isinstance(value, Method) and value.function.is_decorated("property"):
                 self._jump(Site(value.function, result) for result in value.function.scope.returns)
         if not is_self(unit, node.owner):
             self._follow([node.owner])
 
     def _is_environment(self, unit: Unit, node: f.Expr) -> bool:
-        return External("os.environ") in self._evaluator.values(unit, node)
+        return External("os.environ") in self._quick.values(unit, node)
 
     def _item(self, unit: Unit, owner: f.Expr, key: f.Expr) -> None:
         if self._is_environment(unit, owner):
@@ -291,7 +293,9 @@ class _Search:
         ):
             self._variable_of_environment(unit, given(call, (0, "key")), call.span.line)
             return
-        explained, callees = True, self._evaluator.values(unit, function)
+        explained, callees = True, self._quick.values(unit, function)
+        if unit.module in self._flow.graph.handles_modules or may_be_api(name or ""):
+            callees = self._evaluator.values(unit, function)
         for callee in callees:
             if isinstance(callee, External):
                 explained &= self._outside(unit, call, callee.name)
@@ -309,9 +313,7 @@ class _Search:
             )
             self._follow([function if owner is None else owner], _GUESS if is_reply else 0)
         is_table = owner is not None and name == "get"
-        is_table = is_table and all(
-            isinstance(v, Table) for v in self._evaluator.values(unit, owner)
-        )
+        is_table = is_table and all(isinstance(v, Table) for v in self._quick.values(unit, owner))
         skipped = 1 if is_table or (name == "get" and call.arguments[1:]) else 0
         # Which argument of a record ends up in which field is not followed.
         is_record = any(isinstance(callee, Unit) for callee in callees)

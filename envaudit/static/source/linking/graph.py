@@ -70,6 +70,7 @@ class CallGraph:
         """Methods of unknown objects that are named like something in the tables."""
         self.outside_imports: dict[Module, set[str]] = defaultdict(set)
         self._methods: dict[tuple[Module, str], list[Unit]] = defaultdict(list)
+        self._found_methods: dict[tuple[Unit, str], list[Unit]] = {}
         self._own_names = self._names_worth_resolving()
         for module in program.modules:
             top = program.top_package(module)
@@ -113,8 +114,13 @@ class CallGraph:
                 self.of_interest[unit] = None
 
     def methods(self, of_class: Unit, name: str) -> list[Unit]:
-        values = self.evaluator.values_at(self.members.inherited(of_class, name))
-        return [value for value in values if isinstance(value, Unit) and value.is_function]
+        found = self._found_methods.get((of_class, name))
+        if found is None:
+            sites = self.members.inherited(of_class, name)
+            values = self.evaluator.values_at(sites) if sites else ()
+            found = [value for value in values if isinstance(value, Unit) and value.is_function]
+            self._found_methods[of_class, name] = found
+        return found
 
     def _special_methods(self, of_class: Unit) -> list[Unit]:
         def search() -> Values:

@@ -1,5 +1,6 @@
 """The submission's modules and their scopes, and how an import finds one."""
 
+import builtins
 import posixpath
 import re
 import sys
@@ -12,6 +13,7 @@ from envaudit.model.snapshot import Project
 from envaudit.static.source import facts as f
 from envaudit.static.source.facts import last_name
 
+BUILTINS = frozenset(dir(builtins)) | {"__builtins__", "get_ipython", "execfile"}
 _COMPILED = re.compile(r"(?:^|/)(?:__pycache__/)?([^/.]+)\.(?:[^/]*\.)?(?:so|pyd|pyc)$", re.I)
 
 
@@ -31,6 +33,17 @@ class Module:
         for scope in self.facts.scopes:
             self.units.append(Unit(self, scope, self.units[scope.parent] if self.units else None))
         self.top = self.units[0]
+
+    @cached_property
+    def settled(self) -> dict[str, int]:
+        """The names that mean one thing everywhere in the module, and from which position on."""
+        own = self.top.scope.bindings
+        if "*" in own:
+            return {}
+        inner = {name for unit in self.units[1:] for name in unit.scope.bindings}
+        names = {name: 0 for name in BUILTINS if name not in own}
+        names |= {name: b[0].at for name, b in own.items() if len(b) == 1 and b[0].block == 1}
+        return {name: at for name, at in names.items() if name not in inner}
 
     @cached_property
     def item_stores(self) -> dict[str, list[tuple["Unit", f.Store]]]:

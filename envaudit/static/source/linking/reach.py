@@ -17,6 +17,8 @@ from envaudit.static.source.linking.results import object_named
 _STARTUP_MODULES = ("sitecustomize", "usercustomize")
 _SCRIPT_GROUPS = ("console_scripts", "gui_scripts", "scripts", "gui-scripts")
 
+Edges = dict[Unit, list[Edge]]
+
 
 class Visit(NamedTuple):
     unit: Unit
@@ -50,27 +52,46 @@ class Reach:
         self._graph, self._program, self._discovery = graph, graph.program, discovery
         self.first: dict[Unit, Visit] = {}
         self.environments: dict[Unit, dict[str, None]] = defaultdict(dict)
-        self.roots: dict[Module, None] = {}
-        """The modules at which loadable code starts."""
-        self._explore()
+        self.phases: dict[Unit, list[Phase]] = defaultdict(list)
+        """Every phase that reaches a unit, not only the first."""
+        units = [unit for module in graph.program.by_stem.values() for unit in module.units]
+        self._edges = {unit: _distinct(graph.edges.get(unit, ())) for unit in units}
+        starts = self._explore()
         leading = self._leading_to(wanted)
+        for phase in Phase:
+            in_phase = [start for start in starts if start.phase is phase]
+            for unit in self._walk(in_phase, leading).keys() & wanted:
+                self.phases[unit].append(phase)
+        self._attribute(wanted, leading)
+
+    def runs_on_import(self, module: Module) -> Set[Unit]:
+        own = {
+            unit: [edge for edge in self._edges.get(unit, ()) if edge.target.module is module]
+            for unit in module.units
+        }
+        return self._walk([Visit(module.top, Phase.IMPORT)], own).keys()
+
+    def _attribute(self, wanted: Set[Unit], leading: Edges) -> None:
+        environments, members = self._discovery.environments, self._graph.members
+        on_import: dict[Module, Set[Unit]] = {}
         own: dict[Unit, Visit] = {}
-        for unit, environment in discovery.environments.items():
-            subclasses = graph.members.subclasses(unit)
-            if not environment.ids and any(c in discovery.environments for c in subclasses):
+        for unit, environment in environments.items():
+            if not environment.ids and any(c in environments for c in members.subclasses(unit)):
                 continue
-            starts = [Visit(unit.module.top, Phase.IMPORT), *self._life_of(unit)]
-            for reached, visit in self._walk(starts, leading).items():
-                if reached in wanted:
-                    self.environments[reached].update(dict.fromkeys(environment.names))
-                    own[reached] = min(own.get(reached, visit), visit, key=_precedence)
+            module = unit.module
+            if module not in on_import:
+                imported = self._walk([Visit(module.top, Phase.IMPORT)], leading)
+                on_import[module] = {other for other in imported if other in wanted}
+            visits = self._walk(self._life_of(unit), leading, dispatches=True)
+            reached = [other for other in visits if other in wanted]
+            for other in (*on_import[module], *reached):
+                self.environments[other].update(dict.fromkeys(environment.names))
+            for other in reached:
+                own[other] = min(own.get(other, visits[other]), visits[other], key=_precedence)
         for unit, visit in own.items():
             self.first[unit] = min(visit, self.first.get(unit, visit), key=_precedence)
 
-    def runs_on_import(self, module: Module) -> Set[Unit]:
-        return self._walk([Visit(module.top, Phase.IMPORT)], set(module.units)).keys()
-
-    def _explore(self) -> None:
+    def _explore(self) -> list[Visit]:
         program, discovery = self._program, self._discovery
         builders = list(self._build_modules())
         # A build tool calls hooks and commands by their names, so all of a build script counts.
@@ -87,16 +108,16 @@ class Reach:
             imported += program.modules
             scripts = [unit for m in program.modules for unit in m.units if is_main_guard(unit)]
             starts += [Visit(unit, Phase.UNCALLED) for unit in scripts]
-        self.roots = dict.fromkeys([*builders, *imported])
         starts += [Visit(module.top, Phase.IMPORT) for module in imported]
         for unit in discovery.environments:
             starts += self._life_of(unit)
-        self.first = self._walk(starts)
+        self.first = self._walk(starts, self._edges)
         # These play a part only if something loads them.
         for unit in (*discovery.helpers, *discovery.tools):
             if unit.module.top in self.first:
                 starts += self._life_of(unit)
-        self.first = self._walk(starts)
+        self.first = self._walk(starts, self._edges)
+        return starts
 
     def _is_imported_first(self, module: Module) -> bool:
         path = module.top.path
@@ -120,8 +141,13 @@ class Reach:
             for name in names:
                 yield from (Visit(m, phase, unit) for m in self._graph.methods(unit, name))
 
-    def _walk(self, starts: Iterable[Visit], within: Set[Unit] | None = None) -> dict[Unit, Visit]:
-        """Breadth first, phase by phase. Doubtful edges come after all sure ones."""
+    def _walk(
+        self, starts: Iterable[Visit], edges: Edges, dispatches: bool = False
+    ) -> dict[Unit, Visit]:
+        """Breadth first, phase by phase. Doubtful edges come after all sure ones.
+
+        With `dispatches`, a method is visited once for each class that `self` can have.
+        """
         queues: dict[tuple[bool, int], deque[Visit]] = defaultdict(deque)
         for visit in starts:
             queues[False, visit.phase.rank].append(visit)
@@ -132,20 +158,17 @@ class Reach:
             queue = queues[order]
             while queue:
                 visit = queue.popleft()
-                is_wanted = within is None or visit.unit in within
-                # Over the whole program, a unit is visited for one class only, to stay linear.
-                key = (visit.unit, visit.of_class if within is not None else None)
-                if not is_wanted or key in seen:
+                key = (visit.unit, visit.of_class if dispatches else None)
+                if visit.unit not in edges or key in seen:
                     continue
                 seen.add(key)
                 first.setdefault(visit.unit, visit)
-                for edge in self._graph.edges.get(visit.unit, ()):
-                    for following in self._follow(visit, edge, within is not None):
-                        is_same = (
-                            following.is_sure == visit.is_sure and following.phase is visit.phase
-                        )
-                        later = order if is_same else (True, following.phase.rank)
-                        queues[later].append(following)
+                for edge in edges[visit.unit]:
+                    if edge.target in first and not (dispatches and edge.target.owner):
+                        continue
+                    for step in self._follow(visit, edge, dispatches):
+                        is_same = step.is_sure == visit.is_sure and step.phase is visit.phase
+                        queues[order if is_same else (True, step.phase.rank)].append(step)
             del queues[order]
         return first
 
@@ -166,9 +189,10 @@ class Reach:
         for target in targets:
             yield Visit(target, phase, of_class, visit, edge.line, is_sure, in_background)
 
-    def _leading_to(self, wanted: Set[Unit]) -> set[Unit]:
+    def _leading_to(self, wanted: Set[Unit]) -> Edges:
+        """The part of the graph from which a wanted unit can be reached."""
         backwards = defaultdict(list)
-        for unit, edges in self._graph.edges.items():
+        for unit, edges in self._edges.items():
             for edge in edges:
                 backwards[edge.target].append(unit)
         found, pending = set(wanted), list(wanted)
@@ -176,7 +200,18 @@ class Reach:
             fresh = {unit for unit in backwards.get(pending.pop(), ()) if unit not in found}
             found |= fresh
             pending += fresh
-        return found
+        return {
+            unit: [edge for edge in self._edges[unit] if edge.target in found or edge.method]
+            for unit in found
+        }
+
+
+def _distinct(edges: Iterable[Edge]) -> list[Edge]:
+    """The first line of each kind of edge."""
+    first: dict[object, Edge] = {}
+    for edge in edges:
+        first.setdefault((edge.target, edge[2:]), edge)
+    return list(first.values())
 
 
 def is_main_guard(unit: Unit) -> bool:

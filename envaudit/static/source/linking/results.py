@@ -120,6 +120,8 @@ class _Invocation:
         apis = apis_of(name)
         if any(api.use is Use.IMPORT for api in apis):
             return union(self._named(name) for name in self.argument(0, "name"))
+        if apis and apis[0].use is Use.FIND_PROGRAM:
+            return self.argument(*apis[0].argument)
         is_library = is_known_package(name.partition(".")[0]) and not name.startswith("?")
         if name.startswith("builtins.") and not apis:
             return UNKNOWN

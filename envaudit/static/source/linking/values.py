@@ -78,6 +78,8 @@ CONSTANTS = (str, bytes, int, float, type(None), PathValue)
 
 def union(groups: Iterable[Values]) -> Values:
     """Without repeats, and bounded. No callable or module is ever dropped."""
+    if type(groups) is list and len(groups) == 1 and len(groups[0]) < 2:
+        return tuple(groups[0])
     values = tuple(dict.fromkeys([value for group in groups for value in group]))
     if len(values) <= _MOST_CONTAINERS:
         return values
