@@ -182,8 +182,11 @@ def group_gaps(gaps: Iterable[Gap]) -> list[list[Gap]]:
 
 
 def gap_facts(gap: Gap, *, verbose: bool = False) -> list[Fact]:
-    affected = listing(gap.environments, None if verbose else _MOST_NAMES)
-    already_named = all(environment in gap.reason for environment in gap.environments)
+    most = None if verbose else _MOST_NAMES
+    affected = listing(gap.environments, most)
+    already_named = affected in gap.reason or all(
+        environment in gap.reason for environment in gap.environments
+    )
     facts = [
         Fact("Affects", () if already_named else (affected,)),
         Fact("Remedy", (gap.remedy or "",)),

@@ -40,6 +40,7 @@ def trial_facts(report: Report, trial: TrialSummary, *, verbose: bool = False) -
     most = None if verbose else 3
     facts = [
         Fact("Stepped", (_environments(report, most),)),
+        Fact("Not tried", _first(_untried(report), most)),
         Fact("Narrowed", (_narrowing(trial),), warns=True),
         Fact("Coverage", (_coverage(trial),)),
         Fact("Pickles", _pickles(trial, most)),
@@ -75,16 +76,19 @@ def share_of_limit(use: ResourceUse) -> float:
 
 
 def _environments(report: Report, most: int | None) -> str:
-    statuses = Counter(environment.status for environment in report.environments)
     done = [env.id for env in report.environments if env.status is EnvironmentStatus.EXERCISED]
     words = stepped(report) + f" ({listing(done, most)})" * bool(done)
     if steps := sum(environment.steps for environment in report.environments):
         words += f", {count(steps, 'step')}"
-    if failed := statuses[EnvironmentStatus.FAILED]:
+    if failed := sum(env.status is EnvironmentStatus.FAILED for env in report.environments):
         words += f"; {failed:,} failed"
-    if untried := statuses[EnvironmentStatus.NOT_EXERCISED]:
-        words += f"; {untried:,} not tried"
     return words
+
+
+def _untried(report: Report) -> tuple[str, ...]:
+    untried = [env for env in report.environments if env.status is EnvironmentStatus.NOT_EXERCISED]
+    reasons = Counter(environment.reason or "" for environment in untried).most_common()
+    return tuple(f"{count(n, 'environment')}. {reason}".strip() for reason, n in reasons)
 
 
 def _narrowing(trial: TrialSummary) -> str:
