@@ -27,6 +27,7 @@ _INTRODUCTION = """\
 # Rules
 
 <!-- Generated from rules/catalogue by: envaudit rules --format markdown --output docs/rules.md -->
+<!-- fmt:off -->
 
 Each finding names one of these rules. The action is the default, which a [policy](policy.md) can
 change. `envaudit rules ID --verbose` shows a rule with all its examples, which run as its tests."""

@@ -63,6 +63,10 @@ REWRITTEN = {
         '"""Doc."""\nfrom __future__ import annotations\nimport ast\n\n'
         'x = ast.literal_eval("[1, 2]")\n',
     ),
+    "eval-after-shebang": (
+        "#!/usr/bin/env python\nx = eval('1')\n",
+        "#!/usr/bin/env python\nimport ast\n\nx = ast.literal_eval('1')\n",
+    ),
     "eval-named-constant": (
         "import ast\nSIZE = '(1, ' '2)'\nx = eval(SIZE)\n",
         "import ast\nSIZE = '(1, ' '2)'\nx = ast.literal_eval(SIZE)\n",

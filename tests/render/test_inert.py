@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from envaudit.render import FORMATS, Display, render, render_many
 from envaudit.render.markdown_text import prose
-from envaudit.render.text import inert
+from envaudit.render.text import inert, inert_json
 from tests.render.samples import EVERYTHING, FAILED, finding, for_review, with_every_string
 from tests.support import run, write_files
 
@@ -115,6 +115,12 @@ def test_sarif_messages_hold_no_link_or_placeholder():
 def test_json_keeps_the_text_exactly(name):
     report = for_review([finding(message=PAYLOADS[name])])
     assert json.loads(render(report, "json"))["findings"][0]["message"] == PAYLOADS[name]
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.lists(st.sampled_from([*'#[:\\"é\n\x7f𝄞', "##", "::error", "vso"])).map("".join))
+def test_json_escapes_never_change_a_value(text):
+    assert json.loads(inert_json({text: [text]})) == {text: [text]}
 
 
 @pytest.mark.parametrize("text", ["données/環境.py", "x[::step], a[1::2]", "नमस्ते", "C:\\envs"])

@@ -79,7 +79,10 @@ def basis(report: Report) -> str:
 def contents(report: Report) -> list[str]:
     subject = report.subject
     kind = subject.distribution or subject.kind.value
-    return [kind, count(subject.files, "file"), quantity(subject.bytes, "bytes")]
+    words = [kind, count(subject.files, "file"), quantity(subject.bytes, "bytes")]
+    if report.environments and not report.trial:
+        words.append(count(len(report.environments), "environment"))
+    return words
 
 
 def identity(report: Report) -> list[str]:
