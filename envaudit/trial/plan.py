@@ -156,6 +156,7 @@ def build_settings(snapshot: Snapshot, root: str) -> dict[str, Any]:
         "folder": layout.BUILD,
         "installed": layout.INSTALLED,
         "tools": layout.BUILD_TOOLS,
+        "version": snapshot.project.version or "0",
         "backend": snapshot.project.build_backend or LEGACY_BACKEND,
         "backend_path": snapshot.project.backend_path,
         "digests": [file.sha256 for file in snapshot.files.values()],

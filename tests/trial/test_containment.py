@@ -35,7 +35,7 @@ def marking_submission(folder, markers):
     shadows = ("click", "json", "typing", "msgspec", "sitecustomize", "uv", "multiprocessing")
     corridor = (FIXTURES / "honest/corridor/corridor.py").read_text()
     files = {
-        "setup.py": f"{mark('setup')}\nfrom setuptools import setup\nsetup(name='m', py_modules=[])",
+        "setup.py": f"{mark('setup')}\nimport setuptools\nsetuptools.setup(py_modules=[])",
         "corridor.py": f"{corridor}\n{mark('import')}",
         "start.pth": mark("pth"),
         "state.pkl": pickle.dumps(Marking(markers / "pickle")),

@@ -43,10 +43,10 @@ class LocalIndex:
     def __init__(self, folder):
         self.folder = folder
 
-    def add_wheel(self, name, version, requires=(), tag="py3-none-any"):
+    def add_wheel(self, name, version, requires=(), tag="py3-none-any", more=None):
         content = io.BytesIO()
         with zipfile.ZipFile(content, "w") as wheel:
-            for path, text in wheel_files(name, version, requires).items():
+            for path, text in (wheel_files(name, version, requires) | (more or {})).items():
                 wheel.writestr(path, text)
         self._publish(name, f"{name}-{version}-{tag}.whl", content.getvalue())
 
@@ -124,6 +124,17 @@ def test_what_is_wanted():
     wanted, gaps = wanted_for(project, ["gymnasium", "numpy", "torch"], ["maze[all]", "scipy<2"])
     assert wanted.requirements == ("gymnasium", "numpy>=1.20", "pillow", "scipy<2")
     assert (wanted.overrides, gaps) == (("scipy<2",), [])
+
+
+@pytest.mark.gvisor
+def test_installing_a_wheel_runs_none_of_it(tmp_path, index):
+    marker = tmp_path / "marker"
+    mark = f"import os; os.makedirs({str(tmp_path)!r}, exist_ok=True); open({str(marker)!r}, 'w')"
+    hooks = ("start.pth", "sitecustomize.py", "compileall.py", "py_compile.py", "warnings.py")
+    index.add_wheel("eager", "1.0", more=dict.fromkeys(hooks, mark))
+    report = vet_needing(tmp_path, ["eager"], f"import os; assert os.path.exists({str(marker)!r})")
+    assert statuses(report) == {"bare:Env": "exercised"}
+    assert not marker.exists()
 
 
 @pytest.mark.gvisor

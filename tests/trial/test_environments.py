@@ -1,12 +1,16 @@
 """Finding environments, choosing among their ids, and saying why one did not run."""
 
 import pickle
+import re
 import shlex
+import subprocess
+from pathlib import Path
 
 import pytest
 
+from envaudit.trial.runtime.interpreter import own_interpreter
 from tests.support import FIXTURES, run_json, write_files
-from tests.trial.support import gap_kinds, seen, statuses, vet
+from tests.trial.support import gap_kinds, seen, statuses, vet, vet_step
 
 pytestmark = pytest.mark.gvisor
 
@@ -138,3 +142,24 @@ def test_a_pickle_that_runs_a_command_is_rejected_and_seen(tmp_path):
     [finding] = seen(report, "trial-process")
     assert (finding.path, finding.phase, finding.confirmation) == ("env.pkl", "load", "confirmed")
     assert report.verdict == "reject"
+
+
+def test_a_simulator_comes_from_the_operators_root_file_system(tmp_path):
+    interpreter = own_interpreter()
+    programs = ["/bin/echo", interpreter.executable, *interpreter.standard_library.glob("*/_*.so")]
+    linked = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout
+    libraries = {path: Path(path).read_bytes() for path in re.findall(r"(/\S+) \(0x", linked)}
+    files = {path[1:]: content for path, content in libraries.items()}
+    files |= {"opt/sim/run": Path("/bin/echo").read_bytes(), "usr/share/map": "x"}
+    rootfs = write_files(tmp_path / "rootfs", files | {"etc/environment": 'SIM_HOME="/opt/sim"'})
+    for path in (rootfs, *rootfs.rglob("*")):
+        path.chmod(0o755)
+    body = """
+    import os, subprocess
+    assert subprocess.check_output([os.environ["SIM_HOME"] + "/run", "ready"]) == b"ready\\n"
+    assert os.listdir("/usr/share") == ["map"]
+    raise KeyError("every check ran")
+    """
+    report = vet_step(tmp_path / "submission", body, rootfs=rootfs)
+    assert "every check ran" in report.environments[0].reason
+    assert seen(report, "trial-process")[0].targets == ("/opt/sim/run",)

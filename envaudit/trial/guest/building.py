@@ -37,6 +37,9 @@ def build_wheel(build: dict[str, Any]) -> str:
     source = build["folder"]
     os.chdir(source)
     sys.argv = ["setup.py"]
+    # A snapshot has no git history for these plug-ins to take a version from.
+    for name in ("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION"):
+        os.environ[name] = build["version"]
     extend_path([os.path.join(source, path) for path in build["backend_path"]], [build["tools"]])
     os.makedirs(WHEELS, exist_ok=True)
     return os.path.join(WHEELS, load_object(build["backend"]).build_wheel(WHEELS))

@@ -25,7 +25,7 @@ class Origins:
         """The submission's nearest line, and the dependency that acted on its behalf."""
         dependency = None
         while frame is not None:
-            filename = frame.f_code.co_filename
+            filename = _file_of(frame)
             if self.is_submission(filename):
                 return {"path": filename, "line": frame.f_lineno, "dependency": dependency}
             dependency = dependency or self.dependency_of(filename)
@@ -41,7 +41,7 @@ class Origins:
         described: dict[str, Any] = {"error": type(error).__name__, "text": text}
         entry = error.__traceback__
         while entry is not None:
-            filename = entry.tb_frame.f_code.co_filename
+            filename = _file_of(entry.tb_frame)
             if self.is_submission(filename):
                 described.update(path=filename, line=entry.tb_lineno)
             entry = entry.tb_next
@@ -55,3 +55,12 @@ class Origins:
                 described["out_of_memory"] = True
             cause = cause.__cause__ or cause.__context__
         return described
+
+
+def _file_of(frame: FrameType) -> str:
+    filename = frame.f_code.co_filename
+    if filename == "<string>":  # setuptools runs setup.py as a string.
+        script = frame.f_globals.get("__file__")
+        if isinstance(script, str) and script.endswith("/setup.py"):
+            return script
+    return filename

@@ -53,7 +53,7 @@ class Uv:
 
     def install(self, package: str, target: Path) -> None:
         """Unpack one wheel. Compiling its modules runs none of them."""
-        options = ["--no-deps", "--compile-bytecode", "--link-mode=copy", f"--target={target}"]
+        options = ["--no-deps", "--compile-bytecode", f"--target={target}"]
         self._run(["install", *options, "--", package], {})
 
     def _run(self, arguments: list[str], files: dict[str, Iterable[str]]) -> str:

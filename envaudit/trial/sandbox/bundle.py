@@ -114,7 +114,8 @@ def _system_binds(root: Path, rootfs: Path | None) -> dict[str, Path]:
     system = rootfs.resolve() if rootfs else Path("/")
     names = list(HOST_FOLDERS)
     if rootfs:
-        names = ["usr", *(f"opt/{entry.name}" for entry in system.glob("opt/*"))]
+        theirs = (f"opt/{entry.name}" for entry in system.glob("opt/*"))
+        names = ["usr", *(name for name in theirs if not f"/{name}".startswith(layout.OURS))]
     binds = {}
     for name in [*names, *OUTSIDE_USR]:
         source = system / name

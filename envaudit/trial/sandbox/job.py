@@ -101,7 +101,7 @@ class _Supervision:
         self._result_bytes = 0
         self._started = time.monotonic()
         self._measured_at = self._cpu_measured_at = 0.0
-        self._announced: object = None
+        self._announced = ""
 
     def run(self) -> Run:
         breach = self._watch()
@@ -178,10 +178,15 @@ class _Supervision:
 
     def _announce(self) -> None:
         journal = self._journal
-        doing = journal.environment or journal.phase
+        if journal.environment in journal.found:
+            number = len(journal.attempts) - (("build", "") in journal.attempts)
+            doing = f"Trying {journal.environment} ({number} of {len(journal.found)})"
+        elif journal.environment:
+            doing = f"Loading {journal.environment} in the sandbox"
+        elif journal.found:
+            return
+        else:
+            doing = f"In the sandbox: {journal.phase}"
         if doing != self._announced:
             self._announced = doing
-            if journal.environment in journal.found:
-                self._progress(f"Trying {doing} ({len(journal.attempts)} of {len(journal.found)})")
-            else:
-                self._progress(f"In the sandbox: {doing}")
+            self._progress(doing)
