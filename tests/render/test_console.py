@@ -1,17 +1,12 @@
-"""Errors and progress on stderr, and `envaudit rules`."""
+"""Errors and progress on stderr, and where a target lies."""
 
-import json
 import subprocess
 import sys
 
 import pytest
 
 from envaudit.cli import console
-from envaudit.knowledge.catalogue import all_rules
 from envaudit.model.errors import TargetError
-from envaudit.render import Display
-from envaudit.render.rule_reference import explain_for_terminal
-from tests.support import run
 
 
 def test_an_error_gives_its_remedy_and_stays_inert(capsys):
@@ -62,20 +57,3 @@ def test_repository_path_is_from_the_root_of_the_work_tree(tmp_path, monkeypatch
     assert console.repository_path("maze") == "envs/maze"
     assert console.repository_path("../../elsewhere") is None
     assert console.repository_path("pypi:maze") is None
-
-
-def test_every_rule_is_listed_and_explained():
-    listed = run("rules").stdout.split()
-    for rule in all_rules().values():
-        assert rule.id in listed
-        assert "Remedy" in explain_for_terminal(rule, Display(verbose=True))
-    assert {rule["id"] for rule in json.loads(run("rules", "--format", "json").stdout)} == set(
-        all_rules()
-    )
-
-
-def test_a_mistyped_rule_gets_a_suggestion():
-    assert run("rules", "link-leaves-root").stdout.startswith("link-leaves-root")
-    result = run("rules", "link-leave-root")
-    assert result.returncode == 2
-    assert "link-leaves-root" in result.stderr

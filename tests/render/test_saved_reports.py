@@ -13,7 +13,7 @@ from envaudit.model.errors import UsageError
 from envaudit.render import FORMATS, load_report, load_reports, render, render_many
 from schemas.generate import FOLDER, schemas
 from tests.render.samples import CLEAN, EVERYTHING, FAILED, finding, for_review
-from tests.support import ENVAUDIT, ROOT, run
+from tests.support import ENVAUDIT, FIXTURES, ROOT, run, run_json
 
 # Never regenerate this file: it stands for the reports that people have already saved.
 VERSION_1 = Path(__file__).with_name("report-version-1.json")
@@ -127,6 +127,12 @@ def test_reports_meet_their_schema():
     for text in (render(EVERYTHING, "json"), render(FAILED, "json"), VERSION_1.read_text()):
         schema.validate(json.loads(text))
     assert not schema.is_valid(json.loads(VERSION_1.read_text()) | {"verdict": "fine"})
+
+
+def test_a_real_report_meets_its_schema():
+    _, report = run_json("scan", FIXTURES / "hostile/pipe-to-shell")
+    assert report["findings"]
+    validator("report.schema.json").validate(report)
 
 
 def test_the_shipped_profiles_meet_the_policy_schema():
