@@ -3,6 +3,7 @@
 import importlib
 import os
 import platform
+import re
 import tempfile
 from contextlib import suppress
 from importlib import metadata
@@ -14,8 +15,12 @@ from benchmarks.corpus import TABLE, download, read_table
 from benchmarks.harness import Bench
 from envaudit.folders import cache_root
 
-_SUPPORT = {"__init__", "__main__", "corpus", "harness", "scanners"}
-PARTS = sorted({file.stem for file in Path(__file__).parent.glob("*.py")} - _SUPPORT)
+# Found by reading, not importing: some modules here are scripts that a part starts.
+PARTS = sorted(
+    file.stem
+    for file in Path(__file__).parent.glob("*.py")
+    if re.search(rb"^def run\(bench\b", file.read_bytes(), re.MULTILINE)
+)
 
 
 @click.command()
