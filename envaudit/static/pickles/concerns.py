@@ -8,6 +8,7 @@ from envaudit.model.vocabulary import Capability
 from envaudit.static.pickles.values import Global, shorten
 
 RUNS_CODE = "pickle-runs-code"
+SENSITIVE_FILE = "pickle-sensitive-file"
 CAPABILITY = "pickle-capability"
 EMBEDDED_CODE = "pickle-embedded-code"
 UNKNOWN_GLOBAL = "pickle-unknown-global"

@@ -14,12 +14,14 @@ from envaudit.static.pickles.concerns import (
     MAX_NAMES,
     OWN_CODE,
     RUNS_CODE,
+    SENSITIVE_FILE,
     UNCHECKED_CALL,
     UNKNOWN_GLOBAL,
     Concern,
     Judgement,
 )
 from envaudit.static.pickles.names import Names, Standing, modern_name
+from envaudit.static.pickles.paths import harm_to_files
 from envaudit.static.pickles.values import Global, Result, shorten, show_arguments, show_call
 
 _EFFECTS = {
@@ -139,6 +141,8 @@ class Judge:
         if not standing.permission:
             self.judgement.convincing |= bool(self.judgement.modules)
             self._show_call(standing, result, offset, restored=restored)
+            if standing.capability is Capability.FILESYSTEM:
+                self._check_files(standing.api, result, offset)
         elif standing.permission is Permission.NAME and not restored:
             self._unchecked(result, "it is allowed only as a name", offset)
         if standing.behaviour is None:
@@ -187,6 +191,14 @@ class Judge:
                 return
             concern.deed = f"calls {concern.api}({show_arguments(call.arguments)})"
             concern.called, concern.offset, concern.pickle_start = True, offset, self.pickle_start
+
+    def _check_files(self, api: str, call: Result, offset: int) -> None:
+        if harm := harm_to_files(api, call.arguments):
+            capability, remark = harm
+            deed = f"calls {shorten(api)}({show_arguments(call.arguments)}), which {remark}"
+            self._raise(
+                SENSITIVE_FILE, deed, offset, deed=deed, api=shorten(api), capability=capability
+            )
 
     def _unchecked(self, call: Result, reason: str, offset: int) -> None:
         api = shorten(call.callee.dotted) if type(call.callee) is Global else None

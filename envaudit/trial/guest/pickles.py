@@ -96,10 +96,12 @@ def _one_pickle(file: IO[bytes]) -> Any:
         file.seek(start)
         return pickle.load(file, encoding="latin1")
     except (AttributeError, ImportError, TypeError):
-        if "pandas" not in sys.modules:
-            raise
-    file.seek(start)
-    return sys.modules["pandas"].read_pickle(file)  # It knows what its earlier versions wrote.
+        file.seek(start)
+        if "dill" in sys.modules:  # It has names of its own, such as for a script's globals.
+            return sys.modules["dill"].load(file)
+        if "pandas" in sys.modules:  # It knows what its earlier versions wrote.
+            return sys.modules["pandas"].read_pickle(file)
+        raise
 
 
 def _numpy(file: IO[bytes]) -> Any:
