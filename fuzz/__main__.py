@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import atheris
@@ -18,7 +19,9 @@ TARGETS = {"pickle": checks.check_against_cpython, "containers": checks.check_wa
 def main():
     if len(sys.argv) < 2 or sys.argv[1] not in TARGETS:
         sys.exit(f"Usage: python -m fuzz {'|'.join(TARGETS)} [-max_total_time=SECONDS]")
+    warnings.simplefilter("ignore")
     seeds = hostile.all_files() | {file.name: file.read_bytes() for file in LABELLED.iterdir()}
+    Path("fuzz/found").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as corpus:
         for name, content in seeds.items():
             Path(corpus, name).write_bytes(content)

@@ -63,7 +63,7 @@ def test_json_holds_the_data_and_the_rest_is_listed(tmp_path):
     }
     changed, lost = said.split("Could not be represented:")
     assert "an infinity, as a string, at obs/0/1" in changed
-    assert "code (len), at function" in lost
+    assert "a function or other code, at function" in lost
     assert "something that contains it, at loop/0" in lost
 
 

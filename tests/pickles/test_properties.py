@@ -122,7 +122,7 @@ def test_mutated_containers_are_never_passed_over_in_silence(seed):
         assert findings or gaps or how.startswith(("zip", "tar", "stable-baselines3"))
 
 
-@pytest.mark.parametrize("file", sorted((ROOT / "fuzz/found").iterdir()), ids=lambda f: f.name)
+@pytest.mark.parametrize("file", sorted(ROOT.glob("fuzz/found/*")), ids=lambda f: f.name)
 def test_what_the_fuzzers_found(file):
     check_walk(file.read_bytes())
     check_against_cpython(file.read_bytes())

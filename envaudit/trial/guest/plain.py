@@ -42,7 +42,11 @@ class Remarks:
         self.entries: dict[str, dict[str, Any]] = {}
 
     def add(self, what: str, where: Where, *, lost: bool) -> None:
-        what = what[:200] if len(self.entries) < MOST_REMARKS or what in self.entries else "more"
+        what = (
+            what[:200]
+            if len(self.entries) < MOST_REMARKS or what in self.entries
+            else "other things"
+        )
         place = "/".join(map(str, where))[:200]
         entry = self.entries.setdefault(what, {"what": what, "where": place, "count": 0})
         entry["count"] += 1
@@ -82,7 +86,7 @@ class Simplifier:
         except MemoryError:
             raise
         except Exception as error:
-            return self._lose(f"a {_name(value)} that raised {type(error).__name__}", where)
+            return self._lose(f"{_name(value)}, which raised {type(error).__name__}", where)
         finally:
             self._open.discard(id(value))
 
@@ -115,18 +119,20 @@ class Simplifier:
             simpler = step(value, where)
             if simpler is not NotImplemented:
                 return simpler
+        if isinstance(value, type) and value.__module__ != "__main__":
+            name = f"{value.__module__}.{value.__qualname__}"
+            return self._changed("a class, as its name", where, name)
         if inspect.isroutine(value) or isinstance(value, (type, functools.partial, type(sys))):
-            name = getattr(value, "__qualname__", None) or getattr(value, "__name__", _name(value))
-            return self._lose(f"code ({name})", where)
+            return self._lose("a function or other code", where)
         fields = _fields(value)
         if not fields and not hasattr(value, "__dict__"):
-            return self._lose(f"a {_name(value)}", where)
+            return self._lose(_name(value), where)
         fields = {"__class__": _name(value), **fields}
-        return self._changed(f"a {_name(value)}, as its fields", where, fields)
+        return self._changed(f"{_name(value)}, as its fields", where, fields)
 
     def _scalar(self, value: Any, where: Where) -> Any:
         if isinstance(value, enum.Enum):
-            return self._changed(f"a {_name(value)}, as its value", where, value.value)
+            return self._changed(f"{_name(value)}, as its value", where, value.value)
         for kind in (int, float, str):
             if isinstance(value, kind):
                 return kind(value)
@@ -141,10 +147,14 @@ class Simplifier:
         if isinstance(value, _WRITTEN_AS_TEXT) or any(
             is_a(value, module, *names) for module, names in _TEXT_TYPES.items()
         ):
-            return self._changed(f"a {_name(value)}, as text", where, str(value))
+            return self._changed(f"{_name(value)}, as text", where, str(value))
         return NotImplemented
 
     def _container(self, value: Any, where: Where) -> Any:
+        if isinstance(value, (dict, list)) and any(
+            not name.startswith("_") for name in getattr(value, "__dict__", ()) if name not in value
+        ):
+            self._lose(f"the attributes of {_name(value)}", where)
         if isinstance(value, tuple) and hasattr(value, "_fields"):
             return dict(zip(value._fields, value))
         if isinstance(value, Mapping):
