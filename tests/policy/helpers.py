@@ -1,9 +1,14 @@
 """Small submissions and decisions for the policy's tests."""
 
+import contextlib
 import os
 import subprocess
 from datetime import date
+from unittest import mock
 
+from click.testing import CliRunner
+
+from envaudit import cli
 from envaudit.model.decisions import Waiver
 from envaudit.policy.document import parse_document
 from envaudit.policy.loading import policy_in
@@ -32,6 +37,20 @@ def waiver_for(item, **details):
 
 def open_findings(report):
     return [finding for finding in report.findings if finding.action != "note"]
+
+
+def run_here(*arguments, cwd=".", input=""):
+    """Run a command in this process, which is several times quicker than starting Python."""
+    command = ["envaudit", *map(str, arguments)]
+    with (
+        contextlib.chdir(cwd),
+        mock.patch("sys.argv", command),
+        CliRunner().isolation(input) as (stdout, stderr, _),
+    ):
+        code = cli._run()
+        return subprocess.CompletedProcess(
+            command, code, stdout.getvalue().decode(), stderr.getvalue().decode()
+        )
 
 
 def git(folder, *arguments):

@@ -11,8 +11,9 @@ from tests.policy.helpers import (
     commit,
     git,
     repository,
+    run_here,
 )
-from tests.support import run, write_files
+from tests.support import write_files
 
 LOOSE = "actions.capabilities.process = 'note'\n"
 
@@ -23,10 +24,10 @@ def repo(tmp_path):
     return repository(tmp_path / "repo", files)
 
 
-def check(folder, *arguments, pattern="envs/*", **options):
+def check(folder, *arguments, pattern="envs/*"):
     """The exit code, each examined target's verdict, and the log."""
     words = ["--base=main", "--static", f"--environments={pattern}", "--format=json", *arguments]
-    result = run("ci", *words, cwd=folder, **options)
+    result = run_here("ci", *words, cwd=folder)
     reports = map(json.loads, result.stdout.splitlines())
     return result.returncode, {r["subject"]["target"]: r["verdict"] for r in reports}, result.stderr
 
@@ -59,7 +60,7 @@ def test_nothing_is_written_through_a_submitted_link(repo, tmp_path, arguments):
     (tmp_path / "home").mkdir()
     os.symlink(tmp_path / "home", repo / "out")
     commit(repo, {"envs/a/env.py": STARTS_SUMO})
-    result = run(*arguments, cwd=repo)
+    result = run_here(*arguments, cwd=repo)
     assert (result.returncode, os.listdir(tmp_path / "home")) == (2, [])
     assert "is a link" in result.stderr
 
@@ -76,7 +77,7 @@ def test_with_nothing_to_examine_every_format_is_still_written(repo, tmp_path):
 def test_a_change_cannot_bring_its_own_policy_or_waivers(repo, config):
     commit(repo, {"envs/a/env.py": STARTS_SUMO})
     waive = ["--static", "--waive-all", "--reason=Mine.", "--waivers=.envaudit/waivers.toml"]
-    assert run("review", "envs/a", *waive, cwd=repo).returncode == 0
+    assert run_here("review", "envs/a", *waive, cwd=repo).returncode == 0
     commit(repo, {".envaudit/policy.toml": LOOSE})
     write_files(config, {"policy.toml": LOOSE})
     code, _, log = check(repo)
@@ -115,7 +116,7 @@ def test_a_waiver_file_inside_the_environment_does_not_void_its_own_waivers(tmp_
     repo = repository(tmp_path / "repo", {"env.py": HONEST})
     commit(repo, {"odd.py": "def broken(:\n"})
     waive = ["--static", "--waive-all", "--reason=Read.", "--waivers=.envaudit/waivers.toml"]
-    assert run("review", ".", *waive, cwd=repo).returncode == 0
+    assert run_here("review", ".", *waive, cwd=repo).returncode == 0
     commit(repo, {})
     assert check(repo, "--base=HEAD", "--all", pattern=".")[:2] == (0, {".": "approve"})
 
@@ -175,6 +176,6 @@ def test_a_tag_cannot_pose_as_the_base(repo):
 
 def test_no_trial_runs_where_a_job_holds_secrets(repo, monkeypatch):
     monkeypatch.setenv("GITHUB_EVENT_NAME", "pull_request_target")
-    result = run("ci", "--base=main", cwd=repo)
+    result = run_here("ci", "--base=main", cwd=repo)
     assert result.returncode == 2
     assert "pull_request_target" in result.stderr

@@ -5,7 +5,14 @@ import subprocess
 import pytest
 
 from envaudit.policy import load_waivers
-from tests.policy.helpers import CONNECTS, PIPES_TO_SHELL, STARTS_SUMO, UNPARSABLE, metadata
+from tests.policy.helpers import (
+    CONNECTS,
+    PIPES_TO_SHELL,
+    STARTS_SUMO,
+    UNPARSABLE,
+    metadata,
+    run_here,
+)
 from tests.support import ENVAUDIT, run, run_json, scan, write_files
 
 REVIEW = ("review", "my env", "--static")
@@ -45,7 +52,9 @@ def follow(result):
 
 
 def test_decide_then_the_printed_command_approves():
-    result = run(*REVIEW, "--reviewer", "reviewer", input="what\ny\n\nFine.\ny\n\ny\nRead it.\n")
+    result = run_here(
+        *REVIEW, "--reviewer", "reviewer", input="what\ny\n\nFine.\ny\n\ny\nRead it.\n"
+    )
     assert "subprocess.run(['sumo'" in result.stdout
     assert result.returncode == follow(result).returncode == 0
     assert [(w.reason, w.reviewer, w.project) for w in load_waivers()] == [
@@ -70,7 +79,7 @@ def test_the_printed_command_approves_after_a_trial(tmp_path):
 
 
 def test_what_is_skipped_stays_open():
-    result = run(*REVIEW, "--waivers", "w.toml", input="n\ny\nFine.\nq\n")
+    result = run_here(*REVIEW, "--waivers", "w.toml", input="n\ny\nFine.\nq\n")
     assert (result.returncode, len(load_waivers("w.toml")), load_waivers()) == (3, 1, ())
     assert "[2 of 2]" in follow(result).stdout
 
@@ -89,14 +98,14 @@ def test_an_interrupted_review_loses_nothing(number, code):
 
 def test_all_of_a_kind_are_listed_before_they_are_waived(submission):
     write_files(submission, {"env.py": STARTS_SUMO + "    subprocess.run(['echo'])\n"})
-    result = run(*REVIEW, input="a\ny\nBoth.\n")
+    result = run_here(*REVIEW, input="a\ny\nBoth.\n")
     assert "env.py:6" in result.stdout
     assert (result.returncode, len(load_waivers())) == (3, 2)
 
 
 @pytest.mark.parametrize("arguments", [["--list"], []])
 def test_without_a_person_all_is_shown_and_nothing_decided(submission, config, arguments):
-    result, report = run(*REVIEW, *arguments, input=""), scan(submission)
+    result, report = run_here(*REVIEW, *arguments, input=""), scan(submission)
     assert all(item.fingerprint in result.stdout for item in (*report.findings, *report.gaps))
     assert (result.returncode, list(config.iterdir())) == (3, [])
 
@@ -105,17 +114,23 @@ def test_waiving_by_fingerprint_rule_and_kind(submission):
     report = scan(submission)
     names = [report.findings[0].fingerprint[:8], report.findings[1].rule, report.gaps[0].kind]
     arguments = [*REVIEW, *(f"--waive={name}" for name in names), "--reason=Fine."]
-    assert run(*arguments, "--waive=0000000000").returncode == 2
+    assert run_here(*arguments, "--waive=0000000000").returncode == 2
     assert load_waivers() == ()
-    assert run(*arguments, "--expires=2999-01-02").returncode == run(*arguments).returncode == 0
+    assert (
+        run_here(*arguments, "--expires=2999-01-02").returncode
+        == run_here(*arguments).returncode
+        == 0
+    )
     assert [str(waiver.expires) for waiver in load_waivers()] == ["2999-01-02"] * 3
 
 
 def test_a_reject_cannot_be_waived(submission):
     write_files(submission, {"env.py": PIPES_TO_SHELL})
-    refused = run(*REVIEW, "--waive", scan(submission).findings[0].fingerprint, "--reason=Fine.")
+    refused = run_here(
+        *REVIEW, "--waive", scan(submission).findings[0].fingerprint, "--reason=Fine."
+    )
     assert (refused.returncode, load_waivers()) == (2, ())
-    result = run(*REVIEW, "--waive-all", "--reason=Fine.")
+    result = run_here(*REVIEW, "--waive-all", "--reason=Fine.")
     assert "no waiver can lift" in result.stdout
     assert result.returncode == run_json("scan", "my env")[0] == 1
 
@@ -132,6 +147,6 @@ def test_a_reject_cannot_be_waived(submission):
     ],
 )
 def test_wrong_usage(arguments, words):
-    result = run(*REVIEW, *arguments, input="")
+    result = run_here(*REVIEW, *arguments, input="")
     assert (result.returncode, result.stdout) == (2, "")
     assert words in result.stderr

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from envaudit.render import FORMATS
-from tests.policy.helpers import HONEST, PIPES_TO_SHELL, STARTS_SUMO
+from tests.policy.helpers import HONEST, PIPES_TO_SHELL, STARTS_SUMO, run_here
 from tests.support import ENVAUDIT, run, run_json, write_files
 
 REGISTERS = """\
@@ -74,7 +74,7 @@ def test_a_failure_replaces_an_earlier_approval_in_every_format(tmp_path):
     ],
 )
 def test_wrong_usage_is_exit_2_before_any_work(arguments, words):
-    result = run("vet", "good", *arguments)
+    result = run_here("vet", "good", *arguments)
     assert (result.returncode, result.stdout) == (2, "")
     assert words in result.stderr
 
