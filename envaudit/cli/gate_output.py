@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from envaudit.cli.columns import table
-from envaudit.cli.console import display_for, show_error, write_output
-from envaudit.cli.store_listing import describe, open_points
+from envaudit.cli.console import show_error, write_output
+from envaudit.cli.store_listing import describe, open_points, report_display
 from envaudit.model.errors import EnvauditError
 from envaudit.registry.admission import Settled
 from envaudit.registry.decision import Status
@@ -60,7 +60,7 @@ class GateOutput:
                 f"Skipped: these bytes were already decided on {decision.created:%Y-%m-%d}."
             )
         elif settled.report:
-            write_output(render(settled.report, "terminal", display=display_for(None)) + "\n", None)
+            write_output(render(settled.report, "terminal", display=report_display()) + "\n", None)
         lines.append(f"{decision.submission.label}: {decision.status}. {_detail(settled)}")
         if place := self._record(settled):
             lines.append(f"Signed record: {place}")

@@ -1,5 +1,6 @@
 """What `envaudit queue` and `envaudit history` print."""
 
+import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from envaudit.registry.identity import SHORT_DIGEST
 from envaudit.registry.keys import load_public_keys
 from envaudit.registry.revocation_list import read_revocations
 from envaudit.registry.store import Store
-from envaudit.render import render
+from envaudit.render import Display, render
 from envaudit.render.text import count, inert_json, listing
 
 
@@ -82,7 +83,7 @@ class Listing:
             raise untrusted(record, "Give that key with --key.")
         report = read_report(self.store, record.decision)
         format_name = "json" if self._as_json else "terminal"
-        write_output(render(report, format_name, display=display_for(None, verbose=True)), None)
+        write_output(render(report, format_name, display=report_display(verbose=True)), None)
         if not self._as_json:
             status = records[-1].decision.status if records[-1].trusted else "untrusted"
             write_output(f"\nIts status is `{status}`, and its digest is {sha256}\n", None)
@@ -116,6 +117,11 @@ class Listing:
         elif entries:
             header = ("DATE (UTC)", "STATUS", "SUBMISSION", "DIGEST", "DETAIL")
             write_output(table(header, [_row(*entry) for entry in entries]), None)
+
+
+def report_display(*, verbose: bool = False) -> Display:
+    """A report's usual advice is to record waivers, which the gate does not honour."""
+    return dataclasses.replace(display_for(None, verbose=verbose), suggest_commands=False)
 
 
 def describe(decision: Decision) -> str:

@@ -9,7 +9,8 @@ import os
 import signal
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from types import FrameType
 
 import msgspec
@@ -38,15 +39,13 @@ def main() -> None:
     with open(orders, "rb", closefd=False) as stream:
         line = stream.readline()
     with suppress(KeyboardInterrupt):
-        signal.signal(signal.SIGTERM, _unwind)
-        threading.Thread(target=_stop_when_closed, args=(orders,), daemon=True).start()
         try:
-            with scratch_folder():
+            # In this order, no interruption can come while the folder is made or removed.
+            with scratch_folder(), _interruptible(orders):
                 report = _vet(Job.decode(line), lambda text: send(Working(encodable(text))))
             send(Finished(report))
         except Exception as error:
             send(Failed.of(error))
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
 def _vet(job: Job, progress: Progress) -> Report:
@@ -79,6 +78,16 @@ def _at_the_gate(snapshot: Snapshot, job: Job) -> Snapshot:
     dependencies = unknown_dependencies(snapshot.project, job.policy.registry)
     observations = Observations.merge([snapshot.observations, dependencies])
     return dataclasses.replace(snapshot, observations=observations)
+
+
+@contextmanager
+def _interruptible(orders: int) -> Iterator[None]:
+    signal.signal(signal.SIGTERM, _unwind)
+    threading.Thread(target=_stop_when_closed, args=(orders,), daemon=True).start()
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
 def _stop_when_closed(orders: int) -> None:
