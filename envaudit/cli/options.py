@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 
 import click
 
-from envaudit.model.errors import UsageError
+from envaudit.model.errors import EnvauditError, UsageError
 from envaudit.model.trial import TrialRequest
 from envaudit.render import FORMATS
 from envaudit.render.text import inert
@@ -184,6 +185,8 @@ def destinations(
 ) -> list[Destination]:
     """Where each format goes. None of them may overwrite one of `inputs`, or another."""
     chosen = [Destination(format_name, None if output in (None, "-") else Path(output or ""))]
+    if chosen[0].file is None and sys.stdout is None:
+        raise EnvauditError("Cannot write to stdout: it is closed.", "Name a file with --output.")
     for pair in also:
         name, _, file = pair.partition("=")
         if name not in FORMATS or file in ("", "-"):

@@ -34,7 +34,7 @@ def walk_through(review: Review, display: Display, reason: str | None) -> None:
             if chosen:
                 reason = _ask_reason(reason)
         except EOFError:  # Nobody is there to answer, so let the log hold the rest.
-            for number, other in enumerate([] if sys.stdin.isatty() else waiting, 1):
+            for number, other in enumerate([] if _is_typed() else waiting, 1):
                 _show(other, f"{total - len(waiting) + number} of {total}", review, display)
             break
         if chosen is None:
@@ -86,13 +86,17 @@ def _ask_reason(previous: str | None) -> str:
     return reason
 
 
+def _is_typed() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
 def _ask(question: str) -> str:
     write_output(question, None)
     line = b""
     try:
         line = sys.stdin.buffer.readline() if sys.stdin else b""
     finally:
-        if not (line and sys.stdin.isatty()):  # No Enter was echoed.
+        if not (line and _is_typed()):  # No Enter was echoed.
             write_output("\n", None)
     if not line:
         raise EOFError
