@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from envaudit.intake.names import is_absolute
 
-_MAX_HOPS = 40  # As on Linux.
+_MAX_STEPS = 400  # Names looked at on the way. A path has at most a quarter of that.
 
 
 class Nowhere(Enum):
@@ -17,8 +17,9 @@ def resolve(path: str, links: Mapping[str, str]) -> str | Nowhere:
     """The path that remains when every link on the way is followed."""
     done: list[str] = []
     ahead = path.split("/")[::-1]
-    hops = 0
-    while ahead:
+    for _ in range(_MAX_STEPS):
+        if not ahead:
+            return "/".join(done)
         part = ahead.pop()
         if part == "..":
             if not done:
@@ -29,10 +30,7 @@ def resolve(path: str, links: Mapping[str, str]) -> str | Nowhere:
             if target is None:
                 done.append(part)
                 continue
-            hops += 1
             if is_absolute(target):
                 return Nowhere.OUTSIDE
-            if hops > _MAX_HOPS:
-                return Nowhere.LOOP
             ahead += target.replace("\\", "/").split("/")[::-1]
-    return "/".join(done)
+    return Nowhere.LOOP

@@ -3,7 +3,7 @@
 import ast
 import warnings
 
-MAX_BYTES = 512 * 1024
+MAX_BYTES = 256 * 1024
 
 
 def parse(source: bytes) -> ast.Module | None:

@@ -1,6 +1,7 @@
 """Builds the snapshot's tree from submitted files, folders and links, noting what is odd."""
 
 import hashlib
+import itertools
 import os
 import posixpath
 from pathlib import Path
@@ -32,6 +33,7 @@ class Tree:
         self._folders = {""}
         self._links: dict[str, str] = {}
         self._by_folded_path: dict[str, str] = {}
+        self._aside_numbers = itertools.count(1)
         self._findings: list[Finding] = []
         self._gaps: list[Gap] = []
 
@@ -182,12 +184,11 @@ class Tree:
         if not blocked and not os.path.lexists(f"{self.root}/{path}"):
             return path
         stem, suffix = posixpath.splitext(name)
-        number = len(self.files)
         while True:
+            number = next(self._aside_numbers)
             aside = posixpath.join("" if blocked else folder, f"{stem[:40]}~{number}{suffix[:12]}")
             if not os.path.lexists(self.root / aside):
                 return aside
-            number += 1
 
     def _note_collision(
         self, path: str, stored: str, rival: SnapshotFile | None, digest: str

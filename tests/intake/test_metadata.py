@@ -228,8 +228,11 @@ def test_build_scripts(tmp_path, settings):
         ("pyproject.toml", "[project"),
         ("pyproject.toml", "a = " + "[" * 5000),
         ("setup.cfg", "name"),
+        ("pyproject.toml", "a." * 500_000 + "a = 1"),
+        ("setup.cfg", "[options]\n" + "name\n" * 400_000),
+        ("requirements.txt", "a" * 1_000_000),
     ],
-    ids=["toml", "deep", "cfg"],
+    ids=["toml", "deep", "cfg", "dotted", "bad-lines", "long"],
 )
 def test_unreadable_metadata_is_a_gap(tmp_path, path, text):
     assert take(write_files(tmp_path, {path: text})).gaps == [("unread-metadata", path)]

@@ -115,3 +115,9 @@ def test_minari_metadata(tmp_path, wrapper, verdict):
     }
     files = {"data/metadata.json": json.dumps({"env_spec": json.dumps(spec, indent=2)})}
     assert scan(write_files(tmp_path, files)).verdict == verdict
+
+
+def test_a_flood_of_findings_is_cut_short_and_says_so(tmp_path):
+    report = scan_with(tmp_path, {"Dockerfile": "RUN --network=host true\n" * 1000})
+    assert len(report.findings) == 200
+    assert [gap.kind for gap in report.gaps] == ["too-many-findings"]

@@ -88,3 +88,10 @@ def test_without_an_environment_an_unnamed_script_is_not_rejected(tmp_path):
         scan(write_files(tmp_path, {"tools.py": "SIZE = 3", "install.sh": PIPED})).verdict
         != "reject"
     )
+
+
+def test_a_tasks_script_cannot_pass_by_being_too_long_to_search(tmp_path):
+    files = {"task.toml": "", "tests/test.sh": "# Padding.\n" * 20_000 + PIPED}
+    (finding,) = scan(write_files(tmp_path, files)).findings
+    assert finding.action == "review"
+    assert "not searched to its end" in finding.message

@@ -13,6 +13,7 @@ from envaudit.intake.names import reportable
 from envaudit.knowledge.checkout import ToolFolder, tool_folders
 
 _CODE_SUFFIXES = (".py", ".pyw", ".pyc", ".pth", ".so", ".pyd", ".ipynb")
+_MAX_TOOL_FOLDERS = 500  # Each costs a search of the code that is kept.
 _CACHE = "__pycache__"
 
 
@@ -44,7 +45,7 @@ class Checkout:
                 self.hidden.add(owner)
                 return True
             self._thinned[entry.path] = owner
-        elif entry.is_folder:
+        elif entry.is_folder and len(self._tool_folders) < _MAX_TOOL_FOLDERS:
             if tool := self._recognise(name, entry):
                 self._tool_folders[entry.path] = tool
         elif name == ".git" and _points_to_repository(entry):

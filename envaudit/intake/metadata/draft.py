@@ -3,7 +3,6 @@
 import codecs
 import posixpath
 import re
-import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,8 +11,11 @@ from envaudit.intake.names import is_absolute, reportable
 from envaudit.model.finding import Gap
 from envaudit.model.limits import MIB
 from envaudit.model.snapshot import EntryPoint, Requirement, SnapshotFile
+from envaudit.submitted_toml import parse_toml
 
-_MAX_BYTES = 4 * MIB
+_MAX_BYTES = 2 * MIB
+_MAX_ITEM_LENGTH = 2000
+_MAX_ITEMS = 10_000
 _MAX_SEARCHED = 256 * MIB  # Looking for line numbers stops here.
 
 
@@ -68,8 +70,8 @@ class Draft:
 
     def toml(self, path: str) -> dict[str, object]:
         try:
-            return tomllib.loads(self.text(path))
-        except (ValueError, RecursionError) as error:
+            return parse_toml(self.text(path))
+        except ValueError as error:
             raise Unreadable(str(error)) from error
 
     def describe(self, name: object, version: object, requires_python: object) -> None:
@@ -79,10 +81,18 @@ class Draft:
         self.requires_python = self.requires_python or _short_text(requires_python)
 
     def requirement(
-        self, text: str, path: str, extra: str | None = None, *, written_as: str | None = None
+        self,
+        text: str,
+        path: str,
+        extra: str | None = None,
+        *,
+        written_as: str | None = None,
+        line: int | None = None,
     ) -> Requirement:
-        line = None
-        if self._searched < _MAX_SEARCHED:
+        count = len(self.requirements) + len(self.build_requirements) + len(self.package_sources)
+        if len(text) > _MAX_ITEM_LENGTH or count > _MAX_ITEMS:
+            raise Unreadable("its requirements are implausibly long")
+        if line is None and self._searched < _MAX_SEARCHED:
             self._searched += len(self.text(path))
             line = _line_of(written_as or text, self.text(path))
         extra = extra and reportable(extra)
@@ -109,6 +119,8 @@ class Draft:
         """Each line is `name = value`."""
         for line in lines:
             name, equals, value = reportable(line).partition("=")
+            if len(self.entry_points) > _MAX_ITEMS:
+                raise Unreadable("it has implausibly many entry points")
             if equals:
                 self.entry_points.append(
                     EntryPoint(

@@ -39,7 +39,7 @@ def specifier(constraint: str) -> str:
     """`^1.2` as `>=1.2,<2`. Alternatives have no standard form, so they allow any version."""
     if "|" in constraint:
         return ""
-    return ",".join(_clause(*match) for match in _CONSTRAINT.findall(constraint))
+    return ",".join(_clause(*match) for match in _CONSTRAINT.findall(constraint[:200]))
 
 
 def _clause(operator: str, version: str) -> str:

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 
 from envaudit.intake.metadata.draft import Draft, lines_of
-from envaudit.model.snapshot import Requirement
 
 _INCLUDE = re.compile(r"(?:-r|--requirement)[\s=]*(\S+)")
 _CONSTRAINTS = re.compile(r"(?:-c|--constraint)[\s=]*(\S+)")
@@ -26,9 +25,7 @@ def read_requirements(draft: Draft, path: str, extra: str | None = None) -> None
             if other and included and included in draft.files:
                 pending.append((included, extra if other.re is _INCLUDE else "constraints"))
             elif not _ITSELF.fullmatch(text):
-                draft.requirements.append(
-                    Requirement(text=text, path=path, line=number, extra=extra)
-                )
+                draft.requirements.append(draft.requirement(text, path, extra, line=number))
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:

@@ -26,12 +26,13 @@ def import_roots(
         if f"{project}/__init__.py" not in paths or f"{project}/pyproject.toml" in paths:
             roots.append(project)
     roots += sorted({match[1] for path in paths if (match := _WHEEL_LIBRARY.match(path))})
+    found = dict.fromkeys(roots)
     # A package that no dotted name leads to, such as `my-envs/maze`, is imported from beside it.
     for package in sorted(folder for folder in folders if f"{folder}/__init__.py" in paths):
         parent = posixpath.dirname(package)
-        if f"{parent}/__init__.py" not in paths and not _has_name(parent, set(roots)):
-            roots.append(parent)
-    return tuple(dict.fromkeys(root for root in roots if root in folders))
+        if f"{parent}/__init__.py" not in paths and not _has_name(parent, found):
+            found[parent] = None
+    return tuple(root for root in found if root in folders)
 
 
 def _has_name(folder: str, roots: Collection[str]) -> bool:

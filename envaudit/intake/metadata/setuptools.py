@@ -10,6 +10,15 @@ from envaudit.intake.metadata.core import add_entry_point_sections
 from envaudit.intake.metadata.draft import Draft, Unreadable, lines_of, table
 from envaudit.intake.metadata.requirements import read_requirements
 
+_SECTIONS = (
+    "metadata",
+    "options",
+    "options.extras_require",
+    "options.entry_points",
+    "options.packages.find",
+    "easy_install",
+)
+_MAX_CFG_LENGTH = 64 * 1024
 _MAX_STEPS = 50_000
 _DIRECT_URL = re.compile(r"[\w.-]+(?:\[[\w ,.-]*\])? *@ *[a-z+]+://")
 
@@ -17,11 +26,15 @@ _DIRECT_URL = re.compile(r"[\w.-]+(?:\[[\w ,.-]*\])? *@ *[a-z+]+://")
 def read_setup_cfg(draft: Draft, path: str) -> None:
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     parser.optionxform = str  # type: ignore[assignment,method-assign]
+    # `configparser` takes quadratic time over long runs of spaces and over many bad lines.
+    text = re.sub(r"[^\S\n]{40,}", " " * 40, draft.text(path))
+    if len(text) > _MAX_CFG_LENGTH:
+        raise Unreadable(f"it is larger than {_MAX_CFG_LENGTH // 1024} KiB")
     try:
-        parser.read_string(draft.text(path))
+        parser.read_string(text)
     except configparser.Error as error:
         raise Unreadable(error.message.splitlines()[0]) from error
-    sections = {name: dict(section) for name, section in parser.items()}
+    sections = {name: dict(parser[name]) for name in _SECTIONS if name in parser}
     options = table(sections, "metadata") | table(sections, "options")
     options = {key.lower().replace("-", "_"): value for key, value in options.items()}
     if str(options.get("version")).startswith(("attr:", "file:")):

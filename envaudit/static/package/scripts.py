@@ -5,40 +5,34 @@ import re
 from collections.abc import Iterator
 
 from envaudit.knowledge.catalogue import rule
-from envaudit.model.finding import Finding, Gap
+from envaudit.model.finding import Finding
 from envaudit.model.snapshot import FileKind, SnapshotFile, SubjectKind
 from envaudit.model.vocabulary import Phase
 from envaudit.static.package import shell
-from envaudit.static.package.submission import MAX_TEXT_BYTES, Submission, too_large
+from envaudit.static.package.submission import Submission
 
 _INSTALLED_COMMAND = re.compile(r"(?:.*/)?[^/]+\.data/scripts/")
-_TASK_FOLDERS = (
-    "environment/",
-    "solution/",
-    "steps/",
-    "tests/",
-)  # Harbor runs these in a container.
+_TASK_FOLDERS = ("environment", "solution", "steps", "tests")
+# Characters, for all scripts together. A script that can run needs review whatever is found in it.
+_SEARCH_BUDGET = 1024 * 1024
 _COMMENT_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _FILE_NAME = re.compile(r"[\w.+-]+")
 
 
-def check(submission: Submission) -> Iterator[Finding | Gap]:
+def check(submission: Submission) -> Iterator[Finding]:
     scripts = submission.snapshot.of_kind(FileKind.SCRIPT)
     if not scripts:
         return
     started = _started(submission, scripts)
-    tasks = tuple(
-        posixpath.join(posixpath.dirname(file.path), folder)
-        for file in submission.named(r"task\.toml")
-        for folder in _TASK_FOLDERS
-    )
-    for file in scripts:
-        if file.size > MAX_TEXT_BYTES:
-            yield too_large(file)
+    unspent = _SEARCH_BUDGET
+    for file in sorted(scripts, key=lambda file: (file.path not in started, file.size)):
+        text = submission.text(file)[: min(unspent, _SEARCH_BUDGET // 8)] if unspent else ""
+        unspent -= len(text)
+        is_cut = file.size > _SEARCH_BUDGET // 8 or not unspent
         phase = started.get(file.path) or submission.phase_of(file.path)
-        is_in_task = file.path.startswith(tasks)
+        is_in_task = _is_in_task(submission, file.path)
         excused = []
-        for deed in shell.deeds(submission.text(file)):
+        for deed in shell.deeds(text):
             if deed.behaviour.honest_for_people and (is_in_task or file.path not in started):
                 excused.append(deed)
                 continue
@@ -53,9 +47,11 @@ def check(submission: Submission) -> Iterator[Finding | Gap]:
             message = "This script can be started, and can run any program."
         elif is_in_task:
             message = "This script runs in the task's container."
-            phase = Phase.UNCALLED if excused else Phase.UNUSED
+            phase = Phase.UNCALLED if excused or is_cut else Phase.UNUSED
         else:
             message = "No loadable code names this script."
+        if is_cut:
+            message += " It was not searched to its end."
         does = " and ".join(dict.fromkeys(deed.behaviour.does for deed in excused))
         yield rule("shell-script").finding(
             f"{message} It {does}." if does else message,
@@ -64,6 +60,16 @@ def check(submission: Submission) -> Iterator[Finding | Gap]:
             line=excused[0].line if excused else 1,
             phase=phase,
         )
+
+
+def _is_in_task(submission: Submission, path: str) -> bool:
+    """Whether it is in one of the folders that Harbor runs in a task's container."""
+    parts = path.split("/")
+    return any(
+        part in _TASK_FOLDERS
+        and "/".join([*parts[:depth], "task.toml"]) in submission.snapshot.files
+        for depth, part in enumerate(parts[:-1])
+    )
 
 
 def _started(submission: Submission, scripts: list[SnapshotFile]) -> dict[str, Phase]:

@@ -47,6 +47,8 @@ def deeds(script: str) -> Iterator[Deed]:
 
 def _label(match: re.Match[str]) -> str:
     path = match[0].replace("\\", "/")
+    if len(path) > 300 or path.isalpha():
+        return match[0]
     kinds = ("startup_files", "credential_files")
     return next((kind for kind in kinds if is_one_of(kind, path)), match[0])
 

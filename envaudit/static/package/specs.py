@@ -15,12 +15,13 @@ from envaudit.model.vocabulary import Capability
 from envaudit.static.package.submission import Submission, normal_name
 
 # Searched as text, because Minari keeps a spec as JSON inside a JSON string or an HDF5 attribute.
-_GAP = rb"(?:\s|\\+[nrt])*+"
+_GAP = rb"(?:\s|\\++[nrt])*+"
 _ENTRY_POINT = re.compile(
-    rb"""entry_point\\*["']?%b:%b\\*["']?([\w.]++):([\w.]++)""" % (_GAP, _GAP)
+    rb"""entry_point\\*+["']?%b:%b\\*+["']?([\w.]{1,200}):([\w.]{1,200})""" % (_GAP, _GAP)
 )
 _YAML_CALL = re.compile(
-    rb"""(?:_target_["']?\s*+:\s*+["']?|python/(?:object/apply|object/new|object|name):)([\w.]+)\.(\w+)"""
+    rb"""(?:_target_["']?\s*+:\s*+["']?|python/(?:object/apply|object/new|object|name):)"""
+    rb"([\w.]{1,200})\.(\w{1,200})"
 )
 _ESCAPED_ASCII = re.compile(rb"(?<!\\)\\++u00([2-7][0-9a-fA-F])")
 _DATA_SUFFIXES = (".json", ".jsonl", ".yaml", ".yml")

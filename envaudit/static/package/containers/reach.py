@@ -64,7 +64,7 @@ def _of_service_value(key: str, text: str, folder: str) -> Reach | None:
             return Reach(setting.effect, setting.capability)
     if key in _SERVICE_MOUNTS:
         # `SOURCE:TARGET`. A path on its own is a new, empty volume.
-        mount = re.match(r"((?:[A-Za-z]:[/\\]|\$\{[^}]*\}|[^:])+?):", text)
+        mount = re.match(r"((?:[A-Za-z]:[/\\])?(?:\$\{[^}$]*+\}|[^:])++):", text)
         return _of_path(mount[1] if mount else text, folder) if mount or "$" in text else None
     if _SERVICE_PATHS.fullmatch(key):
         return _of_path(text.rpartition("=")[2], folder)

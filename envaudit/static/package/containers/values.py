@@ -1,10 +1,10 @@
 """Flattens a YAML or TOML document into its plain values, each with the keys that lead to it."""
 
-import tomllib
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from envaudit.static.package.submission import line_at
+from envaudit.submitted_toml import parse_toml
 
 _MAX_NODES = 100_000  # YAML's aliases let a small file stand for a huge one.
 _MAX_PLACED = 1000
@@ -56,7 +56,7 @@ def _encodable(text: str) -> str:
 
 def toml_values(text: str) -> list[Value]:
     try:
-        flat = list(_flatten((), tomllib.loads(text)))
+        flat = list(_flatten((), parse_toml(text)))
     except (ValueError, RecursionError) as error:
         raise Unparsed(str(error)) from error
     values = []
