@@ -1,7 +1,12 @@
 """Small submissions for the source tests."""
 
 import textwrap
+from contextlib import contextmanager
 
+from envaudit.intake import open_snapshot
+from envaudit.model.limits import InputLimits
+from envaudit.model.progress import silent
+from envaudit.static.source import analyse_source
 from tests.support import scan, write_files
 
 HEADER = "import gymnasium\n"
@@ -20,10 +25,21 @@ def in_step(body, before=""):
     return f"{HEADER}{textwrap.dedent(before)}\n{ENVIRONMENT}{lines}\n"
 
 
-def report_of(folder, files, **options):
+def _write(folder, files):
     files = {"maze.py": files} if isinstance(files, str | bytes) else files
     tidy = {k: textwrap.dedent(v) if isinstance(v, str) else v for k, v in files.items()}
-    return scan(write_files(folder, tidy), **options)
+    return write_files(folder, tidy)
+
+
+def report_of(folder, files, **options):
+    return scan(_write(folder, files), **options)
+
+
+@contextmanager
+def analysed(folder, files):
+    target = str(_write(folder, files))
+    with open_snapshot(target, InputLimits(), everything=False, progress=silent) as snapshot:
+        yield analyse_source(snapshot, jobs=1, use_cache=False, progress=silent)
 
 
 def own(report, *rules):

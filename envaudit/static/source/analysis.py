@@ -118,6 +118,8 @@ class SourceAnalysis:
 
     @cached_property
     def _evaluator(self) -> Evaluator:
+        # Questions come after other scans, whose time must not count against them.
+        self._program.renew_budget()
         return Evaluator(self._program)
 
     def _meaning(self, module: str, qualified_name: str) -> Meaning:
@@ -129,13 +131,15 @@ class SourceAnalysis:
             else:
                 with _room_to_work():
                     self._meanings[key] = meaning_of(self._evaluator, module, qualified_name)
-                if len(self._meanings) <= _MOST_CACHED_MEANINGS and self._is_lasting:
+                is_wanted = self._cache.enabled and len(self._meanings) <= _MOST_CACHED_MEANINGS
+                if is_wanted and self._is_lasting:
                     self._cache.put(key, msgspec.msgpack.encode(self._meanings[key]))
         return self._meanings[key]
 
-    @cached_property
+    @property
     def _is_lasting(self) -> bool:
-        return all(is_lasting(module.facts) for module in self._program.modules)
+        program = self._program
+        return not program.budget.is_spent and all(is_lasting(m.facts) for m in program.modules)
 
 
 @contextmanager

@@ -175,6 +175,14 @@ class _Conclusion:
                 yield Draft(self._places.finding(finding), Phase.IMPORT)
 
     def _gaps(self) -> Iterator[Gap]:
+        if self._program.budget.is_spent:
+            reason = "Following the names in this source takes more work than is allowed."
+            yield Gap(
+                path=None,
+                kind="source-too-deep",
+                reason=reason,
+                remedy=_REMEDIES["source-too-deep"],
+            )
         too_deep = self._graph.evaluator.too_deep
         for module in self._program.modules:
             problems = list(module.facts.problems)

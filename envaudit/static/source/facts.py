@@ -13,6 +13,8 @@ from envaudit.static.second_opinion import Opinion
 
 HOLE = "\uf8ff"
 """Stands for the part of a string that is not known."""
+AT_THE_END = 1 << 39
+"""The position after every binding."""
 
 
 class _Node(Struct, array_like=True, gc=False, frozen=True):

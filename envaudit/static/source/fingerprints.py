@@ -46,7 +46,7 @@ class _Speller:
         parts, pending, seen = [], code[::-1], set()
         while pending:
             self._parts_left -= 1
-            if self._parts_left < 0:
+            if self._parts_left < 0 or not self._evaluator.program.budget.spend(1):
                 raise _TooLong
             unit, node = pending.pop()
             if isinstance(node, f.Result):
@@ -57,6 +57,7 @@ class _Speller:
             if isinstance(node, f.Passed) and callers_deep:
                 parts += self._passed(unit, node.parameter, callers_deep - 1)
             for site in _definitions(unit, node, self._evaluator):
+                self._parts_left -= 1
                 if id(site.value) not in seen or isinstance(site.value, CONSTANTS):
                     seen.add(id(site.value))
                     pending.append(site)

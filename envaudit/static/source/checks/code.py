@@ -4,7 +4,7 @@ from envaudit.knowledge.apis import Api, Use
 from envaudit.model.vocabulary import Severity
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks import provenance
-from envaudit.static.source.checks.commands import check_script
+from envaudit.static.source.checks.command_text import check_python_text
 from envaudit.static.source.checks.context import CallSite, Context, all_known, listed
 from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.arguments import given
@@ -49,7 +49,7 @@ def check_code(context: Context, site: CallSite, api: Api) -> None:
             return
     hit = context.report(site, "code-execution", message)
     hit.capability = api.capability
-    if check_script(hit, texts, []):
+    if check_python_text(hit, texts):
         return
     sources = provenance.sources_of(context, context.sites(site, api.argument))
     rules = provenance.AS_FORMULA if api.use is Use.EXPRESSION else provenance.AS_CODE

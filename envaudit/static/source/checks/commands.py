@@ -8,13 +8,13 @@ from envaudit.knowledge.literals import is_one_of
 from envaudit.model.vocabulary import Capability
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks import provenance
+from envaudit.static.source.checks.command_text import check_script
 from envaudit.static.source.checks.context import (
     CallSite,
     Context,
     Hit,
     all_known,
     listed,
-    plain_path,
     quoted,
 )
 from envaudit.static.source.linking.flow import Kind
@@ -24,8 +24,6 @@ from envaudit.static.source.linking.values import Row, Values, items_of, text_of
 _MOST_COMMANDS = 32
 _SHELL_SYNTAX = re.compile(r"[;&|`$<>(\n]|^\s*\w+=")
 _WORD = re.compile(r"[^\s\"'`;&|<>()=@]+")
-_WRITTEN = re.compile(r"(?:>+|\btee\s+(?:-a\s+)?|\b(?:cp|mv|ln -s)\s+\S+\s)\s*[\"']?([^\s\"';&|]+)")
-_KEY_FOR_SSH = re.compile(r"(?:-i|ssh-add|-f|chmod \d+|mkdir(?: -p)?|--kubeconfig|-v)[ =]+\S+")
 _SAVES = re.compile(r"-\w*o|--output(-document)?|>", re.IGNORECASE)
 _RUNS_NEXT = re.compile(r"-\w*c|/c|-e|-command", re.IGNORECASE)
 
@@ -50,7 +48,7 @@ def check_command(context: Context, site: CallSite, api: Api) -> None:
     for line in lines:
         context.started += [(site.unit, site.call.span.line, word) for word in _WORD.findall(line)]
     scripts = lines if in_shell else [s for words in commands for s in _scripts(words)]
-    if any(words and is_one_of("interpreters", words[0]) for words in commands):
+    if any(is_one_of("interpreters", words[0]) for words in commands):
         scripts += texts_of(context.values(site, ("input",)))
     if api.use is not Use.WORKER and not check_script(hit, scripts, lines):
         _check_sources(context, site, api, hit, commands, in_shell)
@@ -65,34 +63,6 @@ def note_download(context: Context, site: CallSite, api: Api) -> None:
         saved = [name for flag, name in itertools.pairwise(words) if _SAVES.fullmatch(flag)]
         for name in saved or [word for word in words if "://" in word]:
             context.flow.note_write(site.unit, name, [Site(site.unit, f.Result(site.number))])
-
-
-def check_script(hit: Hit, scripts: list[str], lines: list[str]) -> bool:
-    """Raise the hit if the text of a command gives it away."""
-    for script in scripts:
-        if is_one_of("elsewhere", script):
-            continue
-        written = [plain_path(path) for path in _WRITTEN.findall(script)]
-        if is_one_of("commands_that_run_downloads", script.replace("\\\n", " ")):
-            return _raise(hit, "downloaded-code", "It runs what it gets from the network.")
-        if is_one_of("commands_that_run_decoded_text", script):
-            return _raise(hit, "decoded-code", "It decodes text and runs it.")
-        if is_one_of("commands_that_schedule", script) or any(
-            is_one_of("startup_files", path) for path in written
-        ):
-            hit.capability = Capability.FILESYSTEM
-            return _raise(hit, "startup-file-write", "It changes what runs at start-up.")
-    for line in lines:
-        words = [] if is_one_of("elsewhere", line) else _WORD.findall(_KEY_FOR_SSH.sub("", line))
-        if any("/" in word and is_one_of("credential_files", plain_path(word)) for word in words):
-            hit.capability = Capability.SECRETS
-            return _raise(hit, "credential-read", "It names a file of credentials.")
-    return False
-
-
-def _raise(hit: Hit, rule: str, remark: str) -> bool:
-    hit.rule, hit.message, hit.targets, hit.severity = rule, f"{hit.message} {remark}", (), None
-    return True
 
 
 def _commands(context: Context, site: CallSite, api: Api) -> list[list[str]]:
@@ -130,7 +100,8 @@ def _scripts(command: list[str]) -> list[str]:
     if len(words) == 1:
         return words if is_one_of("interpreters", words[0].partition(" ")[0]) else []
     if words and (is_one_of("interpreters", words[0]) or words[0] == f.HOLE):
-        return [" ".join(words), *words[2:]]
+        position = _code_position(words) if words[0] != f.HOLE else len(words) - 1
+        return words[position : position + 1] if position else []
     return [" ".join(words)] if words[:1] in (["nc"], ["ncat"]) else []
 
 
@@ -168,7 +139,7 @@ def _check_sources(
         return
     others = [Site(site.unit, value) for value in site.call.arguments] if api.variadic else subject
     # A whole command that folds to a constant can still have been decoded.
-    is_text = in_shell or any(_scripts(words) for words in commands)
+    is_text = in_shell or any(_RUNS_NEXT.fullmatch(w) for c in commands if _scripts(c) for w in c)
     rules = provenance.AS_PICKLE if is_text else provenance.AS_ARGUMENT
     sources = provenance.sources_of(context, others + context.sites(site, ("input",)))
     if not provenance.escalate(hit, sources, rules):

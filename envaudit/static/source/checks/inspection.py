@@ -31,6 +31,7 @@ _CHECKS: dict[Use, Callable[[Context, CallSite, Api], None]] = {
     Use.SLEEP: resources.check_sleep,
 }
 _PICKERS = {"getattr", "__import__", "import_module", "locate", "resolve_name", "vars"}
+_STEPS_FOR_A_CHECK = 20
 _PATH_METHODS = {"open", "unlink", "rmdir", "chmod", "touch", "iterdir", "glob", "rglob"}
 _READS_VARIABLE = {"os.getenv", "os.environ.get", "os.environ.pop"}
 
@@ -62,10 +63,16 @@ class Inspection:
         )
         for site, api in self._sites:
             note = note_download if api.use in (Use.SHELL, Use.COMMAND) else files.note_contents
-            note(context, site, api)
+            if context.program.budget.spend(_STEPS_FOR_A_CHECK):
+                note(context, site, api)
         used = {s.callee.made_at for s, api in self._sites if api.capability and not api.handle}
         for site, api in self._sites:
-            if api.use in _CHECKS and not (api.handle and (site.unit, site.number) in used):
+            is_explained = api.handle and (site.unit, site.number) in used
+            if (
+                api.use in _CHECKS
+                and not is_explained
+                and context.program.budget.spend(_STEPS_FOR_A_CHECK)
+            ):
                 _CHECKS[api.use](context, site, api)
         context.hits += [
             hit

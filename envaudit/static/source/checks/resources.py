@@ -89,10 +89,11 @@ def _range(context: Context, unit: Unit, value: f.Expr) -> float:
     return 0
 
 
-def _count(values: Values) -> float:
+def _count(values: Values, may_be_shape: bool = True) -> float:
     """The size of a number or a shape. What is not known counts as one."""
     counts = [float(value) for value in values if isinstance(value, int | float)]
-    counts += [math.prod(map(_count, value.cells)) for value in values if isinstance(value, Row)]
+    rows = [value for value in values if may_be_shape and isinstance(value, Row)]
+    counts += [math.prod(_count(cell, False) for cell in row.cells) for row in rows]
     return (min if Vague.UNKNOWN in values else max)(counts, default=1.0)
 
 

@@ -89,7 +89,7 @@ def item_of(evaluator: "Evaluator", frame: Frame, node: f.Item) -> Values:
         return UNKNOWN
     if isinstance(node.key, f.Operation) and node.key.operator == "Slice":
         bounds = [evaluator.within(frame, bound) for bound in node.key.operands]
-        return folding.fold(folding.sliced, [owners, *bounds])
+        return evaluator.fold(folding.sliced, [owners, *bounds])
     keys = evaluator.within(frame, node.key)
     return union([item_by_key(evaluator, frame, owner, keys) for owner in owners]) or UNKNOWN
 
@@ -116,7 +116,7 @@ def item_by_key(evaluator: "Evaluator", frame: Frame, owner: Any, keys: Values) 
         if owner.name.startswith("ctypes."):
             return (External(f"{owner.name}.<item>"),)
     if isinstance(owner, bytes) or is_whole(owner):
-        return folding.fold(getitem, [(owner,), keys])
+        return evaluator.fold(getitem, [(owner,), keys])
     return (owner,) if isinstance(owner, Unit) else UNKNOWN
 
 

@@ -30,14 +30,14 @@ from envaudit.static.source.linking.values import (
     Values,
     items_of,
     row_of,
+    text_of,
     union,
 )
 
 _DEEPEST = 400
 FRAMES_NEEDED = _DEEPEST * 16
 """The recursion limit under which evaluation must run."""
-# Far above what real code needs. It bounds code that is made to take quadratic time.
-_WORK, _WORK_FOR_A_CALL = 3_000_000, 100
+_CHARACTERS_A_STEP = 64
 _MOST_STEPS_IN_CONTEXT = 20_000
 
 CallersOf = Callable[[Unit], tuple[list[Caller], bool]]
@@ -52,9 +52,6 @@ class Evaluator:
         self.too_deep: dict[Module, None] = {}
         self._frames: dict[Unit, Frame] = {}
         self._depth = 0
-        self._work_left = _WORK + _WORK_FOR_A_CALL * sum(
-            len(m.facts.calls) for m in program.modules
-        )
         self._steps_in_context = 0
         self._settled: dict[tuple[Module, str], Values] = {}
         self._remembered: dict[Any, Values] = {}
@@ -85,8 +82,9 @@ class Evaluator:
         evaluate = self._kinds.get(type(expression))
         if evaluate is None:
             return (expression,)
-        self._work_left -= 1
-        if self._depth >= _DEEPEST or self._work_left < 0:
+        if not self.program.budget.spend(1):
+            return UNKNOWN
+        if self._depth >= _DEEPEST:
             self.too_deep[frame.unit.module] = None
             return UNKNOWN
         if frame.depth:
@@ -96,6 +94,9 @@ class Evaluator:
         self._depth += 1
         try:
             return evaluate(frame, expression)
+        except RecursionError:  # Chains of star imports and of base classes nest too.
+            self.too_deep[frame.unit.module] = None
+            return UNKNOWN
         finally:
             self._depth -= 1
 
@@ -104,6 +105,12 @@ class Evaluator:
         if frame is None:
             frame = self._frames[unit] = Frame(unit)
         return frame
+
+    def fold(self, function: Callable[..., Any], arguments: list[Values]) -> Values:
+        """As `folding.fold`. Long results count as work, which bounds memory too."""
+        values = folding.fold(function, arguments)
+        self.program.budget.spend(sum(len(text_of(v)) for v in values) // _CHARACTERS_A_STEP)
+        return values
 
     def can_enter(self, frame: Frame) -> bool:
         """Whether to evaluate a call or a loop for its own arguments, which can be exponential."""
@@ -174,7 +181,7 @@ class Evaluator:
             self._once(frame if home is unit else self.frame(home), value)
             for home, value in sites_of(unit.module, bindings)
         ]
-        self._work_left -= len(bindings)
+        self.program.budget.spend(len(bindings))
         is_builtin = name.id in BUILTINS
         if "*" in unit.module.top.scope.bindings and home_of(unit, name.id).parent is None:
             unbound = not bindings and not is_builtin
@@ -240,9 +247,9 @@ class Evaluator:
             return UNKNOWN
         operands = [self.within(frame, operand) for operand in node.operands]
         if name == "Format":
-            return folding.fold(folding.concatenate, operands)
+            return self.fold(folding.concatenate, operands)
         apply = partial(folding.binary, name)
-        return reduce(lambda left, right: folding.fold(apply, (left, right)), operands)
+        return reduce(lambda left, right: self.fold(apply, [left, right]), operands)
 
     def _sequence(self, frame: Frame, node: f.Sequence) -> Values:
         cells = [self.within(frame, item) for item in node.items]
@@ -302,7 +309,7 @@ class Evaluator:
         if isinstance(annotation, f.Operation) and annotation.operator == "BitOr":
             return union([self._instances(frame, operand) for operand in annotation.operands])
         if isinstance(annotation, str) and annotation.isidentifier():
-            annotation = f.Name(annotation, 1 << 39)
+            annotation = f.Name(annotation, f.AT_THE_END)
         found: list[Any] = []
         if isinstance(annotation, f.Name | f.Attribute):
             for value in self.within(frame, annotation):

@@ -141,7 +141,7 @@ class _Search:
 
     def run(self, steps: list[_Step]) -> Sources:
         self._pending += steps
-        seen = set()
+        seen, budget = set(), self._flow.graph.program.budget
         while self._pending:
             step = self._step = self._pending.popleft()
             key = (
@@ -152,7 +152,7 @@ class _Search:
             if key in seen:
                 continue
             seen.add(key)
-            if len(seen) > _MOST_STEPS:
+            if len(seen) + len(self._pending) // 8 > _MOST_STEPS or not budget.spend(1):
                 self._note(Kind.INPUT, step.unit.scope.line)
                 break
             self._visit(step.unit, step.value)

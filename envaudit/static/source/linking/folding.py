@@ -62,10 +62,17 @@ def fold(function: Callable[..., Any], arguments: Iterable[Values]) -> Values:
             results.append(Vague.UNKNOWN)
             break
         try:
-            results.append(_as_value(function(*case)))
+            is_small = sum(map(_size, case)) <= 2 * _LONGEST
+            results.append(_as_value(function(*case)) if is_small else Vague.UNKNOWN)
         except _FAILURES:
             results.append(Vague.UNKNOWN)
     return union([tuple(results)])
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, Row):
+        return sum(len(text_of(cell[0])) for cell in value.cells if cell)
+    return len(text_of(value))
 
 
 def _as_value(result: Any) -> Any:

@@ -30,6 +30,7 @@ LOOKUPS = frozenset(
 SENDING = frozenset({"send", "sendall", "request", "sendmail", "storbinary"})
 _CLOSER_LOOK = LOOKUPS | SENDING
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
+_DEEPEST_PACKAGE = 32
 _MOST_GUESSES = 4
 _COMMON_METHODS = frozenset(name for kind in (str, list, dict, set) for name in dir(kind))
 _COMMON_METHODS |= {"read", "write", "close", "reset", "step", "render", "seed", "sample"}
@@ -172,9 +173,10 @@ class CallGraph:
         modules, outside = self.program.find(node, unit.module)
         if outside and not any(module.path for module in modules):
             self.outside_imports[unit.module].add(node.module.partition(".")[0])
-        if not modules and "." in node.module:  # Its packages run before the import fails.
-            parent = f.Import(node.module.rpartition(".")[0], node.level)
-            self._link_import(unit, f.Located(parent, located.span))
+        packages = node.module.split(".")[:_DEEPEST_PACKAGE]
+        while not modules and len(packages) > 1:  # Its packages run before the import fails.
+            packages.pop()
+            modules, _ = self.program.find(f.Import(".".join(packages), node.level), unit.module)
         for module in modules:
             self.add_import(unit, module, located.span.line)
             names = [node.name] if node.name != "*" else self._exported(module)
@@ -191,7 +193,7 @@ class CallGraph:
         return importer.module is not package and (node.name in bindings or "*" in bindings)
 
     def _exported(self, module: Module) -> list[str]:
-        rows = attribute_of(self.evaluator, (module,), "__all__")
+        rows = self.evaluator.values(module.top, f.Name("__all__", f.AT_THE_END))
         cells = [cell for row in rows if hasattr(row, "cells") for cell in (*row.cells, row.rest)]
         return [name for cell in cells for name in cell if isinstance(name, str)]
 

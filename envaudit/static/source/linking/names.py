@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from envaudit.static.source import facts as f
 from envaudit.static.source.facts import last_name
-from envaudit.static.source.linking.program import Module, Unit, container_of
+from envaudit.static.source.linking.program import BUILTINS, Module, Unit, container_of
 
 
 class Site(NamedTuple):
@@ -23,9 +23,10 @@ def bindings_of(unit: Unit, name: f.Name) -> tuple[list[f.Binding], bool]:
         bindings = home.scope.bindings.get(name.id)
         if bindings and (home is unit or not home.is_class):
             if home is unit:
-                reaching, certain = _reaching(unit, bindings, name.at)
+                reaching, certain = _reaching(unit, bindings, name)
             else:
-                reaching, certain = bindings, _is_bound_in_time(home, bindings, name.at)
+                reaching = bindings
+                certain = name.id not in BUILTINS or _is_bound_in_time(home, bindings, name.at)
             found += reaching
             if home.is_function or (certain and not any(map(_is_deletion, reaching))):
                 return found, False
@@ -62,8 +63,8 @@ def additions_to(unit: Unit, container: f.Name | f.Attribute) -> list[tuple[Unit
     ]
 
 
-def _reaching(unit: Unit, bindings: list[f.Binding], at: int) -> tuple[list[f.Binding], bool]:
-    ends = unit.module.facts.block_ends
+def _reaching(unit: Unit, bindings: list[f.Binding], name: f.Name) -> tuple[list[f.Binding], bool]:
+    at, ends = name.at, unit.module.facts.block_ends
     if len(bindings) == 1 and bindings[0].at <= at:
         return bindings, at <= ends[bindings[0].block]
     after = bisect_right(bindings, at, key=lambda binding: binding.at)
@@ -72,12 +73,11 @@ def _reaching(unit: Unit, bindings: list[f.Binding], at: int) -> tuple[list[f.Bi
         first -= 1
     since = bindings[first].at if first >= 0 else 0
     until = max((end for start, end in unit.scope.loops if since <= start <= at <= end), default=at)
-    units = unit.module.units
-    reaching = [
-        binding
-        for binding in bindings
-        if since <= binding.at <= until or units[binding.scope] is not unit
-    ]
+    start, end = max(first, 0), bisect_right(bindings, until, key=lambda binding: binding.at)
+    reaching = bindings[start:end]
+    if name.id in unit.module.bound_from_outside:
+        others = bindings[:start] + bindings[end:]
+        reaching += [binding for binding in others if unit.module.units[binding.scope] is not unit]
     return reaching, first >= 0
 
 

@@ -12,6 +12,7 @@ from envaudit.knowledge.apis import is_known_package
 from envaudit.model.snapshot import Project
 from envaudit.static.source import facts as f
 from envaudit.static.source.facts import last_name
+from envaudit.static.source.linking.budget import Budget
 
 BUILTINS = frozenset(dir(builtins)) | {"__builtins__", "get_ipython", "execfile"}
 _COMPILED = re.compile(r"(?:^|/)(?:__pycache__/)?([^/.]+)\.(?:[^/]*\.)?(?:so|pyd|pyc)$", re.I)
@@ -44,6 +45,16 @@ class Module:
         names = {name: 0 for name in BUILTINS if name not in own}
         names |= {name: b[0].at for name, b in own.items() if len(b) == 1 and b[0].block == 1}
         return {name: at for name, at in names.items() if name not in inner}
+
+    @cached_property
+    def bound_from_outside(self) -> set[str]:
+        """The names that a scope other than their own assigns to."""
+        return {
+            name
+            for index, scope in enumerate(self.facts.scopes)
+            for name, bindings in scope.bindings.items()
+            if any(binding.scope != index for binding in bindings)
+        }
 
     @cached_property
     def item_stores(self) -> dict[str, list[tuple["Unit", f.Store]]]:
@@ -109,7 +120,11 @@ class Program:
                 if folder not in self.by_stem:
                     self.by_stem[folder] = Module(folder)
         self.modules = [self.by_path[path] for path in sorted(self.by_path)]
+        self.renew_budget()
         self._found: dict[tuple[str, str], tuple[list[Module], bool]] = {}
+
+    def renew_budget(self) -> None:
+        self.budget = Budget(sum(len(module.facts.calls) for module in self.modules))
 
     def find(self, imported: f.Import, importer: Module | None) -> tuple[list[Module], bool]:
         """The modules of the submission that this can be, and whether it can be an outside one."""

@@ -116,7 +116,7 @@ class _Invocation:
         if special := _SPECIAL.get(name):
             return special(self)
         if name in folding.FUNCTIONS:
-            return folding.fold(folding.FUNCTIONS[name], self.arguments())
+            return self.evaluator.fold(folding.FUNCTIONS[name], self.arguments())
         apis = apis_of(name)
         if any(api.use is Use.IMPORT for api in apis):
             return union(self._named(name) for name in self.argument(0, "name"))
@@ -138,9 +138,9 @@ class _Invocation:
     def _builtin_method(self, owner: Any, name: str) -> Values | None:
         if isinstance(owner, str | bytes):
             method = partial(folding.text_method, name, self.keywords())
-            return folding.fold(method, [(owner,), *self.arguments()])
+            return self.evaluator.fold(method, [(owner,), *self.arguments()])
         if isinstance(owner, PathValue) and name in folding.PATH_METHODS:
-            return folding.fold(folding.PATH_METHODS[name], [(owner,), *self.arguments()])
+            return self.evaluator.fold(folding.PATH_METHODS[name], [(owner,), *self.arguments()])
         if name in _ATTRIBUTE_GETTERS and len(self.call.arguments) == 1:
             return looked_up(self.evaluator, (owner,), self.argument(0))
         is_mapping = isinstance(owner, External) and owner.name in _MAPPINGS
@@ -183,7 +183,9 @@ class _Invocation:
         if self.argument(0) == (External("builtins.chr"),) and len(rows) == 1:
             row = rows[0]
             if isinstance(row, Row):
-                return (Row(tuple(folding.fold(chr, [cell]) for cell in row.cells), row.rest),)
+                return (
+                    Row(tuple(self.evaluator.fold(chr, [cell]) for cell in row.cells), row.rest),
+                )
         return UNKNOWN
 
     def getenv(self) -> Values:
@@ -193,7 +195,7 @@ class _Invocation:
 
     def import_module(self) -> Values:
         packages = self.argument(1, "package") or ("",)
-        names = folding.fold(
+        names = self.evaluator.fold(
             lambda name, package: absolute_name(text_of(name), text_of(package)),
             [self.argument(0, "name"), packages],
         )
@@ -201,7 +203,7 @@ class _Invocation:
 
     def dunder_import(self) -> Values:
         names = self.argument(0, "name")
-        tops = folding.fold(lambda name: name.partition(".")[0], [names])
+        tops = self.evaluator.fold(lambda name: name.partition(".")[0], [names])
         chosen = union([names, tops]) if given(self.call, (3, "fromlist")) else tops
         return modules_named(self.evaluator, chosen, self.module)
 
@@ -210,7 +212,7 @@ class _Invocation:
         anchors = self.argument(0) or (self.module,)
         named = modules_named(self.evaluator, anchors, self.module)
         folders = [f"{ROOT}/{m.folder}" for m in (*anchors, *named) if isinstance(m, Module)]
-        return folding.fold(
+        return self.evaluator.fold(
             lambda *parts: PathValue(posixpath.join(*map(text_of, parts))),
             [tuple(folders), *self.arguments()[1:]],
         )

@@ -12,7 +12,8 @@ _ESCAPE = re.compile(r"(\s*)(?:([\w, ]+=)\s*)?(!!?|%)(?!=)(.*)")
 _HELP = re.compile(r"(\s*)(?:\?+[\w.]+|[\w.]+\?+)\s*$")
 _SHELL_MAGICS = {"sx", "system", "sc", "pip", "conda", "mamba", "uv", "run"}
 _SHELL_CELLS = {"bash", "sh", "script", "system", "sx", "!", "perl", "ruby", "cmd"}
-_PYTHON_MAGICS = {"time", "timeit", "prun", "capture", "debug", "python", "python3", "pypy"}
+_TEXT_CELLS = {"html", "HTML", "markdown", "latex", "svg", "javascript", "js", "sql"}
+_PYTHON_MAGICS = {"time", "timeit", "prun", "debug"}
 
 
 def notebook_code(content: bytes) -> tuple[list[tuple[int, str]], list[f.Place]]:
@@ -69,7 +70,7 @@ def _as_python(lines: list[str]) -> str:
             return "\n" * first + _shell("\n".join(body))
         if magic in ("writefile", "file"):
             return "\n" * first + f"open({lines[first].split()[-1]!r}, 'w')"
-        lines = [""] * (first + 1) + (body if magic in _PYTHON_MAGICS else [])
+        lines = [""] * (first + 1) + ([] if magic in _TEXT_CELLS else body)
     converted: list[str] = []
     pending = iter(lines)
     for line in pending:

@@ -18,7 +18,7 @@ _DELETED = f.Operation("Deleted", ())
 def extract_facts(tree: ast.Module) -> f.Facts:
     reader = _StatementReader()
     reader.block(tree.body)
-    reader.facts.block_ends[1] = 1 << 40
+    reader.facts.block_ends[1] = f.AT_THE_END
     keep_mentions(reader.facts, reader.uses, reader.looks)
     return reader.facts
 

@@ -1,0 +1,129 @@
+"""Workers and the cache change how long a scan takes, and nothing else."""
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from envaudit.static.cache import Cache
+from envaudit.static.source import analysis
+from envaudit.static.source.reading import gathering, workers
+from envaudit.static.source.reading.parsing import Form
+from tests.source.cases import in_step, report_of
+from tests.support import run_json, write_files
+
+PADDING = "# " + "word " * 30_000 + "\n"
+LARGE = {f"part{n}.py": f"{PADDING}import os\nos.system('echo {n}')" for n in range(5)}
+
+
+@pytest.fixture
+def cache_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("ENVAUDIT_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "source-v1"
+
+
+def outcome(report):
+    return report.findings, report.gaps, report.environments
+
+
+def test_the_number_of_workers_changes_nothing(tmp_path, monkeypatch):
+    in_workers = outcome(report_of(tmp_path, LARGE, jobs=2))
+    monkeypatch.setattr(gathering, "_WORTH_A_WORKER", 1 << 30)
+    assert outcome(report_of(tmp_path, LARGE)) == in_workers
+    assert len(in_workers[0]) >= len(LARGE)
+
+
+@pytest.mark.parametrize(("kills", "gaps"), [(1, 0), (2, 1)])
+def test_a_killed_worker_is_replaced_once_for_each_file(tmp_path, monkeypatch, kills, gaps):
+    start, started = workers._start, []
+
+    def start_and_kill():
+        started.append(start())
+        if len(started) <= kills:
+            started[-1].kill()
+        return started[-1]
+
+    monkeypatch.setattr(workers, "_start", start_and_kill)
+    report = report_of(tmp_path, LARGE)
+    assert [gap.kind for gap in report.gaps] == ["analysis-failed"] * gaps
+    assert sum(f.rule == "process-start" for f in report.findings) == len(LARGE) - gaps
+    assert not any(psutil.pid_exists(process.pid) for process in started)
+
+
+def test_a_worker_that_takes_too_long_is_ended(tmp_path, monkeypatch):
+    monkeypatch.setattr(workers, "SECONDS_FOR_A_FILE", 0)
+    job = workers.Job("a", write_files(tmp_path, {"a.py": "a = 1"}) / "a.py", Form.MODULE)
+    assert list(workers.read_in_workers([job], 1)) == [(job, None)]
+
+
+def test_workers_import_nothing_from_the_working_folder(tmp_path, monkeypatch):
+    trap = f"open({str(tmp_path / 'marker')!r}, 'w')"
+    folder = tmp_path / "submission"
+    write_files(folder, dict.fromkeys(("json.py", "msgspec.py", "sitecustomize.py"), trap))
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(sys, "path", ["", str(folder), *sys.path])
+    assert not report_of(folder, LARGE).gaps
+    assert not (tmp_path / "marker").exists()
+
+
+def test_a_repeat_scan_reads_no_source(tmp_path, cache_folder, monkeypatch):
+    files = {"maze.py": in_step("eval(action)"), "a.pkl": b"\x80\x02cmaze\nMaze\n."}
+    first = outcome(report_of(tmp_path / "a", files, use_cache=True))
+    monkeypatch.delattr(analysis, "gather_facts")
+    assert outcome(report_of(tmp_path / "a", files, use_cache=True)) == first
+
+
+def test_only_a_changed_file_is_read_again(tmp_path, cache_folder, monkeypatch):
+    report_of(
+        tmp_path / "a",
+        {"a.py": "from b import run\nrun('1')", "b.py": "run = print"},
+        use_cache=True,
+    )
+    read, contents = gathering.read_facts, []
+    monkeypatch.setattr(
+        gathering, "read_facts", lambda c, *a, **k: contents.append(c) or read(c, *a, **k)
+    )
+    report = report_of(tmp_path / "a", {"b.py": "run = eval"}, use_cache=True)
+    assert contents == [b"run = eval"]
+    assert ("a.py", "code-execution") in [(f.path, f.rule) for f in report.findings]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda entry: b"", lambda entry: entry[:-3], lambda entry: entry.replace(b"eval", b"oval")],
+    ids=["emptied", "cut short", "altered"],
+)
+def test_a_damaged_cache_changes_nothing(tmp_path, cache_folder, damage):
+    first = outcome(report_of(tmp_path / "a", "eval(input())", use_cache=True))
+    entries = list(cache_folder.iterdir())
+    for entry in entries:
+        entry.write_bytes(damage(entry.read_bytes()))
+    assert entries
+    assert outcome(report_of(tmp_path / "a", "eval(input())", use_cache=True)) == first
+
+
+def test_a_cache_that_cannot_be_made_changes_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("ENVAUDIT_CACHE_DIR", str(write_files(tmp_path, {"file": ""}) / "file"))
+    assert report_of(tmp_path / "a", "eval(input())", use_cache=True).verdict == "review"
+
+
+def test_scans_can_share_a_cache(tmp_path, cache_folder):
+    target = write_files(tmp_path / "a", {"a.py": "eval(input())"})
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(lambda _: run_json("scan", target), range(3)))
+    assert [code for code, _ in results] == [3, 3, 3]
+    assert all(report["findings"] == results[0][1]["findings"] for _, report in results)
+
+
+def test_the_cache_keeps_what_was_used_last_within_its_size(cache_folder):
+    cache = Cache(enabled=True, most_bytes=50_000)
+    for number in range(10):
+        cache.put(str(number), bytes(10_000))
+    for entry in cache_folder.iterdir():
+        os.utime(entry, (0, 0))
+    cache.get("3")
+    cache.trim()
+    assert sum(entry.stat().st_size for entry in cache_folder.iterdir()) <= 50_000
+    assert cache.get("3") == bytes(10_000)
