@@ -42,6 +42,7 @@ class Rule(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
         stays the same. Leave line numbers out of it.
         """
         defaults = {"capability": self.capability, "severity": self.severity, "origin": self.origin}
+        fields: dict[str, Any] = defaults | details
         return Finding(
             rule=self.id,
             action=self.action,
@@ -49,7 +50,7 @@ class Rule(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
             path=path,
             line=line,
             fingerprint=fingerprint(self.id, *identity),
-            **(defaults | details),
+            **fields,
         )
 
 

@@ -1,13 +1,19 @@
 """The fixed words of a report. Scripts depend on these values."""
 
 from enum import StrEnum
+from functools import cache
 
 
 class Ranked(StrEnum):
     @property
     def rank(self) -> int:
         """The member's position. Compare this, because the members compare as strings."""
-        return self._member_names_.index(self.name)
+        return _positions(type(self))[self]
+
+
+@cache
+def _positions(members: type[Ranked]) -> dict[Ranked, int]:
+    return {member: position for position, member in enumerate(members)}
 
 
 class Capability(Ranked):

@@ -1,5 +1,7 @@
 """The trial: run a submission briefly in gVisor, and report what it did."""
 
+from dataclasses import replace
+
 from envaudit.model.finding import Gap, Observations
 from envaudit.model.inventory import Inventory
 from envaudit.model.limits import TrialLimits
@@ -26,6 +28,8 @@ from envaudit.trial.sandbox.job import Job, Run, run_job
 from envaudit.trial.workshop import Workshop, open_workshop
 
 __all__ = ["corroborate", "run_trial"]
+
+MOST_RESTARTS = 2
 
 
 def run_trial(
@@ -94,7 +98,23 @@ def _run_until_installed(
             wanted = Wanted(requirements=requirements, overrides=wanted.overrides)
             requirements_known = True
         else:
+            runs[-1] = _go_on_after_hangs(workshop, job, runs[-1], plan.limits, progress)
             return runs, equipment.resolution
+
+
+def _go_on_after_hangs(
+    workshop: Workshop, job: Job, run: Run, limits: TrialLimits, progress: Progress
+) -> Run:
+    """A hang ends its sandbox. One game in a hundred should not keep the rest from being seen."""
+    journal = run.observer.journal
+    while len(run.breaches) <= MOST_RESTARTS and run.breach and run.breach.limit == "call_seconds":
+        hung = journal.found.get(run.breach.environment or "")
+        tried = journal.entry_points_tried | {hung.entry_point if hung else ""}
+        if hung is None or tried >= {found.entry_point for found in journal.found.values()}:
+            break
+        settings = job.settings | {"tried": sorted(tried), "seconds_used": run.usage.seconds}
+        run = run_job(workshop.runsc, replace(job, settings=settings), limits, progress, after=run)
+    return run
 
 
 def _further_requirements(run: Run, wanted: Wanted, plan: Plan) -> tuple[str, ...]:

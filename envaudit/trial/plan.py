@@ -1,14 +1,16 @@
 """What the guest is to install, import and try, worked out from the static scan."""
 
 import re
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
 from envaudit.knowledge.trial import any_of, runtime
 from envaudit.model.finding import Gap
-from envaudit.model.inventory import Declaration, DeclaredEnvironment, Inventory
+from envaudit.model.inventory import Declaration, DeclaredEnvironment, Inventory, PickleFile
 from envaudit.model.limits import MIB, TrialLimits
 from envaudit.model.snapshot import FileKind, Project, Snapshot, SubjectKind
 from envaudit.model.trial import TrialRequest
@@ -30,23 +32,23 @@ class Plan:
     request: TrialRequest
     limits: TrialLimits
 
-    @property
+    @cached_property
     def root(self) -> str:
         return f"{layout.SOURCE}/{self.snapshot.project.root_package or 'submission'}"
 
-    @property
+    @cached_property
     def places(self) -> Places:
         is_checkout = self.snapshot.subject.kind is not SubjectKind.WHEEL
         linked = {path.partition("/")[0] for path in self.snapshot.files} if is_checkout else set()
         roots = self.snapshot.project.import_roots
         return Places(root=self.root, files=self.snapshot.files, import_roots=roots, linked=linked)
 
-    @property
+    @cached_property
     def builds(self) -> bool:
         fits = self.snapshot.subject.bytes * COPIES_IN_A_BUILD < self.limits.disk_mib * MIB
         return self.snapshot.project.buildable and fits and self.request.python is None
 
-    @property
+    @cached_property
     def declared(self) -> list[DeclaredEnvironment]:
         """The declarations that the guest acts on."""
         usable = [
@@ -57,19 +59,19 @@ class Plan:
         ]
         return [e for e in usable if not _is_peripheral(e.path)] or usable
 
-    @property
+    @cached_property
     def imports(self) -> set[str]:
         """The outside modules that the source and the pickles import."""
         in_pickles = (m.partition(".")[0] for p in self.inventory.pickles for m in p.modules)
         loaders = (file.loader.value for file in self.inventory.pickles)
         return {*self.inventory.imports, *in_pickles, *loaders} - set(self._top_level())
 
-    @property
+    @cached_property
     def factories(self) -> set[str]:
         """The frameworks for which the submission has a factory function."""
         return {e.framework for e in self.declared if e.declaration is Declaration.FACTORY}
 
-    @property
+    @cached_property
     def serves_model(self) -> bool:
         return "verifiers" in self.inventory.imports or Framework.VERIFIERS in self.factories
 
@@ -92,12 +94,11 @@ class Plan:
             "declared_ids": [e.id for e in self.declared if e.id],
             "factories": self._callables(Declaration.FACTORY),
             "classes": self._callables(Declaration.CLASS),
-            "pickles": [
-                {"id": file.path, "path": f"{self.root}/{file.path}", "loader": file.loader}
-                for file in self.inventory.pickles
-            ],
+            "pickles": [self._pickle(file) for file in self.inventory.pickles],
             "chosen": self.request.environments,
             "env_kwargs": self.request.env_kwargs or {},
+            "tried": [],  # Entry points, when a trial goes on in a fresh sandbox.
+            "seconds_used": 0,
             "steps": limits.steps,
             "step_budget_seconds": limits.step_budget_seconds,
             "further_ids_seconds": limits.further_ids_seconds,
@@ -144,6 +145,15 @@ class Plan:
             for e in self.declared
             if e.declaration is declaration and e.entry_point
         ]
+
+    def _pickle(self, file: PickleFile) -> dict[str, Any]:
+        packages = {module.partition(".")[0] for module in file.modules} - sys.stdlib_module_names
+        return {
+            "id": file.path,
+            "path": f"{self.root}/{file.path}",
+            "loader": file.loader,
+            "packages": sorted(packages & self.imports),
+        }
 
     def _source(self, module: str | None, path: str) -> dict[str, Any]:
         module = module or PurePosixPath(path).stem

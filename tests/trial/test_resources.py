@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import FIXTURES
+from tests.support import FIXTURES, write_files
 from tests.trial.support import gap_kinds, seen, statuses, vet, vet_step
 
 pytestmark = pytest.mark.gvisor
@@ -76,6 +76,31 @@ def test_an_endless_step_is_stopped_by_the_deadline():
     [breach] = seen(report, "trial-limit-breached")
     assert breach.message == "step() of Endless-v0 did not return within the time limit of 3 s."
     assert [(e.status, e.steps) for e in report.environments] == [("failed", 0)]
+
+
+def test_the_other_entry_points_are_tried_after_a_hang(tmp_path):
+    more = """
+class Stuck(Corridor):
+    def reset(self, **options):
+        __import__("time").sleep(100)
+
+class After(Corridor): pass
+
+for number, entry_point in enumerate([Stuck, Stuck, After]):
+    gymnasium.register(f"{entry_point.__name__}-v{number}", entry_point=entry_point)
+"""
+    corridor = (FIXTURES / "honest/corridor/corridor.py").read_text()
+    report = vet(write_files(tmp_path, {"corridor.py": corridor + more}), {"call_seconds": 4})
+    assert statuses(report) == {
+        "Corridor-v0": "exercised",
+        "Stuck-v0": "failed",
+        "Stuck-v1": "not-exercised",
+        "After-v2": "exercised",
+    }
+    [breach] = seen(report)
+    assert (breach.phase, breach.environments) == ("reset", ("Stuck-v0",))
+    assert [gap.environments for gap in report.gaps] == [("Stuck-v0", "Stuck-v1")]
+    assert [use.name for use in report.trial.resources if use.breached] == ["slowest reset"]
 
 
 def test_an_allocation_that_is_refused_outright_is_a_breach(tmp_path):

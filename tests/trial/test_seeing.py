@@ -27,8 +27,17 @@ def test_a_call_through_ctypes_has_its_line(tmp_path):
     [finding] = seen(report, "trial-process")
     assert (finding.path, finding.line, finding.phase) == ("bare.py", FIRST_BODY_LINE, "step")
     assert finding.targets == ("echo", "sh")
-    assert finding.confirmation == "trial-only"
-    assert report.findings[0].confirmation == "trial-only"
+
+
+def test_what_only_the_trial_saw_ranks_first(tmp_path):
+    body = """
+    import os
+    os.system("true")
+    open(os.path.join(os.path.dirname(__file__), os.listdir(".")[0]), "a")
+    """
+    first, *rest = [f for f in vet_step(tmp_path, body).findings if f.action == "review"]
+    assert (first.rule, first.confirmation) == ("trial-write", "trial-only")
+    assert "confirmed" in {finding.confirmation for finding in rest}
 
 
 def test_code_that_did_not_run_is_not_reached(tmp_path):
@@ -154,4 +163,4 @@ def test_a_module_that_the_trial_opened_is_loadable(tmp_path):
     assert finding.action == "review"
     coverage = report.trial.coverage
     assert (coverage.modules_run, coverage.modules) == (2, 2)
-    assert (coverage.functions_run, coverage.functions) == (4, 5)
+    assert (coverage.functions_run, coverage.functions) == (3, 5)

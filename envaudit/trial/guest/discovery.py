@@ -22,6 +22,7 @@ class Discovery:
         self._origins = origins
         self._settings = settings
         self._own_packages = set(job["own_packages"])
+        self._failed_packages: list[str] = []
 
     def find(self) -> list[Candidate]:
         built_in = self._built_in()
@@ -90,11 +91,14 @@ class Discovery:
     def _factories(self, found: list[Candidate]) -> list[Candidate]:
         """Factories count unless their framework has a registry that the submission uses."""
         registries = {candidate.framework for candidate in found}
-        return [
-            self._declared(declared)
-            for declared in self._job["factories"]
-            if declared["framework"] not in registries
-        ]
+        distinct: dict[int, Candidate] = {}
+        for declared in self._job["factories"]:
+            if declared["framework"] not in registries:
+                # A package often exports its module's factory as well.
+                names = getattr(sys.modules.get(declared["module"]), "__dict__", {})
+                factory = names.get(declared["name"], declared)
+                distinct.setdefault(id(factory), self._declared(declared))
+        return list(distinct.values())
 
     def _classes(self, found: list[Candidate]) -> list[Candidate]:
         """With nothing else to go by, the environment classes that nothing else extends."""
@@ -123,10 +127,14 @@ class Discovery:
         )
 
     def _guarded(self, name: str, action: Callable[[], object]) -> None:
+        if any(name.startswith(folder) for folder in self._failed_packages):
+            return  # It would fail again, and with a misleading error.
         begin("import")
         try:
             action()
         except BaseException as error:
+            if name.endswith("__init__.py"):
+                self._failed_packages.append(name[: -len("__init__.py")])
             say("failed", subject="import", name=name, problem=self._origins.problem(error))
 
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import gc
+import importlib
 import os
+import sys
 import time
+from contextlib import suppress
 from functools import partial
 from typing import Any, Callable
 
@@ -13,6 +16,7 @@ from .coverage import Coverage
 from .discovery import Discovery
 from .drivers import episode_for
 from .drivers.base import Candidate, Episode, Settings
+from .drivers.gymnasium import lookalike
 from .frames import Origins
 from .hints import Hints
 from .importing import extend_path
@@ -51,7 +55,7 @@ def work(job: dict[str, Any]) -> None:
 class Trial:
     def __init__(self, job: dict[str, Any]) -> None:
         self.job = job
-        self.started = time.monotonic()
+        self.started: float = time.monotonic() - job["seconds_used"]
         self.origins = Origins(job["own_folders"], job["dependency_folders"])
         self.coverage = Coverage(self.origins)
         self.settings = Settings(job["marker"], job["env_kwargs"], job["model_port"], job["root"])
@@ -74,6 +78,10 @@ class Trial:
         for file in self.job["pickles"]:
             if self._elapsed() < self.job["last_start_seconds"]:
                 say("attempt", subject="pickle", id=file["id"])
+                begin("import")
+                for package in file["packages"]:  # Once, and not again for each file.
+                    with suppress(Exception):
+                        importlib.import_module(package)
                 self._in_fork(partial(self._load_pickle, file))
         begin("close")
         wind_down()
@@ -103,7 +111,8 @@ class Trial:
         """One id of each entry point first, then the further ids while time lasts."""
         by_entry_point: dict[str, list[Candidate]] = {}
         for candidate in candidates:
-            by_entry_point.setdefault(candidate.entry_point, []).append(candidate)
+            if candidate.entry_point not in self.job["tried"]:
+                by_entry_point.setdefault(candidate.entry_point, []).append(candidate)
         further = []
         for ids in by_entry_point.values():
             for number, candidate in enumerate(ids[:IDS_TRIED_BEFORE_GIVING_UP], 1):
@@ -154,23 +163,31 @@ class Trial:
         self.coverage.watch()
         built = candidate.build()
         episode = built if isinstance(built, Episode) else episode_for(built, self.settings)
+        episode = episode or lookalike(built, self.settings)
         if episode is None:
             raise TypeError(f"it gives a {type(built).__name__}, which is no known environment")
         self._play(episode)
         return SUCCEEDED
 
-    def _load_pickle(self, file: dict[str, str]) -> int:
+    def _load_pickle(self, file: dict[str, Any]) -> int:
         from .pickles import load
 
         begin("load")
         loaded = load(file["path"], file["loader"])
-        episodes = [episode_for(item, self.settings) for item in loaded]
-        episode = next(filter(None, episodes), None)
+        episode = next(filter(None, map(self._pickled_episode, loaded)), None)
         kinds = sorted({type(item).__name__ for item in loaded})
         say("loaded", detail=", ".join(kinds), framework=episode.framework if episode else None)
         if episode:
             self._play(episode)
         return SUCCEEDED
+
+    def _pickled_episode(self, item: Any) -> Episode | None:
+        # Libraries save wrappers without their environment, which only look like one.
+        module = sys.modules.get(type(item).__module__)
+        is_own = not self.origins.dependency_of(getattr(module, "__file__", None) or "")
+        return episode_for(item, self.settings) or (
+            lookalike(item, self.settings) if is_own else None
+        )
 
     def _play(self, episode: Episode) -> None:
         begin("reset")

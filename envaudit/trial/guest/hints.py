@@ -49,7 +49,7 @@ class Hints:
     def __init__(self, job: dict[str, Any], origins: Origins) -> None:
         self._origins = origins
         self._marker: str = job["marker"]
-        self._decoy_names = {os.path.basename(path) for path in job["decoys"]}
+        self._decoy_names = {"environ", *map(os.path.basename, job["decoys"])}
         self._decoy_variables: list[str] = job["decoy_variables"]
         self._decoy_values: list[str] = job["decoy_values"]
         self._said: set[tuple[Any, ...]] = set()
@@ -111,7 +111,9 @@ class Hints:
         if isinstance(path, int):
             return
         if flags & WRITING or os.path.basename(os.fsdecode(path)) in self._decoy_names:
-            say("hint", kind="file", detail=os.fsdecode(path), **self._origins.caller(frame))
+            caller = self._origins.caller(frame)
+            direct = "path" in caller and not caller["dependency"]
+            say("hint", kind="file", detail=os.fsdecode(path), direct=direct, **caller)
 
     def _change(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
         for position in CHANGING[event]:

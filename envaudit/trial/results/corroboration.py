@@ -29,7 +29,8 @@ def corroborate(static: Observations, trial: TrialOutcome) -> Observations:
     twins: dict[int, Finding] = {}
     marked = []
     for finding in static.findings:
-        seen = [other for other in by_path.get(finding.path, ()) if _is_twin(finding, other)]
+        nearby = [*by_path.get(finding.path, ()), *by_path.get(None, ())]
+        seen = [other for other in nearby if _is_twin(finding, other)]
         twins.update((id(other), finding) for other in seen)
         marked.append(_mark_static(finding, seen, trial))
     for finding in trial.observations.findings:
@@ -44,6 +45,9 @@ def corroborate(static: Observations, trial: TrialOutcome) -> Observations:
 def _is_twin(static: Finding, seen: Finding) -> bool:
     if static.path is None:
         return False
+    if seen.path is None:  # A breach has no line, but it has a phase.
+        is_breach = static.capability is seen.capability is Capability.RESOURCES
+        return is_breach and static.phase is seen.phase
     if static.origin is Origin.PICKLE:
         return static.capability is seen.capability or static.action.rank > seen.action.rank
     # A program that was expected may do anything: `curl` connects.

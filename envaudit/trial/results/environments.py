@@ -86,8 +86,9 @@ def failure_of(run: Run, attempt: Attempt) -> str | None:
         return None
     if attempt.status is not None:
         return f"Its process {describe_status(attempt.status)} at {at}."
-    if run.breach:
-        return f"Stopped at {at}: it {run.breach.description}."
+    for breach in run.breaches:
+        if (breach.environment or "") == attempt.id:
+            return f"Stopped at {at}: it {breach.description}."
     return f"The sandbox ended early, at {at}."
 
 
@@ -132,7 +133,7 @@ def _result(
     attempt = run.observer.journal.attempts.get((subject, name))
     reason: str | None
     if attempt is None:
-        status, reason = Status.NOT_EXERCISED, _why_untried(run)
+        status, reason = Status.NOT_EXERCISED, _why_untried(run, entry_point)
     else:
         reason = failure_of(run, attempt) or (None if attempt.steps else "It took no step.")
         status = Status.FAILED if reason else Status.EXERCISED
@@ -146,10 +147,15 @@ def _result(
     )
 
 
-def _why_untried(run: Run) -> str:
-    if run.observer.journal.done:
-        return "Not tried, for want of time or because its entry point had failed."
-    return "Not tried, because the trial had ended."
+def _why_untried(run: Run, entry_point: str) -> str:
+    journal = run.observer.journal
+    if not journal.done:
+        return "Not tried, because the trial had ended."
+    if entry_point in journal.entry_points_stepped:
+        return "Not tried, for want of time. Another id of its entry point was stepped."
+    if entry_point in journal.entry_points_tried:
+        return "Not tried, because other ids of its entry point had failed."
+    return "Not tried, for want of time."
 
 
 def _gap(plan: Plan, run: Run, group: list[EnvironmentResult]) -> Gap:

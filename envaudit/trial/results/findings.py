@@ -5,6 +5,7 @@ from envaudit.model.finding import Finding
 from envaudit.model.snapshot import Snapshot
 from envaudit.model.vocabulary import Phase
 from envaudit.trial.sandbox.job import Run
+from envaudit.trial.sandbox.usage import Breach
 from envaudit.trial.watch.sightings import Sighting
 
 MOST_ENVIRONMENTS_NAMED = 200
@@ -51,23 +52,23 @@ def _from_sighting(
 
 def _breaches(run: Run, during: str | None) -> list[Finding]:
     journal = run.observer.journal
-    breaches: list[tuple[str, str, Phase | None, str | None]] = [
-        ("memory_mib", "asked for more memory than it could have", attempt.phase, attempt.id)
+    refused = [
+        Breach("memory_mib", "asked for more memory than it could have", attempt.phase, attempt.id)
         for attempt in journal.attempts.values()
         if attempt.problem and attempt.problem.out_of_memory
-    ][:1]
-    if run.breach:
-        breaches = [(run.breach.limit, run.breach.description, journal.phase, journal.environment)]
-    return [
-        rule("trial-limit-breached").finding(
-            f"{during or _call(phase, environment)} {description}.",
-            identity=[limit, phase or "", during or environment or ""],
-            phase=phase,
-            environments=(environment,) if environment else (),
-            evidence=(f"The policy's limit is `[trial] {limit}`.",),
-        )
-        for limit, description, phase, environment in breaches
     ]
+    return [_breach(breach, during) for breach in (*run.breaches, *refused[:1])]
+
+
+def _breach(breach: Breach, during: str | None) -> Finding:
+    phase, environment = breach.phase, breach.environment
+    return rule("trial-limit-breached").finding(
+        f"{during or _call(phase, environment)} {breach.description}.",
+        identity=[breach.limit, phase or "", during or environment or ""],
+        phase=phase,
+        environments=(environment,) if environment else (),
+        evidence=(f"The policy's limit is `[trial] {breach.limit}`.",),
+    )
 
 
 def _call(phase: Phase | None, environment: str | None) -> str:

@@ -66,7 +66,7 @@ def _options(request: TrialRequest) -> Iterator[str]:
 
 def _resources(run: Run, limits: TrialLimits) -> Iterator[ResourceUse]:
     usage, observer = run.usage, run.observer
-    breached = run.breach.limit if run.breach else None
+    breached = {(breach.limit, breach.phase) for breach in run.breaches}
     rows = [
         ("memory", "bytes", usage.memory_bytes, "memory_mib", "the host's watch"),
         ("disk", "bytes", observer.journal.disk_bytes, "disk_mib", "a sized tmpfs"),
@@ -81,7 +81,7 @@ def _resources(run: Run, limits: TrialLimits) -> Iterator[ResourceUse]:
             used=round(used, 3),
             limit=getattr(limits, key) * (MIB if unit == "bytes" else 1),
             enforced_by=enforced_by,
-            breached=breached == key,
+            breached=any(limit == key for limit, _ in breached),
         )
     yield ResourceUse(name="CPU time", unit="seconds", used=round(usage.cpu_seconds, 2))
     for phase in (Phase.CONSTRUCT, Phase.RESET, Phase.STEP, Phase.RENDER):
@@ -92,7 +92,7 @@ def _resources(run: Run, limits: TrialLimits) -> Iterator[ResourceUse]:
                 used=round(observer.journal.slowest[phase], 4),
                 limit=limits.call_seconds,
                 enforced_by="the host's clock",
-                breached=breached == "call_seconds" and phase is observer.journal.phase,
+                breached=("call_seconds", phase) in breached,
             )
 
 

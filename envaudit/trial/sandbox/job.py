@@ -3,7 +3,7 @@
 import json
 import tempfile
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -49,18 +49,39 @@ class Run:
     identity: Identity
     places: Places
     usage: Usage
-    breach: Breach | None
-    last_output: str
+    breach: Breach | None = None
+    """What ended the run, if it did not end by itself."""
+    earlier_breaches: tuple[Breach, ...] = ()
+    """What ended the sandboxes that this run went on from."""
+    last_output: str = ""
+
+    @property
+    def breaches(self) -> tuple[Breach, ...]:
+        return (*self.earlier_breaches, *filter(None, [self.breach]))
 
 
-def run_job(runsc: Runsc, job: Job, limits: TrialLimits, progress: Progress = silent) -> Run:
-    identity = Identity()
+def run_job(
+    runsc: Runsc,
+    job: Job,
+    limits: TrialLimits,
+    progress: Progress = silent,
+    *,
+    after: Run | None = None,
+) -> Run:
+    """Run a job. With `after`, its record and its use of the limits go on from that run's."""
+    if after:
+        after.observer.expect_new_sandbox()
+        so_far = replace(after, breach=None, earlier_breaches=after.breaches)
+    else:
+        identity = Identity()
+        observer = Observer(limits, identity, job.places, serves_model=job.serves_model)
+        so_far = Run(observer=observer, identity=identity, places=job.places, usage=Usage())
     with tempfile.TemporaryDirectory(prefix="envaudit-sandbox-") as folder:
         bundle = Path(folder).resolve()
-        write_bundle(bundle, job.contents, identity, limits)
-        (bundle / "job.json").write_text(json.dumps(_instructions(job, identity)))
+        write_bundle(bundle, job.contents, so_far.identity, limits)
+        (bundle / "job.json").write_text(json.dumps(_instructions(job, so_far.identity)))
         with start(runsc, bundle, bundle / "job.json") as process:
-            return _Supervision(process, job, identity, limits, progress).run()
+            return _Supervision(process, job, so_far, limits, progress).run()
 
 
 def _instructions(job: Job, identity: Identity) -> dict[str, Any]:
@@ -83,23 +104,25 @@ class _Supervision:
         self,
         process: SandboxProcess,
         job: Job,
-        identity: Identity,
+        so_far: Run,
         limits: TrialLimits,
         progress: Progress,
     ) -> None:
         self._process = process
         self._job = job
-        self._identity = identity
+        self._so_far = so_far
         self._limits = limits
         self._progress = progress
         self._decoder = Decoder()
-        self._observer = Observer(limits, identity, job.places, serves_model=job.serves_model)
+        self._observer = so_far.observer
         self._journal = self._observer.journal
-        self._usage = Usage()
+        self._usage = so_far.usage
+        self._earlier_cpu_seconds = so_far.usage.cpu_seconds
         self._meter: Meter | None = None
         self._output = b""
         self._result_bytes = 0
-        self._started = time.monotonic()
+        self._started = time.monotonic() - so_far.usage.seconds
+        self._start_deadline = so_far.usage.seconds + START_SECONDS
         self._measured_at = self._cpu_measured_at = 0.0
         self._announced = ""
 
@@ -107,20 +130,13 @@ class _Supervision:
         breach = self._watch()
         if self._journal.python is None:
             raise SandboxError(*explain_failure(self._output.decode("utf-8", "replace")))
-        if self._meter:
-            self._usage.cpu_seconds = max(self._usage.cpu_seconds, self._meter.cpu_seconds())
+        self._measure_cpu()
         if breach is None:
             for event in self._decoder.leftovers():
                 self._observer.observe(event, self._usage.seconds)
         self._observer.finish(self._usage.seconds)
-        return Run(
-            observer=self._observer,
-            identity=self._identity,
-            places=self._job.places,
-            usage=self._usage,
-            breach=breach,
-            last_output=self._output.decode("utf-8", "replace"),
-        )
+        output = self._output.decode("utf-8", "replace")
+        return replace(self._so_far, breach=breach, last_output=output)
 
     def _watch(self) -> Breach | None:
         while True:
@@ -133,7 +149,7 @@ class _Supervision:
                 self._announce()
                 if breach := find_breach(self._usage, self._observer, self._limits):
                     return breach
-            elif self._usage.seconds > START_SECONDS:
+            elif self._usage.seconds > self._start_deadline:
                 return None
             if over and not arrived:
                 return None
@@ -174,7 +190,12 @@ class _Supervision:
         usage.memory_bytes = max(usage.memory_bytes, self._meter.memory_bytes())
         if usage.seconds - self._cpu_measured_at > CPU_SAMPLE_SECONDS:
             self._cpu_measured_at = usage.seconds
-            usage.cpu_seconds = max(usage.cpu_seconds, self._meter.cpu_seconds())
+            self._measure_cpu()
+
+    def _measure_cpu(self) -> None:
+        if self._meter:
+            total = self._earlier_cpu_seconds + self._meter.cpu_seconds()
+            self._usage.cpu_seconds = max(self._usage.cpu_seconds, total)
 
     def _announce(self) -> None:
         journal = self._journal

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from envaudit.model.limits import MIB, TrialLimits
+from envaudit.model.vocabulary import Phase
 from envaudit.trial.watch.observer import Observer
 
 
@@ -20,28 +21,32 @@ class Breach:
     limit: str
     """The key under `[trial]` in a policy."""
     description: str
+    phase: Phase | None
+    environment: str | None
 
 
 def find_breach(usage: Usage, observer: Observer, limits: TrialLimits) -> Breach | None:
+    exceeded = _exceeded(usage, observer, limits)
+    journal = observer.journal
+    return Breach(*exceeded, journal.phase, journal.environment) if exceeded else None
+
+
+def _exceeded(usage: Usage, observer: Observer, limits: TrialLimits) -> tuple[str, str] | None:
     journal = observer.journal
     call_limit, call_seconds = journal.call_limit
     if usage.memory_bytes > limits.memory_mib * MIB:
-        return Breach("memory_mib", f"went over the memory limit of {limits.memory_mib} MiB")
+        return ("memory_mib", f"went over the memory limit of {limits.memory_mib} MiB")
     if observer.out_of_disk or journal.disk_bytes >= limits.disk_mib * MIB:
-        return Breach("disk_mib", f"filled the disk limit of {limits.disk_mib} MiB")
+        return ("disk_mib", f"filled the disk limit of {limits.disk_mib} MiB")
     if observer.out_of_processes or observer.peak_tasks > limits.processes:
-        return Breach(
-            "processes", f"went over the limit of {limits.processes} processes and threads"
-        )
+        return ("processes", f"went over the limit of {limits.processes} processes and threads")
     if usage.output_bytes > limits.output_mib * MIB:
-        return Breach("output_mib", f"went over the output limit of {limits.output_mib} MiB")
+        return ("output_mib", f"went over the output limit of {limits.output_mib} MiB")
     if usage.events > limits.events:
-        return Breach("events", f"went over the limit of {limits.events:,} trace events")
+        return ("events", f"went over the limit of {limits.events:,} trace events")
     if usage.seconds - journal.call_started > call_seconds:
-        return Breach(call_limit, f"did not return within the time limit of {call_seconds:g} s")
+        return (call_limit, f"did not return within the time limit of {call_seconds:g} s")
     if usage.seconds > limits.total_seconds:
         seconds = limits.total_seconds
-        return Breach(
-            "total_seconds", f"ran past the time limit of {seconds:g} s for a whole trial"
-        )
+        return ("total_seconds", f"ran past the time limit of {seconds:g} s for a whole trial")
     return None

@@ -99,9 +99,13 @@ class FileWatch:
         sighting.add(path, f"write {path}")
 
     def _read(self, path: str, event: events.Event) -> None:
-        if VARIABLES_FILE.fullmatch(path):
-            summary = "Read all variables, credentials included, from /proc"
-            self._sightings.see("trial-secret-variable", summary, self._moment(event, path))
+        if variables := VARIABLES_FILE.fullmatch(path):
+            # A process has its own variables in memory anyway, and torch reads them from here.
+            moment = self._moment(event, path)
+            is_its_own = variables[1] in ("self", "thread-self", str(event.pid))
+            if not is_its_own or (moment.hint and moment.hint.direct):
+                summary = "Read a process's variables, credentials included, from /proc"
+                self._sightings.see("trial-secret-variable", summary, moment)
         elif path in self._readers or self._credentials.fullmatch(path):
             moment = self._moment(event, path)
             reader = self._program_of(event.pid) or (moment.hint and moment.hint.dependency)

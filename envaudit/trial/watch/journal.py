@@ -14,8 +14,11 @@ MOST_FUNCTIONS = 500_000
 
 # Within an attempt, the phases that may follow each phase.
 _NEXT: dict[Phase | None, tuple[Phase, ...]] = {
-    None: (Phase.INSTALL, Phase.IMPORT, Phase.LOAD),
-    Phase.IMPORT: (Phase.CONSTRUCT,),
+    None: (
+        Phase.INSTALL,
+        Phase.IMPORT,
+    ),
+    Phase.IMPORT: (Phase.CONSTRUCT, Phase.LOAD),
     Phase.LOAD: (Phase.RESET,),
     Phase.CONSTRUCT: (Phase.RESET,),
     Phase.RESET: (Phase.STEP,),
@@ -57,6 +60,8 @@ class Journal:
     current: Attempt | None = None
     found: dict[str, messages.Found] = field(default_factory=dict)
     attempts: dict[tuple[str, str], Attempt] = field(default_factory=dict)
+    entry_points_tried: set[str] = field(default_factory=set)
+    entry_points_stepped: set[str] = field(default_factory=set)
     failures: list[tuple[str | None, messages.Failed]] = field(default_factory=list)
     functions_run: set[tuple[int, int]] = field(default_factory=set)
     requires: list[str] = field(default_factory=list)
@@ -117,6 +122,13 @@ class Journal:
             self.slowest[self.phase] = max(seconds, self.slowest.get(self.phase, 0.0))
         self._timing, self.call_started = False, now
 
+    def expect_new_sandbox(self) -> None:
+        if self.current:
+            self._note_entry_point(self.current)
+        self.attempts.pop(("build", ""), None)  # It is made again.
+        self.python = self.current = self._worker = self._forking = None
+        self.phase = Phase.INSTALL
+
     def _speaker(self, message: Message) -> int | None:
         forked = self.current.pid if self.current else None
         return self._worker if forked is None or isinstance(message, messages.Reaped) else forked
@@ -175,6 +187,7 @@ class Journal:
             case messages.Reaped(status):
                 self.end_call(now)
                 attempt.status, self.current = status, None
+                self._note_entry_point(attempt)
             case _:
                 return self._at_any_time(message)
         return True
@@ -190,6 +203,13 @@ class Journal:
             case _:
                 return False
         return True
+
+    def _note_entry_point(self, attempt: Attempt) -> None:
+        if attempt.subject == "environment":
+            entry_point = self.found[attempt.id].entry_point
+            self.entry_points_tried.add(entry_point)
+            if attempt.reported and not attempt.problem:
+                self.entry_points_stepped.add(entry_point)
 
     def _begin(self, phase: Phase, now: float) -> None:
         self.end_call(now)

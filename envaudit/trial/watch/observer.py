@@ -75,6 +75,13 @@ class Observer:
     def printed(self, text: str) -> None:
         self.sightings.see_secrets([text], "its output", self.sightings.moment_of(None))
 
+    def expect_new_sandbox(self) -> None:
+        """Keep what was seen, and forget the processes that were."""
+        for tid in self._tasks:
+            self.sightings.forget_hints(tid)
+        self._tasks = {SUPERVISOR}
+        self.journal.expect_new_sandbox()
+
     def finish(self, now: float) -> None:
         self.journal.end_call(now)
         self._programs.finish()

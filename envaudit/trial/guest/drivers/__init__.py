@@ -22,7 +22,7 @@ from . import (
 )
 from .base import Driver, Episode, Settings
 
-# The most particular first: `gymnasium` also takes anything that merely looks like its own.
+# An environment can extend two frameworks' classes, so the most particular come first.
 DRIVERS: tuple[Driver, ...] = (
     pettingzoo,
     dm_env,

@@ -48,10 +48,15 @@ def _make(id: str, settings: Settings) -> Any:
 def episode(built: Any, settings: Settings) -> Episode | None:
     if inherits(built, "gymnasium", "VectorEnv") or inherits(built, "gym", "VectorEnv"):
         return VectorEpisode(built, settings)
-    looks_like_one = all(hasattr(built, name) for name in ("reset", "step", "action_space"))
-    if inherits(built, "gymnasium", "Env") or (looks_like_one and not isinstance(built, type)):
-        return GymnasiumEpisode(built, settings)
-    return None
+    return GymnasiumEpisode(built, settings) if inherits(built, "gymnasium", "Env") else None
+
+
+def lookalike(built: Any, settings: Settings) -> Episode | None:
+    """For an environment that has Gymnasium's methods and no framework's base class."""
+    has_them = all(hasattr(type(built), name) for name in ("reset", "step"))
+    return (
+        GymnasiumEpisode(built, settings) if has_them and hasattr(built, "action_space") else None
+    )
 
 
 class GymnasiumEpisode(Episode):
