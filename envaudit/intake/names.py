@@ -2,7 +2,9 @@
 
 import os
 import re
+import string
 import unicodedata
+from urllib.parse import quote
 
 from envaudit.model.errors import TargetError
 
@@ -33,7 +35,11 @@ def storable(name: str) -> str:
     path = reportable("/".join(parts)).replace("\0", "%00")
     if os.name == "nt":
         path = _WINDOWS_REFUSES.sub(_escape, path)
-    encoded = path.encode()
+    try:
+        encoded = os.fsencode(path)
+    except UnicodeEncodeError:  # A locale that is not UTF-8.
+        path = quote(path, safe=string.printable)
+        encoded = path.encode()
     if (
         len(parts) > _MAX_DEPTH
         or len(encoded) > _MAX_PATH_BYTES

@@ -245,3 +245,9 @@ def test_settings_of_the_wrong_type_and_names_that_multiply_do_no_harm(tmp_path)
         "setup.py": f"a0 = ['x']\n{doubling}setup(name='maze', setup_requires=a60)",
     }
     assert take(write_files(tmp_path, files)).project.name == "maze"
+
+
+def test_packaging_files_are_found_in_any_case(tmp_path):
+    files = {"SETUP.CFG": "[metadata]\nname = maze  # For now.", "Requirements.TXT": "numpy"}
+    subject = take(write_files(tmp_path, files)).subject
+    assert (subject.name, subject.requirements) == ("maze", ("numpy",))

@@ -25,10 +25,11 @@ def read_project(
     info_folders: dict[str, list[str]] = {}
     for info, parent in {(m[0], m[1] or "") for path in files if (m := _INFO_FOLDER.match(path))}:
         info_folders.setdefault(parent, []).append(info)
+    spellings = {path.lower(): path for path in files}
     folders = project_folders(files)
     drafts = [Draft(root, files, folder) for folder in folders]
     for draft in drafts:
-        _read(draft, sorted(info_folders.get(draft.folder, ())))
+        _read(draft, sorted(info_folders.get(draft.folder, ())), spellings)
 
     top = drafts[0]
     # Projects inside a project are its examples and tools, and are not installed with it.
@@ -61,7 +62,7 @@ def read_project(
     return project, tuple(gap for draft in installed for gap in draft.gaps)
 
 
-def _read(draft: Draft, info_folders: list[str]) -> None:
+def _read(draft: Draft, info_folders: list[str], spellings: Mapping[str, str]) -> None:
     def attempt(reader: Callable[[Draft, str], None], path: str) -> None:
         try:
             if path in draft.files:
@@ -72,7 +73,9 @@ def _read(draft: Draft, info_folders: list[str]) -> None:
             draft.gaps.append(Gap(path=path, kind="unread-metadata", reason=reason, remedy=remedy))
 
     def here(name: str) -> str:
-        return posixpath.join(draft.folder, name)
+        """On macOS and Windows, installers find the file in any case."""
+        path = posixpath.join(draft.folder, name)
+        return path if path in draft.files else spellings.get(path.lower(), path)
 
     for folder in info_folders:
         attempt(read_core_metadata, f"{folder}/METADATA")
@@ -83,6 +86,9 @@ def _read(draft: Draft, info_folders: list[str]) -> None:
     attempt(read_setup_cfg, here("setup.cfg"))
     attempt(read_setup_py, here("setup.py"))
     attempt(read_core_metadata, here("PKG-INFO"))
+    draft.buildable &= any(
+        posixpath.join(draft.folder, name) in draft.files for name in ("pyproject.toml", "setup.py")
+    )
     # Beside declared dependencies, `requirements.txt` is what the author develops with.
     declared = is_built or any(item.extra is None for item in draft.requirements)
     if (here("requirements.txt"), None) not in draft.requirement_files:

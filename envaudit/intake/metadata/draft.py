@@ -167,7 +167,8 @@ def table(value: object, *keys: str) -> dict[str, object]:
 
 
 def _short_text(value: object) -> str | None:
-    return reportable(value.strip()[:200]) or None if isinstance(value, str) else None
+    lines = lines_of(value) if isinstance(value, str) else []
+    return reportable(lines[0].strip("'\"")[:200]) if lines else None
 
 
 def _line_of(item: str, text: str) -> int | None:

@@ -65,7 +65,7 @@ def _is_public_index(url: str) -> bool:
 
 def _finding(rule_id: str, message: str, item: Requirement, location: str) -> Finding:
     # Whoever is handed a requirements.txt installs it, even beside declared dependencies.
-    is_optional = item.extra is not None and not item.path.endswith("requirements.txt")
+    is_optional = item.extra is not None and not item.path.lower().endswith("requirements.txt")
     return rule(rule_id).finding(
         message,
         identity=[item.text],
