@@ -64,7 +64,7 @@ def zip_entries(data: memoryview) -> Iterator[Entry]:
     try:
         archive = zipfile.ZipFile(ViewFile(data, _MAX_ZIP_DIRECTORY))
     except LimitReached as error:
-        yield error
+        yield error.kept()
         return
     except Exception as error:  # zipfile raises many kinds on a damaged directory.
         if starts_as_zip(data):
@@ -78,7 +78,7 @@ def zip_entries(data: memoryview) -> Iterator[Entry]:
         try:
             start = _content_start(data, info.header_offset)
         except Unreadable as error:
-            yield error
+            yield error.kept()
             continue
         covered = max(covered, start + info.compress_size)
         yield from _listed(info, data, start)
@@ -163,7 +163,7 @@ def tar_entries(data: memoryview) -> Iterator[Entry]:
                     end = min(position, info.offset_data + info.size)  # A link has no content.
                     yield Member(info.name, data[info.offset_data : end])
     except (Unreadable, LimitReached) as error:
-        yield error
+        yield error.kept()
     except Exception as error:  # tarfile raises many kinds on a damaged header.
         yield Unreadable(f"the tar is damaged ({error})", min(position, len(data)))
     else:

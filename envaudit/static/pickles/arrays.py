@@ -6,7 +6,7 @@ import re
 import warnings
 from dataclasses import dataclass
 
-from envaudit.static.pickles.errors import Unreadable
+from envaudit.static.pickles.errors import Ambiguous, Unreadable
 from envaudit.static.pickles.values import Fields, Global, Result
 
 NPY_MAGIC = b"\x93NUMPY"
@@ -84,7 +84,7 @@ def joblib_array(data: memoryview, state: object, at: int) -> Array:
             at += 1 + data[at]
         return Array(at, item_size * _count(state.known["shape"]))
     except (ValueError, LookupError):
-        raise Unreadable("the length of a joblib array cannot be worked out", at) from None
+        raise Ambiguous("the length of a joblib array cannot be worked out", at) from None
 
 
 def _pickled_size(dtype: object) -> int | None:

@@ -31,7 +31,7 @@ def collect(
                 budget.unpack(len(chunk), size + len(chunk))
                 size += spool.write(chunk)
         except (Unreadable, LimitReached) as error:
-            problem = error.with_traceback(None)
+            problem = error.kept()
         if isinstance(problem, LimitReached):
             size = min(size, MIB)  # The start of a bomb may still show what it is.
         spool.seek(0)

@@ -156,7 +156,7 @@ class _Stream:
             # Plenty of short texts are a pickle that does nothing, such as "N.".
             reading.is_pickle |= reading.pickles > 0 and bool(reading.judgement.modules)
         except (Unreadable, LimitReached) as error:
-            reading.problems.append(error.with_traceback(None))
+            reading.problems.append(error.kept())
             reading.stopped_at = position
             if not self._inline_arrays:  # No gap is reported for this reading.
                 self._judge.settle()

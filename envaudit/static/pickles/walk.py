@@ -113,7 +113,9 @@ class Walk:
             if any(re.fullmatch(r"[\w. ']*", subject) for _, subject in new):
                 self.contents.pickles.append(found)
         problems = other.contents.problems
-        self.contents.problems += [p for p in problems if isinstance(p.cause, LimitReached)]
+        self.contents.problems += [
+            p for p in problems if isinstance(p.cause, LimitReached | Ambiguous)
+        ]
 
     def _compressed(
         self, data: memoryview, route: Route, name: str, codec: Codec
@@ -171,7 +173,7 @@ class Walk:
                 len(content) if isinstance(content, memoryview) else member.packed_size
             )
         except LimitReached as error:
-            return memoryview(b""), error.with_traceback(None)
+            return memoryview(b""), error.kept()
         return (
             (content, None) if isinstance(content, memoryview) else collect(content, self._budget)
         )
@@ -182,7 +184,7 @@ class Walk:
                 raise LimitReached(f"containers are nested more than {_MAX_DEPTH} deep")
             self._budget.enter(len(route) - 1)
         except LimitReached as error:
-            self._problem(route, error.with_traceback(None))
+            self._problem(route, error.kept())
             return False
         return True
 
