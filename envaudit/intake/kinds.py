@@ -21,6 +21,9 @@ _PYTHON_SHEBANG = re.compile(rb"#![^\n]*(?:python|pypy|\buv run)")
 _PYTHON_STATEMENT = re.compile(
     rb"^[ \t]*(?:import [\w.]|from [\w.]+ import\b|(?:exec|eval|__import__)\()", re.MULTILINE
 )
+_STARTS_WITH_IMPORT = re.compile(
+    rb"(?:\s|#[^\n]*+)*+(?:import [\w., ]++\r?\n|from [\w.]++ import )"
+)
 _LFS_POINTER = re.compile(
     rb"version https://\S+/spec/v1\r?\n(?:ext-\S+ \S+\r?\n)*oid sha256:[0-9a-f]{64}\r?\nsize \d+\s*"
 )
@@ -28,7 +31,7 @@ _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _SAMPLE = 8192
 
 
-def kind_of(path: str, head: bytes, size: int) -> FileKind:
+def kind_of(path: str, head: bytes) -> FileKind:
     """`head` is the start of the file: all of it, if it is small."""
     name = path.lower()
     if _is_native(head):
@@ -54,7 +57,7 @@ def kind_of(path: str, head: bytes, size: int) -> FileKind:
         return FileKind.BINARY
     if text.lstrip().startswith(b"{") and b'"cell_type"' in text[:_SAMPLE] and b'"cells"' in text:
         return FileKind.NOTEBOOK
-    if size == len(head) and not name.endswith(".pyi") and _reads_as_python(head):
+    if not name.endswith(".pyi") and _reads_as_python(head):
         return FileKind.PYTHON
     return FileKind.TEXT if _is_text(head[:_SAMPLE]) else FileKind.BINARY
 
@@ -92,9 +95,10 @@ def _is_bytecode(head: bytes) -> bool:
 
 
 def _reads_as_python(content: bytes) -> bool:
-    if len(content) > syntax.MAX_BYTES or not (b"import" in content or b"(" in content[:_SAMPLE]):
-        return False
-    if not _PYTHON_STATEMENT.search(content.removeprefix(_BYTE_ORDER_MARK)):
+    text = content.removeprefix(_BYTE_ORDER_MARK)
+    if len(content) > syntax.MAX_BYTES:  # Too slow to parse on a guess, so go by how it starts.
+        return _STARTS_WITH_IMPORT.match(text) is not None
+    if b"(" not in text or not _PYTHON_STATEMENT.search(text):
         return False
     module = syntax.parse(content)
     return module is not None and any(isinstance(node, ast.Call) for node in ast.walk(module))

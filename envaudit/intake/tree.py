@@ -66,7 +66,7 @@ class Tree:
         rival = self.files.get(self._by_folded_path.get(folded(path), ""))
         stored = self._make_room(path)
         digest = write_file(f"{self.root}/{stored}", head, content, size, executable=executable)
-        kind = kinds.kind_of(path, head, size)
+        kind = kinds.kind_of(path, head)
         self._record(
             SnapshotFile(path=stored, size=size, sha256=digest, executable=executable, kind=kind)
         )

@@ -251,3 +251,10 @@ def test_packaging_files_are_found_in_any_case(tmp_path):
     files = {"SETUP.CFG": "[metadata]\nname = maze  # For now.", "Requirements.TXT": "numpy"}
     subject = take(write_files(tmp_path, files)).subject
     assert (subject.name, subject.requirements) == ("maze", ("numpy",))
+
+
+def test_an_old_sdist_keeps_its_requirements_in_the_egg_info(tmp_path):
+    listed = "numpy\n\n[:os_name == 'nt']\ncolorama\n\n[render]\npygame\n"
+    files = {"setup.py": "setup(install_requires=read())", "maze.egg-info/requires.txt": listed}
+    found = take(write_files(tmp_path, files)).subject.requirements
+    assert found == ("numpy", "colorama; os_name == 'nt'")

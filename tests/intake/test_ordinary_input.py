@@ -146,6 +146,7 @@ def test_a_package_dressed_as_a_saved_model_is_unpacked(tmp_path):
         ("run", "#!/usr/bin/env python3\nprint(3)", "python"),
         ("notes.txt", "import os\nos.getcwd()\n", "python"),
         ("notes.txt", "To start:\nimport maze\nmaze.play()\n", "text"),
+        pytest.param("notes.txt", "import os\n" + "os.getcwd()\n" * 30_000, "python", id="long"),
         ("start", "#!/bin/sh\necho hello", "script"),
         ("START.BAT", "echo hello", "script"),
         ("lesson.json", '{"cells": [{"cell_type": "code", "source": ""}]}', "notebook"),

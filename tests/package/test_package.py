@@ -121,3 +121,20 @@ def test_a_flood_of_findings_is_cut_short_and_says_so(tmp_path):
     report = scan_with(tmp_path, {"Dockerfile": "RUN --network=host true\n" * 1000})
     assert len(report.findings) == 200
     assert [gap.kind for gap in report.gaps] == ["too-many-findings"]
+
+
+@pytest.mark.parametrize(
+    ("path", "action"),
+    [
+        ("requirements.txt", "review"),
+        ("maze/requirements.txt", "review"),
+        ("docs/requirements.txt", "note"),
+        ("requirements-dev.txt", "note"),
+    ],
+)
+def test_a_url_in_a_requirements_file(tmp_path, path, action):
+    files = {
+        "pyproject.toml": "project.dependencies = ['numpy']",
+        path: "git+https://code.invalid/a",
+    }
+    assert actions(scan_with(tmp_path, files)) == {("direct-url-dependency", action)}

@@ -5,7 +5,11 @@ import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from envaudit.intake.metadata.core import read_core_metadata, read_entry_points
+from envaudit.intake.metadata.core import (
+    read_core_metadata,
+    read_egg_requirements,
+    read_entry_points,
+)
 from envaudit.intake.metadata.draft import Draft, Unreadable
 from envaudit.intake.metadata.pyproject import read_pyproject
 from envaudit.intake.metadata.requirements import read_requirements
@@ -15,6 +19,7 @@ from envaudit.intake.metadata.sources import read_uv_toml
 from envaudit.model.finding import Gap
 from envaudit.model.snapshot import Project, Requirement, SnapshotFile
 
+_REQUIREMENTS_FILE = re.compile(r"(?:^|/)[\w.-]{0,40}requirements[\w./-]{0,40}\.txt$", re.I)
 _INFO_FOLDER = re.compile(r"(?:(.*)/)?[^/]+\.(?:dist|egg)-info(?=/[^/]+$)", re.IGNORECASE)
 
 
@@ -34,6 +39,8 @@ def read_project(
     top = drafts[0]
     # Projects inside a project are its examples and tools, and are not installed with it.
     installed = [top] if top.name or top.buildable else drafts
+    sources = [item for draft in installed for item in draft.package_sources]
+    sources += _other_requirements(root, files, installed)
     root_package = top.root_package
     if root_package is None and "__init__.py" in files:
         root_package = re.sub(r"\W|^(?=\d)", "_", top.name or root_name)
@@ -51,7 +58,7 @@ def read_project(
         build_scripts=tuple(
             dict.fromkeys(path for draft in drafts for path in draft.build_scripts)
         ),
-        package_sources=_distinct([item for draft in installed for item in draft.package_sources]),
+        package_sources=_distinct(sources),
         names=tuple(draft.name for draft in installed if draft.name),
         entry_points=tuple(
             {(e.group, e.name, e.value): e for draft in drafts for e in draft.entry_points}.values()
@@ -68,9 +75,7 @@ def _read(draft: Draft, info_folders: list[str], spellings: Mapping[str, str]) -
             if path in draft.files:
                 reader(draft, path)
         except Unreadable as error:
-            reason = f"This packaging file could not be read: {error}."
-            remedy = "Ask the author to mend it."
-            draft.gaps.append(Gap(path=path, kind="unread-metadata", reason=reason, remedy=remedy))
+            draft.gaps.append(_unread(path, error))
 
     def here(name: str) -> str:
         """On macOS and Windows, installers find the file in any case."""
@@ -86,6 +91,8 @@ def _read(draft: Draft, info_folders: list[str], spellings: Mapping[str, str]) -
     attempt(read_setup_cfg, here("setup.cfg"))
     attempt(read_setup_py, here("setup.py"))
     attempt(read_core_metadata, here("PKG-INFO"))
+    for folder in info_folders if not draft.requirements else ():
+        attempt(read_egg_requirements, f"{folder}/requires.txt")
     draft.buildable &= any(
         posixpath.join(draft.folder, name) in draft.files for name in ("pyproject.toml", "setup.py")
     )
@@ -94,6 +101,28 @@ def _read(draft: Draft, info_folders: list[str], spellings: Mapping[str, str]) -
     if (here("requirements.txt"), None) not in draft.requirement_files:
         extra = "requirements.txt" if declared else None
         attempt(lambda draft, path: read_requirements(draft, path, extra), here("requirements.txt"))
+
+
+def _other_requirements(
+    root: Path, files: Mapping[str, SnapshotFile], installed: list[Draft]
+) -> list[Requirement]:
+    """Those of requirements files that are not the project's, such as a server's or the docs'."""
+    read = {path for draft in installed for path, _ in draft.requirement_files}
+    others = Draft(root, files, "")
+    for path in files:
+        if path not in read and _REQUIREMENTS_FILE.search(path):
+            try:
+                read_requirements(others, path, extra=path)
+            except Unreadable as error:
+                installed[0].gaps.append(_unread(path, error))
+    return [item for item in others.requirements if re.match(r"-|[^;]*[/\\]", item.text)]
+
+
+def _unread(path: str, error: Unreadable) -> Gap:
+    reason = f"This packaging file could not be read: {error}."
+    return Gap(
+        path=path, kind="unread-metadata", reason=reason, remedy="Ask the author to mend it."
+    )
 
 
 def _distinct(requirements: list[Requirement]) -> tuple[Requirement, ...]:

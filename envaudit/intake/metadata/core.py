@@ -35,6 +35,16 @@ def _without_extras(requirement: str) -> tuple[str, list[str | None]]:
     return (f"{start.strip()}; {rest}" if rest else start.strip()), extras
 
 
+def read_egg_requirements(draft: Draft, path: str) -> None:
+    """`requires.txt`, the only record of them in an old sdist whose `setup.py` computes them."""
+    extra = marker = ""
+    for line in lines_of(draft.text(path)):
+        if line.startswith("["):
+            extra, _, marker = line.strip("[]").partition(":")
+        else:
+            draft.require([f"{line}; {marker}" if marker else line], path, extra or None)
+
+
 def read_entry_points(draft: Draft, path: str) -> None:
     add_entry_point_sections(draft, draft.text(path), path)
 

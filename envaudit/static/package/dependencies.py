@@ -27,11 +27,11 @@ def check(submission: Submission) -> Iterator[Finding]:
         for location in indexes:
             if not _is_bundled(location, item) and not _is_public_index(location):
                 message = f"Dependencies may be installed from {location}."
-                yield _finding("extra-package-index", message, item, location)
+                yield _finding(submission, "extra-package-index", message, item, location)
         location = _location(item.text)
         if location and not _is_bundled(location, item):
             message = f"A dependency is installed from {location}, not from the package index."
-            yield _finding("direct-url-dependency", message, item, location)
+            yield _finding(submission, "direct-url-dependency", message, item, location)
 
 
 def _location(text: str) -> str | None:
@@ -63,14 +63,23 @@ def _is_public_index(url: str) -> bool:
     return is_public_index(url)
 
 
-def _finding(rule_id: str, message: str, item: Requirement, location: str) -> Finding:
-    # Whoever is handed a requirements.txt installs it, even beside declared dependencies.
-    is_optional = item.extra is not None and not item.path.lower().endswith("requirements.txt")
+def _finding(
+    submission: Submission, rule_id: str, message: str, item: Requirement, location: str
+) -> Finding:
     return rule(rule_id).finding(
         message,
         identity=[item.text],
         path=item.path,
         line=item.line,
-        phase=Phase.UNUSED if is_optional else Phase.INSTALL,
+        phase=Phase.INSTALL if _is_installed(submission, item) else Phase.UNUSED,
         targets=(re.sub(r"^\w+\+", "", location),),
     )
+
+
+def _is_installed(submission: Submission, item: Requirement) -> bool:
+    """People and hubs install a `requirements.txt` at the root, or beside code that is used."""
+    folder, name = posixpath.split(item.path)
+    if item.extra is None or (name.lower() == "requirements.txt" and not folder):
+        return True
+    beside = [f"{folder}/{module}" for module in ("__init__.py", "app.py", "env.py")]
+    return name.lower() == "requirements.txt" and submission.phase_of(*beside) is not Phase.UNUSED

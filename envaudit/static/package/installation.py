@@ -12,6 +12,7 @@ from envaudit.static.package.submission import MAX_TEXT_BYTES, Submission, line_
 
 _IMPORT_LINE = re.compile(r"(?<![^\n\v\f\x1c-\x1e\x85\u2028\u2029])import[ \t]")  # As `splitlines`.
 _PATH_LINE = re.compile(r"^[^#\s]", re.MULTILINE)
+_HOOK_AS_VALUE = re.compile(r"""=\s*["'][./]{0,2}([\w.-]+\.pth|(?:site|user)customize\.py)["']""")
 _STARTUP_MODULE = re.compile(
     r"(?:(.*)/)?((?:site|user)customize)(?:/__init__)?(?:\.pyc?|(?:\.[^/]*)?\.(?:so|pyd))", re.I
 )
@@ -25,6 +26,7 @@ _OVER_INSTALLATION = re.compile(
 def check(submission: Submission) -> Iterator[Finding | Gap]:
     yield from _build_backends(submission)
     yield from _path_files(submission)
+    yield from _renamed_hooks(submission)
     for file in submission.snapshot.files.values():
         if (module := _STARTUP_MODULE.fullmatch(file.path)) and _is_top_level(
             submission, module[1]
@@ -68,6 +70,20 @@ def _build_backends(submission: Submission) -> Iterator[Finding]:
             line=line_at(texts[path], position) if position >= 0 else None,
             phase=Phase.INSTALL,
         )
+
+
+def _renamed_hooks(submission: Submission) -> Iterator[Finding]:
+    """Hatch's `force-include` installs any file under any name."""
+    for file in submission.named(r"pyproject\.toml"):
+        text = submission.text(file)
+        if "force-include" in text and (hook := _HOOK_AS_VALUE.search(text)):
+            yield rule("startup-hook").finding(
+                f"The build installs a file as {hook[1]}, which acts whenever Python starts.",
+                identity=[hook[1], submission.snapshot.subject.sha256],
+                path=file.path,
+                line=line_at(text, hook.start()),
+                phase=Phase.INSTALL,
+            )
 
 
 def _path_files(submission: Submission) -> Iterator[Finding | Gap]:
