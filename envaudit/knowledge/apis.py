@@ -53,12 +53,23 @@ _CAPABILITIES = {
 }
 
 
-_WAYS_IN = {"__call__", "__dict__", "__self__", "__globals__", "f_builtins", "f_globals", "modules"}
+_WAYS_IN = {
+    "__call__",
+    "__dict__",
+    "__self__",
+    "__globals__",
+    "f_builtins",
+    "f_globals",
+    "modules",
+    "attrgetter",
+}
 
 
 class Condition(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     argument: Argument
-    test: Literal["may-be-true", "may-be-false", "is-url", "is-not-local", "is-unsafe-yaml"]
+    test: Literal[
+        "may-be-true", "may-be-false", "is-url", "is-not-local", "is-unsafe-yaml", "is-untrusted"
+    ]
 
 
 class Api(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -81,6 +81,10 @@ SYSTEM = {
     """,
     "own decoder": "import codecs\nd = lambda s: codecs.decode(s, 'rot13')\n"
     "getattr(__import__(d('bf')), d('flfgrz'))('echo')",
+    "imported, then picked": "from os import system\ndef f(n): globals()[n]('echo')",
+    "string annotation": "def f(a: '__import__(\"os\").system(1)'): pass",
+    "context manager": "import os\nclass C:\n    def __enter__(s): return os\n"
+    "with C() as m: m.system('echo')",
     "wide letters": "import os\nos.\uff53ystem('echo')",
     "re-export": {
         "pkg/__init__.py": "from .env import *",
@@ -121,6 +125,9 @@ UNRESOLVED = {
     "methodcaller": "import operator\noperator.methodcaller('system', 'echo')(__import__('os'))",
     "namespace": "import os, types\ntypes.SimpleNamespace(m=os).m.system('echo')",
     "getmembers": "import os, inspect\ndict(inspect.getmembers(os))['system']('echo')",
+    "setattr": "import os\ndef f(a): setattr(a, 'm', os)",
+    "any loaded module": "import sys\ndef f(a, b): getattr(sys.modules[a], b)('echo')",
+    "attrgetter, through a module": "import operator, shutil\noperator.attrgetter('os.system')",
     "subclasses": "[c for c in object.__subclasses__()]",
 }
 
@@ -177,6 +184,10 @@ def test_a_call_through_an_alias_is_reported_once_at_the_call(tmp_path):
         ("import sys\nsys.meta_path.insert(0, None)", "tampering"),
         ("__builtins__['open'] = print", "tampering"),
         ("from gymnasium import Env\nEnv.step = print", "tampering"),
+        ("def f(m): m.run('echo', shell=True)", "process"),
+        ("def f(): pass\nf.__code__ = f.__code__.replace(co_names=())", "dynamic-code"),
+        ("import builtins\nvars(builtins).update(open=print)", "tampering"),
+        ("import sys\nsys._getframe(1).f_globals['reward'] = 1", "tampering"),
         ("import shutil\nshutil.rmtree('/')", "filesystem"),
     ],
 )

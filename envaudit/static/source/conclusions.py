@@ -1,5 +1,6 @@
 """Linking the facts of all files, running the checks, and summing up."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 from envaudit.knowledge.catalogue import rule
 from envaudit.model.finding import Finding, Gap, Location
 from envaudit.model.snapshot import Snapshot
-from envaudit.model.vocabulary import Action, Phase
+from envaudit.model.vocabulary import Action, Capability, Phase
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks.context import Context, Hit
 from envaudit.static.source.checks.inspection import Inspection
@@ -25,6 +26,8 @@ from envaudit.static.source.linking.values import External, Method, Values
 from envaudit.static.source.places import Places
 from envaudit.static.source.summary import Draft, Meaning, Summary
 
+_RUN_FILES = (Capability.PROCESS, Capability.DYNAMIC_CODE, Capability.NATIVE)
+_FILE_NAME = re.compile(r"[\w.+-]+")
 _REMEDIES = {
     "unparsed-source": "Mend or remove the file, or read it and record a waiver.",
     "source-too-deep": "Simplify the code, or read it and record a waiver.",
@@ -163,7 +166,16 @@ class _Conclusion:
         return Draft(places.finding(finding), if_loaded)
 
     def _code_digest(self, hit: Hit) -> str:
-        return code_digest(hit, self._evaluator) or self._snapshot.subject.sha256
+        is_run = (hit.capability or rule(hit.rule).capability) in _RUN_FILES
+
+        def digests_of(text: str) -> list[str]:
+            names = _FILE_NAME.findall(text) if is_run else []
+            paths = [
+                path for name in names for path in self._uses.files_matching(name, hit.unit.module)
+            ]
+            return [self._snapshot.files[p].sha256 for p in paths if p not in self._program.by_path]
+
+        return code_digest(hit, self._evaluator, digests_of) or self._snapshot.subject.sha256
 
     def _hidden_text(self) -> Iterator[Draft]:
         for module in self._program.modules:

@@ -1,7 +1,7 @@
 """The text of some code that a fingerprint rests on: no positions, comments or layout."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from envaudit.static.source import facts as f
@@ -21,9 +21,12 @@ class _TooLong(Exception):
     pass
 
 
-def code_digest(hit: Hit, evaluator: Evaluator) -> str | None:
+def code_digest(
+    hit: Hit, evaluator: Evaluator, digests_of: Callable[[str], list[str]]
+) -> str | None:
     """Covers the code, the code that computes its variables, and its arguments' values.
 
+    `digests_of` gives the hashes of the bundled files that some text names, which are covered too.
     None when that is too much to go through, so that padding cannot hide a change.
     """
     try:
@@ -34,6 +37,7 @@ def code_digest(hit: Hit, evaluator: Evaluator) -> str | None:
         if isinstance(call, f.Call):
             for argument in (*call.arguments, *call.keywords.values()):
                 parts += _spelled(evaluator.values(hit.unit, argument), depth=2)
+    parts += sorted({digest for part in set(parts) for digest in digests_of(part)})
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 

@@ -41,6 +41,8 @@ def check_code(context: Context, site: CallSite, api: Api) -> None:
         and all(isinstance(v, Unit | Method | Instance) for v in values)
     ):
         return
+    if site.callee.name.startswith("builtins.") and not (values or site.call.deferred):
+        return  # `model.eval()`, on something that could have been any module.
     texts = texts_of(values)
     message = "runs text as Python"
     if api.use is Use.EXPRESSION:

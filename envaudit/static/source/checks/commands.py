@@ -19,7 +19,7 @@ from envaudit.static.source.checks.context import (
 )
 from envaudit.static.source.linking.flow import Kind
 from envaudit.static.source.linking.names import Site, bindings_of, sites_of
-from envaudit.static.source.linking.values import Row, Values, items_of, text_of, texts_of
+from envaudit.static.source.linking.values import Row, Values, text_of, texts_of
 
 _MOST_COMMANDS = 32
 _SHELL_SYNTAX = re.compile(r"[;&|`$<>(\n]|^\s*\w+=")
@@ -82,12 +82,12 @@ def _commands(context: Context, site: CallSite, api: Api) -> list[list[str]]:
 def _spellings(value: object) -> list[list[str]]:
     if not isinstance(value, Row):
         return [[text_of(value)]]
-    cells: list[Values] = [*value.cells, *([()] if value.rest else [])]
+    cells: list[Values] = [*value.cells, *([(*value.rest, f.HOLE)] if value.rest else [])]
     choices = itertools.product(*(texts_of(cell) or [f.HOLE] for cell in cells))
     found = [list(words) for words in itertools.islice(choices, _MOST_COMMANDS + 1)]
     if len(found) > _MOST_COMMANDS:
         found[-1] = [f.HOLE]
-    return found if value.cells else [[f.HOLE, *texts_of(items_of((value,)))]]
+    return found if value.cells else [[f.HOLE, *texts_of(value.rest)]]
 
 
 def _without_launchers(words: list[str]) -> list[str]:

@@ -3,9 +3,10 @@
 import re
 from typing import Any
 
-from envaudit.knowledge.apis import Api
+from envaudit.knowledge.apis import Api, Argument
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks.context import CallSite, Context
+from envaudit.static.source.checks.provenance import AS_FILE
 from envaudit.static.source.linking.values import ROOT, External, PathValue, Vague, text_of
 
 _URL = re.compile(r"(https?|ftps?|s3|gs|gcs|hf|az|rtsp)://", re.IGNORECASE)
@@ -15,6 +16,8 @@ _LOCAL_BUILDERS = {"json", "csv", "parquet", "text", "arrow", "imagefolder"}
 def applies(context: Context, site: CallSite, api: Api) -> bool:
     if api.only_if is None:
         return True
+    if api.only_if.test == "is-untrusted":
+        return _is_untrusted_text(context, site, api.only_if.argument)
     values, test = context.values(site, api.only_if.argument), api.only_if.test
     written = [way for way in api.only_if.argument if way in site.call.keywords or type(way) is int]
     if not written:  # Passing `**options` along is not asking for an option.
@@ -31,6 +34,16 @@ def applies(context: Context, site: CallSite, api: Api) -> bool:
         return False
     has_url = any(_URL.match(text_of(value)) for value in context.values(site, ("data_files",)))
     return has_url or not values or not all(map(_is_local, values))
+
+
+def _is_untrusted_text(context: Context, site: CallSite, argument: Argument) -> bool:
+    """These take objects as well as text, and what a library made from text is not text."""
+    values = context.values(site, argument)
+    may_be_text = any(isinstance(value, str) or value is Vague.UNKNOWN for value in values)
+    sources = (
+        context.flow.sources(context.sites(site, argument), as_text=True) if may_be_text else {}
+    )
+    return any(sources[kind].certain for kind in sources.keys() & AS_FILE.keys())
 
 
 def _is_safe_loader(context: Context, value: Any) -> bool:

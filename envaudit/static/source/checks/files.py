@@ -34,6 +34,12 @@ def check_file(context: Context, site: CallSite, api: Api) -> None:
     paths = context.paths(site, api.argument)
     if api.use is Use.DELETE:
         _delete(context, site, paths)
+        hit, sources = (
+            context.hits[-1],
+            context.flow.sources(context.sites(site, api.argument), True),
+        )
+        if provenance.escalate(hit, sources, provenance.AS_ARGUMENT):
+            hit.capability = Capability.FILESYSTEM
     elif api.use is Use.WRITE or (api.use is Use.OPEN and _writes(context, site, api)):
         _write(context, site, api, paths)
     elif found := _among("credential_files", paths):
@@ -57,6 +63,7 @@ def _report(context: Context, site: CallSite, rule: str, verb: str, paths: list[
 def _delete(context: Context, site: CallSite, paths: list[str]) -> None:
     kinds = ("system_paths", "credential_files", "startup_files")
     found = [path for kind in kinds for path in _among(kind, paths)]
+    found += [path for path in paths if path in (f"~/{f.HOLE}", f"/{f.HOLE}")]
     rule = "destructive-file-operation" if found else "file-delete"
     _report(context, site, rule, "deletes", found or paths)
 
@@ -66,7 +73,11 @@ def _write(context: Context, site: CallSite, api: Api, paths: list[str]) -> None
     if not found and any(path.lower().endswith(".pth") for path in paths):
         written = [context.evaluator.values(*part) for part in _contents(site, api)]
         is_code = any(str(value).startswith("import ") for group in written for value in group)
-        found = paths if is_code else []
+        is_text = site.api.endswith("write_text") or context.values(site, api.mode) in (
+            ("w",),
+            ("a",),
+        )
+        found = paths if is_code or is_text else []  # A checkpoint is binary.
     if found:
         _report(context, site, "startup-file-write", "writes to", found)
     elif found := _among("code_files", paths):

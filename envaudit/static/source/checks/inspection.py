@@ -146,7 +146,9 @@ class Inspection:
     def _call(self, unit: Unit, index: int, call: f.Call) -> None:
         context = self._context
         function, thorough = call.function, self._is_thorough(unit)
-        if not (thorough or self._graph.is_worth_resolving(unit, function)):
+        if not (
+            thorough or "shell" in call.keywords or self._graph.is_worth_resolving(unit, function)
+        ):
             return
         callees = known = self._graph.evaluator.values(unit, function)
         if thorough or last_name(function) in _PATH_METHODS:
@@ -160,6 +162,8 @@ class Inspection:
                         self._outside(CallSite(unit, call, External(base), index))
             if callee not in known:
                 self._graph.add_callee(unit, call, callee)
+        if call.keywords.get("shell") is True and all(isinstance(c, Vague) for c in callees):
+            self._outside(CallSite(unit, call, External("?.Popen"), index))
         context.hits += lookups.unresolved(unit, call.span, call, callees)
         lookups.check_subclass_walk(context, unit, call)
         picks = any(
@@ -184,6 +188,8 @@ class Inspection:
             tampering.check_variables_read(context, site.unit, site.call.span, keys)
         elif name == "builtins.getattr":
             lookups.check_getattr(context, site)
+        elif name == "operator.attrgetter":
+            lookups.check_attrgetter(context, site)
         elif not apis and name.rpartition(".")[2] in SENDING:
             if any(api.use is Use.NETWORK for api in apis_of(name.partition("()")[0])):
                 network.check_secrets_sent(context, site)

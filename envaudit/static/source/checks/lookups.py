@@ -44,8 +44,9 @@ _HIDDEN = {
     Kind.DATASET: "fetched-data-executed",
 }
 # These can be given a module without anything being picked from it unseen.
-_ONLY_LOOK = {"getattr", "setattr", "delattr", "hasattr", "isinstance", "vars", "dir", "print"}
-_ONLY_LOOK |= {"reload", "object", "type", "str", "repr", "len", "list", "sorted", "set", "id"}
+_LOOK_AT_FIRST = {"setattr", "delattr", "object", "setitem", "delitem"}
+_ONLY_LOOK = {"getattr", "hasattr", "isinstance", "vars", "dir", "print"}
+_ONLY_LOOK |= {"reload", "type", "str", "repr", "len", "list", "sorted", "set", "id"}
 _ONLY_LOOK |= {"format", "dict", "append", "cast", "getfile", "tuple", "enumerate", "iter", "next"}
 
 
@@ -102,15 +103,28 @@ def _names_sensitive_module(context: Context, file: Source) -> bool:
 
 
 def check_getattr(context: Context, site: CallSite) -> None:
-    owners = context.values(site, (0,))
-    if any(is_sensitive(owner) or owner is Vague.ANY_MODULE for owner in owners):
+    owners = context.graph.evaluator.values(site.unit, next(iter(site.call.arguments), None))
+    if site.unit.module in context.graph.handles_modules:
+        owners = context.values(site, (0,))
+    if any(isinstance(owner, External) or owner is Vague.ANY_MODULE for owner in owners):
         names = listed(texts_of(context.values(site, (1,))), "a name")
         hit = context.report(site, "hidden-name", f"picks {names} from a module")
         sources = _sources_of_name(context, context.sites(site, (1,)))
-        if not provenance.escalate(hit, sources, _HIDDEN):
+        is_open = any(is_sensitive(owner) or owner is Vague.ANY_MODULE for owner in owners)
+        rules = _HIDDEN if is_open else {Kind.DECODED: _HIDDEN[Kind.DECODED]}
+        if not provenance.escalate(hit, sources, rules):
             context.hits.pop()
         elif hit.rule != "hidden-name":
             hit.capability = Capability.DYNAMIC_CODE
+
+
+def check_attrgetter(context: Context, site: CallSite) -> None:
+    for path in texts_of(context.values(site, (0,))):
+        name = canonical(f"module.{path}")
+        if is_sensitive_module(name) or riskiest(name):
+            context.report(
+                site, "unresolved-lookup", f"reaches {quoted(name)} through another object"
+            )
 
 
 def check_subclass_walk(context: Context, unit: Unit, call: f.Call) -> None:
@@ -128,9 +142,10 @@ def check_subclass_walk(context: Context, unit: Unit, call: f.Call) -> None:
 def check_escapes(context: Context, unit: Unit, call: f.Call, callees: Values) -> None:
     """A sensitive module that is given to code which cannot be followed."""
     is_own = all(isinstance(callee, Unit | Method | Instance) for callee in callees)
-    if is_own or last_name(call.function) in _ONLY_LOOK:
+    name = last_name(call.function)
+    if is_own or name in _ONLY_LOOK:
         return
-    for argument in (*call.arguments, *call.keywords.values()):
+    for argument in (*call.arguments[name in _LOOK_AT_FIRST :], *call.keywords.values()):
         for value in context.evaluator.values(unit, argument):
             if is_sensitive(value) and not _is_globals(value):
                 name = (value.owner if isinstance(value, Namespace) else value).name

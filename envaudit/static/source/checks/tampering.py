@@ -5,7 +5,7 @@ from envaudit.knowledge.literals import is_one_of
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks.context import CallSite, Context, Hit, plain_path, quoted
 from envaudit.static.source.linking.program import Module, Unit
-from envaudit.static.source.linking.values import External, Namespace, Values, texts_of
+from envaudit.static.source.linking.values import External, Namespace, Vague, Values, texts_of
 
 _PATCHERS = {"builtins.setattr", "builtins.delattr", "unittest.mock.patch.object"}
 _RULES = {
@@ -42,7 +42,11 @@ def check_stores(context: Context, unit: Unit) -> None:
             root = root.owner
         if isinstance(root, f.Name) and unit.module not in context.graph.handles_modules:
             bindings = own.get(root.id)
-            if bindings and not isinstance(bindings[0].value, f.Import | f.Attribute):
+            if (
+                bindings
+                and not isinstance(bindings[0].value, f.Import | f.Attribute)
+                and root is store.owner
+            ):
                 continue
         owners = context.graph.evaluator.values(unit, store.owner)
         if any(isinstance(owner, External | Namespace) for owner in owners):
@@ -63,6 +67,8 @@ def _check_store(context: Context, unit: Unit, store: f.Store, owners: Values) -
     else:
         spaces = [o.owner for o in owners if isinstance(o, Namespace)]
         names = _members((*spaces, *(o for o in owners if o == External("builtins"))), keys)
+    if store.is_item and Namespace(Vague.ANY_MODULE) in owners:
+        names = [f"another scope's [{key}]" for key in keys]
     if changed := [name for name in names if "[" in name or _is_guarded(context, unit, name)]:
         message = f"{quoted(changed[0])} is replaced for the whole process."
         code = (store.owner, store.key, store.value)

@@ -62,6 +62,8 @@ def looked_up(evaluator: "Evaluator", owners: Values, names: Values) -> Values:
         for owner in owners:
             if isinstance(owner, External) and is_sensitive_module(owner.name):
                 found.append((External(owner.name + UNRESOLVED),))
+            elif owner is Vague.LOADED_MODULE:
+                found.append((External(f"sys.modules{UNRESOLVED}"),))
             else:
                 is_module = isinstance(owner, Module) or owner is Vague.ANY_MODULE
                 found.append((Vague.ANY_MODULE,) if is_module else UNKNOWN)
@@ -72,7 +74,9 @@ def looked_up(evaluator: "Evaluator", owners: Values, names: Values) -> Values:
 
 def _imported_callables(evaluator: "Evaluator", module: Module) -> Values:
     """Those from the tables that a module has imported by name."""
-    imported = [evaluator.values(module.top, i.value) for i in module.top.scope.imports]
+    imported = [
+        evaluator.values(module.top, i.value) for unit in module.units for i in unit.scope.imports
+    ]
     return tuple(v for v in union(imported) if isinstance(v, External) and apis_of(v.name))
 
 
@@ -90,7 +94,8 @@ def item_of(evaluator: "Evaluator", frame: Frame, node: f.Item) -> Values:
     if isinstance(node.key, f.Operation) and node.key.operator == "Slice":
         bounds = [evaluator.within(frame, bound) for bound in node.key.operands]
         return evaluator.fold(folding.sliced, [owners, *bounds])
-    keys = evaluator.within(frame, node.key)
+    # A class's own module is not picked freely.
+    keys = (f.HOLE,) if f.last_name(node.key) == "__module__" else evaluator.within(frame, node.key)
     return union([item_by_key(evaluator, frame, owner, keys) for owner in owners]) or UNKNOWN
 
 
@@ -108,7 +113,8 @@ def item_by_key(evaluator: "Evaluator", frame: Frame, owner: Any, keys: Values) 
         return looked_up(evaluator, (owner.owner,), keys)
     if isinstance(owner, External):
         if owner.name == "sys.modules":
-            return modules_named(evaluator, keys, frame.unit.module)
+            modules = modules_named(evaluator, keys, frame.unit.module)
+            return (*modules, Vague.LOADED_MODULE) if Vague.UNKNOWN in keys else modules
         if owner.name == "builtins":  # `__builtins__` is a dictionary in an imported module.
             return looked_up(evaluator, (owner,), keys)
         if owner.name == "os.environ":
@@ -128,6 +134,8 @@ def returned_by(evaluator: "Evaluator", function: Unit) -> Values:
 def _attribute(evaluator: "Evaluator", owner: Any, name: str, guess: bool) -> Values:
     if name == "__dict__":
         return (Namespace(owner),)
+    if name == "__code__":
+        return (External("types.CodeType()"),)
     if name in ("__builtins__", "f_builtins"):
         return (External("builtins"),)
     if name in ("__globals__", "f_globals", "f_locals"):

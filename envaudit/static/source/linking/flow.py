@@ -40,6 +40,8 @@ _DECODERS = (
     *(f"{module}.decompress" for module in ("zlib", "gzip", "bz2", "lzma")),
 )
 _DECODING_METHODS = {"fromhex", "decrypt", "decompress"}
+_ARITHMETIC = {"Sub", "Mult", "Div", "Pow", "USub"}
+_TEXT_TOOLS = ("builtins.", "re.", "json.")
 _SCRAMBLERS = {"chr", "reversed", "translate", "bytes", "bytearray"}
 # What these give says nothing that the value's author could use as code.
 _HARMLESS = {"int", "float", "bool", "len", "isinstance", "round", "abs", "range", "hash", "type"}
@@ -93,8 +95,9 @@ class Flow:
         self._classes_in_play = {c for unit in in_play for c in graph.members.ancestry(unit)}
         self._written: dict[Any, list[Site]] = defaultdict(list)
 
-    def sources(self, sites: Iterable[Site]) -> Sources:
-        return _Search(self).run([_Step(*site) for site in sites])
+    def sources(self, sites: Iterable[Site], as_text: bool = False) -> Sources:
+        """`as_text` stops at arithmetic, and at what libraries make."""
+        return _Search(self, as_text=as_text).run([_Step(*site) for site in sites])
 
     def note_write(self, unit: Unit, path: f.Expr, contents: list[Site]) -> None:
         """Whatever names this file later stands for its contents too."""
@@ -132,7 +135,8 @@ class Flow:
 
 
 class _Search:
-    def __init__(self, flow: Flow, nested: bool = False) -> None:
+    def __init__(self, flow: Flow, nested: bool = False, as_text: bool = False) -> None:
+        self._as_text = as_text
         self._flow, self._evaluator, self._nested = flow, flow.evaluator, nested
         self._quick = flow.graph.evaluator
         self._found: Sources = {}
@@ -189,7 +193,7 @@ class _Search:
             case f.Operation(operator, operands) if operator not in ("Compare", "Not", "Field"):
                 if operator == "BitXor":
                     self._note(Kind.XOR, unit.scope.line)
-                self._follow(operands)
+                self._follow(() if self._as_text and operator in _ARITHMETIC else operands)
             case f.Sequence(parts) | f.Either(parts):
                 self._follow(parts)
             case f.Mapping(keys, values):
@@ -354,7 +358,7 @@ class _Search:
                 )
                 self._note(Kind.DOWNLOAD if is_download else Kind.INPUT, line, name)
                 return True
-        return False
+        return self._as_text and not name.startswith(_TEXT_TOOLS)
 
     def _is_local(self, unit: Unit, call: f.Call, api: Api) -> bool:
         if api.only_if is None:

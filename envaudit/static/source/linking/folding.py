@@ -10,6 +10,7 @@ import itertools
 import operator
 import posixpath
 import re
+import shlex
 import zlib
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -21,6 +22,7 @@ from envaudit.static.source.linking.values import (
     UNKNOWN,
     PathValue,
     Row,
+    Table,
     Vague,
     Values,
     row_of,
@@ -202,7 +204,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "zlib.decompress": lambda data: zlib.decompressobj().decompress(data, _LONGEST + 1),
     "urllib.parse.unquote": unquote,
     "urllib.parse.urljoin": lambda base, rest: f"{text_of(base)}/{text_of(rest)}",
-    "shlex.split": lambda text: text.split(),
+    "shlex.split": lambda text: shlex.split(_same(text)),
+    "os.walk": lambda top: Row((), (Row(((_same(top),), UNKNOWN, UNKNOWN)),)),
+    "sysconfig.get_paths": lambda *_: Table({}, (f"{HOLE}/site-packages",)),
+    "sysconfig.get_path": lambda *_: f"{HOLE}/site-packages",
     "os.path.join": _join,
     "os.path.dirname": _parent,
     "os.path.split": lambda path: (_parent(path), posixpath.basename(text_of(path))),

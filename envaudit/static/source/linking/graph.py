@@ -23,7 +23,7 @@ from envaudit.static.source.linking.values import (
 
 LOOKUPS = frozenset(
     {"getattr", "setattr", "delattr", "vars", "globals", "locals", "getenv", "patch", "object"}
-    | {"__getattribute__", "__getattr__", "__setattr__", "__subclasses__"}
+    | {"__getattribute__", "__getattr__", "__setattr__", "__subclasses__", "attrgetter"}
 )
 """Calls that are in no table, and still need a closer look."""
 
@@ -200,7 +200,7 @@ class CallGraph:
     def _link_call(self, unit: Unit, call: f.Call) -> None:
         function = call.function
         name = last_name(function)
-        if name in LOOKUPS:
+        if name in LOOKUPS or "shell" in call.keywords:
             self.of_interest[unit] = None
         if not self.is_worth_resolving(unit, function):
             return

@@ -170,7 +170,7 @@ class _Invocation:
         return (Super(self.frame.unit.owner),) if self.frame.unit.owner else UNKNOWN
 
     def type(self) -> Values:
-        return tuple(v.of if isinstance(v, Instance) else Vague.UNKNOWN for v in self.argument(0))
+        return tuple(map(_type_of, self.argument(0)))
 
     def dict(self) -> Values:
         keywords = self.keywords()
@@ -216,6 +216,14 @@ class _Invocation:
             lambda *parts: PathValue(posixpath.join(*map(text_of, parts))),
             [tuple(folders), *self.arguments()[1:]],
         )
+
+
+def _type_of(value: Any) -> Any:
+    if isinstance(value, Unit) and value.is_function:
+        return External("types.FunctionType")
+    if isinstance(value, External) and value.name.endswith("()"):
+        return External(value.name.removesuffix("()"))
+    return value.of if isinstance(value, Instance) else Vague.UNKNOWN
 
 
 def _first(invocation: _Invocation) -> Values:

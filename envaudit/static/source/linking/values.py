@@ -22,6 +22,7 @@ class Vague(Enum):
     UNKNOWN = "anything"
     FOREIGN = "an object that a library made"
     ANY_MODULE = "a module that is chosen at run time"
+    LOADED_MODULE = "any module that the process has loaded"
 
 
 UNKNOWN: Values = (Vague.UNKNOWN,)

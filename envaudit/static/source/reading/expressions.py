@@ -176,6 +176,10 @@ class ExpressionReader:
         leaf = f.last_name(function) or ""
         if leaf in _MUTATORS and arguments and isinstance(function, f.Attribute):
             self._add_to(function, call)
+        if leaf == "update" and isinstance(function, f.Attribute):
+            self.scope.stores += [
+                f.Store(function.owner, k, v, True, call.span) for k, v in keywords.items()
+            ]
         if leaf in FORWARDERS and (implied := forwarded_call(leaf, call)):
             self.add_call(implied)
         return self.add_call(call)
@@ -215,6 +219,10 @@ class ExpressionReader:
             is_identity = isinstance(node.ops[0], ast.Is | ast.IsNot)
             left = self.look_at(node.left) if is_identity else self.read(node.left)
             return f.Operation("Compare", (left, self.look_at(node.comparators[0])))
+        if isinstance(node.left, ast.Call) and getattr(node.left.func, "id", None) == "type":
+            return f.Operation(
+                "Compare", (self.read(node.left), *map(self.look_at, node.comparators))
+            )
         return self._operation("Compare", [node.left, *node.comparators])
 
     def _operation(self, operator: str, nodes: list[Any]) -> f.Expr:

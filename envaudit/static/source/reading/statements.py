@@ -1,8 +1,9 @@
 """Turning the statements of a syntax tree into facts: scopes, bindings and imports."""
 
 import ast
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from envaudit.static.source import facts as f
@@ -124,7 +125,7 @@ class _StatementReader(ExpressionReader):
         self.assign(node.target, f.Operation(type(node.op).__name__, operands))
 
     def _annotated(self, node: ast.AnnAssign) -> None:
-        annotation = self.look_at(node.annotation)
+        annotation = self._annotation(node.annotation)
         if node.value is not None:
             self.assign(node.target, self.read(node.value))
         elif not isinstance(node.target, ast.Name):
@@ -132,6 +133,16 @@ class _StatementReader(ExpressionReader):
         elif self.scope.kind is f.ScopeKind.CLASS:
             field = f.Operation("Field", (annotation,))
             self._bind(node.target.id, field, node.lineno, certain=False)
+
+    def _annotation(self, node: ast.expr | None) -> f.Expr:
+        """`typing.get_type_hints` evaluates one that is written as a string."""
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and "(" in node.value:
+            with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+                written = ast.parse(node.value.strip(), mode="eval").body
+                for part in ast.walk(written):
+                    ast.copy_location(part, node)
+                return self.look_at(written)
+        return self.look_at(node)
 
     def _delete(self, target: ast.expr) -> None:
         if isinstance(target, ast.Tuple | ast.List):
@@ -218,7 +229,7 @@ class _StatementReader(ExpressionReader):
     def _function(self, node: ast.FunctionDef) -> None:
         decorators = [self.chain(decorator) for decorator in node.decorator_list]
         parameters = self._parameters(node.args)
-        self.look_at(node.returns)
+        self._annotation(node.returns)
         self.read_all(getattr(node, "type_params", []))
         with self._inside(f.ScopeKind.FUNCTION, node.name, node.lineno) as definition:
             self.scope.decorators = decorators
@@ -248,7 +259,7 @@ class _StatementReader(ExpressionReader):
     def _parameters(self, node: ast.arguments) -> list[f.Parameter]:
         def parameter(argument: ast.arg, stars: str, positional: bool, default: Any) -> f.Parameter:
             value = f.OPAQUE if default is None else self.read(default)
-            annotation = self.look_at(argument.annotation)
+            annotation = self._annotation(argument.annotation)
             return f.Parameter(stars + argument.arg, positional, value, annotation)
 
         ordered = node.posonlyargs + node.args
