@@ -42,6 +42,7 @@ class Behaviour(StrEnum):
     UNPICKLE = "unpickle"
     BYTECODE = "bytecode"
     FUNCTION = "function"
+    RESTORE_ONLY = "restore-only"
     STATE_ENTRY_POINT = "state-entry-point"
     STATE_JOBLIB_ARRAY = "state-joblib-array"
     STATE_UNPICKLE = "state-unpickle"

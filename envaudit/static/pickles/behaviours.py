@@ -213,7 +213,7 @@ def _bytecode(judge: "Judge", call: Result, offset: int) -> object:
 
 def _no_arguments(judge: "Judge", call: Result, offset: int) -> object:
     if call.arguments:
-        raise Unchecked("only its state can be checked, not its constructor's arguments")
+        raise Unchecked("it is allowed only without its constructor")
     return call
 
 
@@ -269,6 +269,7 @@ FOLLOW: dict[Behaviour, Callable[["Judge", Result, int], object]] = {
     Behaviour.UNPICKLE: _unpickle,
     Behaviour.BYTECODE: _bytecode,
     Behaviour.FUNCTION: _keep,
+    Behaviour.RESTORE_ONLY: _no_arguments,
     Behaviour.STATE_ENTRY_POINT: _no_arguments,
     Behaviour.STATE_JOBLIB_ARRAY: _no_arguments,
     Behaviour.STATE_UNPICKLE: _no_arguments,

@@ -2,10 +2,11 @@
 
 import _compat_pickle
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from envaudit.knowledge.apis import canonical, capability_of
+from envaudit.knowledge.apis import apis_of, canonical, capability_of
 from envaudit.knowledge.pickles import Behaviour, Permission, allowlist, listed_packages
 from envaudit.model.finding import Location
 from envaudit.model.vocabulary import Capability
@@ -14,6 +15,7 @@ from envaudit.static.pickles.errors import LimitReached
 
 _MAX_PARTS = 12
 _MAX_NAMES = 10_000
+_WORST_FIRST = (Capability.PROCESS, Capability.DYNAMIC_CODE, Capability.NETWORK)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,10 +116,21 @@ class Names:
 
 
 def _capability(api: str, *, through_modules: bool) -> tuple[str, Capability] | None:
-    """A dotted name can lead through any module that imports a dangerous one."""
-    parts = api.split(".")[-_MAX_PARTS:]
-    for start in range(max(1, len(parts) - 1) if through_modules else 1):
-        name = canonical(".".join(parts[start:]))
-        if capability := capability_of(name):
-            return name, capability
+    for spelling in _spellings(api) if through_modules else [api]:
+        name = canonical(spelling)
+        certain = {known.capability for known in apis_of(name) if known.only_if is None}
+        worst = next((capability for capability in _WORST_FIRST if capability in certain), None)
+        if capability := worst or capability_of(name):
+            return name.replace("()", ""), capability
     return None
+
+
+def _spellings(api: str) -> Iterator[str]:
+    """The ways in which the tables may know what a pickle names."""
+    parts = api.split(".")[-_MAX_PARTS:]
+    # A dotted name can lead through any module that imports a dangerous one.
+    for start in range(max(1, len(parts) - 1)):
+        yield ".".join(parts[start:])
+    if len(parts) > 2:
+        yield f"{'.'.join(parts[:-1])}().{parts[-1]}"  # A method.
+        yield f"{parts[0]}.{parts[-1]}"  # A pickle names the module that defines a thing.
