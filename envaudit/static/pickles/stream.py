@@ -21,6 +21,7 @@ _NOT_PADDING = re.compile(rb"[^\s\0]")
 _PICKLE_START = re.compile(rb"\x80[\x02\x03][c(\]}]|\x80[\x04\x05]\x95|c[\w.]{1,99}\n[\w.]{1,99}\n")
 _MAX_RESTARTS = 4
 _PROTOCOL = re.compile(rb"\x80[\x00-\x05]")
+_START_COST = 12  # Starting on a pickle takes about as long as this many opcodes.
 _TORCH_PICKLES = 5
 _MAX_INLINE_DEPTH = 16
 _STORAGE_ITEM_SIZES = {
@@ -166,6 +167,7 @@ class _Stream:
         return reading
 
     def _pickle(self, start: int, memo: Memo | None = None) -> tuple[int, object]:
+        self._budget.read_opcodes(_START_COST)
         machine = Machine(self._data, self, memo or Memo(self._fetches), self._budget.read_opcodes)
         outer_start, self._judge.pickle_start = self._judge.pickle_start, start
         later = self._reading.pickles > 0
