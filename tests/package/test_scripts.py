@@ -95,3 +95,9 @@ def test_a_tasks_script_cannot_pass_by_being_too_long_to_search(tmp_path):
     (finding,) = scan(write_files(tmp_path, files)).findings
     assert finding.action == "review"
     assert "not searched to its end" in finding.message
+
+
+@pytest.mark.parametrize(("folder", "verdict"), [("maze/tasks/one", "review"), ("maze", "reject")])
+def test_a_bundled_task_is_not_rejected_but_a_package_cannot_pose_as_one(tmp_path, folder, verdict):
+    files = {f"{folder}/task.toml": "", f"{folder}/checks/start.sh": PIPED}
+    assert scan_with(tmp_path, STARTS | files).verdict == verdict

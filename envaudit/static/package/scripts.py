@@ -63,13 +63,12 @@ def check(submission: Submission) -> Iterator[Finding]:
 
 
 def _is_in_task(submission: Submission, path: str) -> bool:
-    """Whether it is in one of the folders that Harbor runs in a task's container."""
-    parts = path.split("/")
-    return any(
-        part in _TASK_FOLDERS
-        and "/".join([*parts[:depth], "task.toml"]) in submission.snapshot.files
-        for depth, part in enumerate(parts[:-1])
-    )
+    """Whether it belongs to a Harbor task, whose scripts run in the task's container."""
+    files, folder = submission.snapshot.files, path
+    while folder := posixpath.dirname(folder):
+        if f"{folder}/task.toml" in files and f"{folder}/__init__.py" not in files:
+            return True
+    return "task.toml" in files and path.partition("/")[0] in _TASK_FOLDERS
 
 
 def _started(submission: Submission, scripts: list[SnapshotFile]) -> dict[str, Phase]:
