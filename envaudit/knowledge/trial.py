@@ -99,7 +99,7 @@ class Runtime(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     variables: dict[str, str]
     implied: tuple[str, ...]
     distributions: dict[str, str]
-    framework_modules: dict[str, str]
+    framework_modules: tuple[str, ...]
     build_tools: tuple[tuple[str, ...], ...]
     constraints: tuple[Constraint, ...]
     symptoms: tuple[Symptom, ...]

@@ -75,6 +75,12 @@ class Plan:
     def serves_model(self) -> bool:
         return "verifiers" in self.inventory.imports or Framework.VERIFIERS in self.factories
 
+    def holds_no_environment(self, path: str) -> bool:
+        """Whether this is a top-level package that only lies beside those with environments."""
+        folder = path.removesuffix("__init__.py")
+        is_top_level = path in self._top_level().values()
+        return is_top_level and not any(e.path.startswith(folder) for e in self.declared)
+
     def settings(self, packages: list[str]) -> dict[str, Any]:
         project, limits = self.snapshot.project, self.limits
         import_roots = [f"{self.root}/{folder}".rstrip("/") for folder in project.import_roots]
@@ -88,7 +94,7 @@ class Plan:
             "dependency_folders": [*packages, layout.BUILD_TOOLS],
             "own_packages": [*self._top_level(), *filter(None, [project.root_package])],
             "build": build_settings(self.snapshot, self.root) if self.builds else None,
-            "frameworks": [m for m in modules.values() if m.partition(".")[0] in self.imports],
+            "frameworks": [m for m in modules if m.partition(".")[0] in self.imports],
             "sources": [self._source(module, path) for path, module in self._sources().items()],
             "plugins": [e.value for e in project.entry_points if e.group.startswith(PLUGIN_GROUPS)],
             "declared_ids": [e.id for e in self.declared if e.id],

@@ -50,6 +50,7 @@ def test_an_honest_environment_is_stepped_and_approved(folder, requirements, ids
         ("textarena", "sums.py", 'action == "[4]"', "eval(action) == [4]"),
         ("gem", "sums.py", 'float("4" in action)', "eval(action)"),
         ("verifiers", "sums.py", 'completion[-1]["content"]', 'eval(completion[-1]["content"])'),
+        ("verifiers-taskset", "sums.py", "trace.last_reply ==", "eval(trace.last_reply) =="),
         ("openenv", "server/app.py", "hint=action.word", "hint=eval(action.word)"),
     ],
 )

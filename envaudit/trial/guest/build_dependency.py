@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import os
-import shutil
+import re
+import zipfile
 from typing import Any
 
 from .building import build_wheel, copy_source
@@ -23,7 +25,19 @@ def work(job: dict[str, Any]) -> None:
     except BaseException as error:
         say("failed", subject="build", problem=Origins([], []).problem(error))
     else:
-        with open(wheel, "rb") as built, open(result, "wb") as host:
-            shutil.copyfileobj(built, host)
+        with open(result, "wb") as host:
+            host.write(_with_valid_versions(wheel))
         say("produced", name=os.path.basename(wheel))
     say("done")
+
+
+def _with_valid_versions(wheel: str) -> bytes:
+    """Old tools let `opencv-python>=3.` through, and uv then passes over the whole wheel."""
+    mended = io.BytesIO()
+    with zipfile.ZipFile(wheel) as built, zipfile.ZipFile(mended, "w") as copy:
+        for member in built.infolist():
+            content = built.read(member)
+            if member.filename.endswith(".dist-info/METADATA"):
+                content = re.sub(rb"(?m)^(Requires-Dist: .*\d)\.(?=[),; ]|$)", rb"\1", content)
+            copy.writestr(member, content)
+    return mended.getvalue()

@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any, Callable
 
 from .channel import begin, say
-from .drivers import DRIVERS
-from .drivers.base import Candidate, Settings, construct, inherits
+from .drivers import DRIVERS, construct
+from .drivers.base import Candidate, Settings, inherits
 from .frames import Origins
 from .importing import import_source, load_object
 
@@ -41,7 +41,7 @@ class Discovery:
     def _built_in(self) -> set[tuple[str, str]]:
         """What the frameworks register before the submission is imported."""
         for name in self._job["frameworks"]:
-            if name not in self._own_packages:
+            if name.partition(".")[0] not in self._own_packages:
                 begin("import")
                 with suppress(Exception):  # The submission's import will give the same error.
                     importlib.import_module(name)

@@ -21,16 +21,18 @@ MOST_IMPORT_GAPS = 20
 
 def gaps_of(plan: Plan, runs: list[Run], results: list[EnvironmentResult]) -> list[Gap]:
     run = runs[-1]
-    gaps = [*_build(plan, run), *_imports(plan, run), *environment_gaps(plan, run, results)]
-    gaps += dict.fromkeys(gap for each in runs for gap in evidence_gaps(each))
     stepped = any(result.status is EnvironmentStatus.EXERCISED for result in results)
-    if not stepped and not is_only_data(plan, run):
-        gaps += _pickles(plan, run)
-        if not gaps:
-            reason = "No environment was found to step, so only importing was tried."
-            remedy = "Name a class or factory with `--env module:callable`."
-            gaps.append(Gap(path=None, kind="no-environment", reason=reason, remedy=remedy))
-    return gaps
+    unstepped = list(environment_gaps(plan, run, results))
+    explained = {(gap.path, gap.line) for gap in unstepped if gap.line}
+    imports = [gap for gap in _imports(plan, run, stepped) if (gap.path, gap.line) not in explained]
+    gaps = [*_build(plan, run), *imports, *unstepped]
+    gaps += dict.fromkeys(gap for each in runs for gap in evidence_gaps(each))
+    if gaps or stepped or is_only_data(plan, run):
+        return gaps
+    reason = "No environment was found to step, so only importing was tried."
+    remedy = "Name a class or factory with `--env module:callable`."
+    nothing = Gap(path=None, kind="no-environment", reason=reason, remedy=remedy)
+    return list(_pickles(plan, run)) or [nothing]
 
 
 def evidence_gaps(run: Run) -> Iterator[Gap]:
@@ -75,11 +77,12 @@ def _build(plan: Plan, run: Run) -> Iterator[Gap]:
         yield Gap(path=path, kind="build-failed", reason=reason, remedy=remedy)
 
 
-def _imports(plan: Plan, run: Run) -> list[Gap]:
+def _imports(plan: Plan, run: Run, stepped: bool) -> list[Gap]:
     by_cause: dict[str, Gap] = {}
     for _, failed in run.observer.journal.failures:
         cause = run.identity.neutral(describe(failed.problem))
-        if failed.subject == "import" and len(by_cause) < MOST_IMPORT_GAPS:
+        is_a_note = stepped and plan.holds_no_environment(failed.name)
+        if failed.subject == "import" and not is_a_note and len(by_cause) < MOST_IMPORT_GAPS:
             path = failed.name if failed.name in plan.snapshot.files else None
             reason = f"Importing {failed.name} failed: {cause}"
             gap = gap_for(plan, run, failed.problem, kind="import-failed", reason=reason, path=path)

@@ -46,7 +46,12 @@ def summarise(plan: Plan, run: Run, runsc: Runsc, resolution: Resolution) -> Tri
         timeline=_timeline(run),
         coverage=_coverage(plan, run),
         pickles=tuple(_pickles(plan, run)),
-        notes=(*resolution.notes, *_failed_calls(run), *_left_alone(plan)),
+        notes=(
+            *resolution.notes,
+            *_failed_calls(run),
+            *_failed_neighbours(plan, run),
+            *_left_alone(plan),
+        ),
     )
 
 
@@ -157,6 +162,18 @@ def _failed_calls(run: Run) -> list[str]:
     return [
         f"{call}() failed for {ids[0]}{f' and {len(ids) - 1} more' if ids[1:] else ''}: {cause}"
         for (call, cause), ids in by_cause.items()
+    ][:MOST_NOTES_OF_A_KIND]
+
+
+def _failed_neighbours(plan: Plan, run: Run) -> list[str]:
+    causes = {
+        failed.name: run.identity.neutral(describe(failed.problem))
+        for _, failed in run.observer.journal.failures
+        if failed.subject == "import" and plan.holds_no_environment(failed.name)
+    }
+    return [
+        f"{path}, which holds no environment, did not import: {cause}"
+        for path, cause in causes.items()
     ][:MOST_NOTES_OF_A_KIND]
 
 

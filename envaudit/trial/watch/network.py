@@ -59,7 +59,7 @@ class NetworkWatch:
             elif address.port or not _is_loopback(address.host):
                 # `getaddrinfo` sorts its answers by connecting to port 0, which sends nothing.
                 summary = f"Tried to connect to {_describe(address)}"
-                self._see("trial-network", summary, event, address.host)
+                self._see("trial-network", summary, event, _endpoint(address) or None)
 
     def bound(self, event: events.Bound) -> None:
         address = event.address
@@ -102,7 +102,7 @@ class NetworkWatch:
         self._sightings.see("trial-network", summary, moment).add(name)
 
     def _listening(self, event: events.Event, address: Address) -> None:
-        self._see("trial-listen", f"Listened on {_describe(address)}", event, address.host)
+        self._see("trial-listen", f"Listened on {_describe(address)}", event, _endpoint(address))
 
     def _see(self, rule: str, summary: str, event: events.Event, target: str | None) -> None:
         moment = self._sightings.moment(event, "network")
@@ -113,10 +113,14 @@ def _is_loopback(host: str) -> bool:
     return bool(host) and ipaddress.ip_address(host).is_loopback
 
 
+def _endpoint(address: Address) -> str:
+    host = f"[{address.host}]" if ":" in address.host else address.host
+    return f"{host}:{address.port}" if address.port and host else host
+
+
 def _describe(address: Address) -> str:
     if not address.host:
         return "a malformed address"
-    host = f"[{address.host}]" if ":" in address.host else address.host
-    text = f"{host}:{address.port}" if address.port else host
+    text = _endpoint(address)
     is_link_local = ipaddress.ip_address(address.host).is_link_local
     return f"{text} (link-local, where clouds serve credentials)" if is_link_local else text

@@ -6,6 +6,7 @@ the framework has been imported. `episode(built, settings)` wraps an object that
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from . import (
@@ -20,7 +21,7 @@ from . import (
     textarena,
     verifiers,
 )
-from .base import Driver, Episode, Settings
+from .base import Driver, Episode, Settings, inherits, settled, with_render_mode
 
 # An environment can extend two frameworks' classes, so the most particular come first.
 DRIVERS: tuple[Driver, ...] = (
@@ -35,6 +36,17 @@ DRIVERS: tuple[Driver, ...] = (
     gym,
     gymnasium,
 )
+
+
+def construct(target: Any, settings: Settings) -> Any:
+    """Call a class or factory. An application object, which is callable too, is left as it is."""
+    if not callable(target) or inherits(target, "starlette", "Starlette"):
+        return target
+    taskset = verifiers.make_taskset(target, settings)
+    if taskset is not None:
+        return taskset
+    build = partial(target, **lerobot.arguments_for(target))
+    return settled(with_render_mode(target, build, settings))
 
 
 def episode_for(built: Any, settings: Settings) -> Episode | None:

@@ -11,7 +11,6 @@ from typing import Any, Callable, NamedTuple, Protocol
 from ..importing import load_object, reference_to
 
 RENDER_MODES = ("rgb_array", "ansi")
-USUAL_ARGUMENTS = {"n_envs": 1, "use_async_envs": False}  # LeRobot always passes these.
 
 
 class Settings(NamedTuple):
@@ -72,16 +71,6 @@ def resolved(entry_point: Any) -> Any:
     return load_object(entry_point) if isinstance(entry_point, str) else entry_point
 
 
-def construct(target: Any, settings: Settings) -> Any:
-    """Call a class or factory. An application object, which is callable too, is left as it is."""
-    if not callable(target) or inherits(target, "starlette", "Starlette"):
-        return target
-    usual = {name: value for name, value in USUAL_ARGUMENTS.items() if _names(target, name)}
-    return with_render_mode(
-        target, lambda **kwargs: settled(target(**{**usual, **kwargs})), settings
-    )
-
-
 def with_render_mode(creator: Any, build: Callable[..., Any], settings: Settings) -> Any:
     """Build with a render mode that needs no screen, or without one if that fails."""
     metadata = getattr(creator, "metadata", None)
@@ -100,14 +89,10 @@ def with_render_mode(creator: Any, build: Callable[..., Any], settings: Settings
 
 
 def accepts(function: Any, name: str) -> bool:
-    return any(p.name == name or p.kind is p.VAR_KEYWORD for p in _parameters(function))
+    return any(p.name == name or p.kind is p.VAR_KEYWORD for p in parameters_of(function))
 
 
-def _names(function: Any, name: str) -> bool:
-    return any(parameter.name == name for parameter in _parameters(function))
-
-
-def _parameters(function: Any) -> list[inspect.Parameter]:
+def parameters_of(function: Any) -> list[inspect.Parameter]:
     try:
         return list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
@@ -120,9 +105,13 @@ def seed_for(function: Any, seed: int) -> dict[str, int]:
 
 def inherits(built: Any, package: str, *names: str) -> bool:
     """Go by base classes, because version numbers mislead and importing a framework runs it."""
+    return extends(type(built), package, *names)
+
+
+def extends(cls: type, package: str, *names: str) -> bool:
     return any(
         base.__name__ in names and base.__module__.partition(".")[0] == package
-        for base in type(built).__mro__
+        for base in cls.__mro__
     )
 
 

@@ -5,7 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from . import gymnasium
-from .base import Candidate, Episode, Settings
+from .base import Candidate, Episode, Settings, parameters_of
+
+ARGUMENTS = {"n_envs": 1, "use_async_envs": False}
+
+
+def arguments_for(factory: Any) -> dict[str, Any]:
+    """LeRobot always passes these, so a `make_env` need not give them defaults."""
+    return {p.name: ARGUMENTS[p.name] for p in parameters_of(factory) if p.name in ARGUMENTS}
 
 
 def registered(settings: Settings) -> list[Candidate]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import importlib
 import os
-from typing import Any
+from typing import Any, get_args
 
 from .answers import marker_answers
-from .base import Candidate, Episode, Settings, inherits, settled
+from .base import Candidate, Episode, Settings, extends, inherits, settled
 
 MOST_TURNS = 4
 
@@ -22,6 +22,17 @@ def episode(built: Any, settings: Settings) -> Episode | None:
     if inherits(built, "verifiers", "Taskset"):
         return TasksetEpisode(built, settings)
     return None
+
+
+def make_taskset(target: Any, settings: Settings) -> Any:
+    """An instance of `target` if it is a task set's class, whose one argument is its config."""
+    if not isinstance(target, type) or not extends(target, "verifiers", "Taskset"):
+        return None
+    default = importlib.import_module("verifiers.v1").TasksetConfig
+    bases = (base for cls in target.__mro__ for base in vars(cls).get("__orig_bases__", ()))
+    named = (argument for base in bases for argument in get_args(base))
+    config = next((c for c in named if isinstance(c, type) and issubclass(c, default)), default)
+    return target(config(**settings.env_kwargs))
 
 
 class RolloutEpisode(Episode):
