@@ -26,6 +26,10 @@ FRAGMENTS = [
     *(b"q\x00", b"q\x01", b"p2\n", b"r\x01\0\0\0", b"h\x00", b"h\x01", b"g2\n", b"j\0\0\0\0"),
     *(b"I01\n", b"I0x1\n", b"L1L\n", b"F1e3\n", b"S'\\x6fs'\n", b"U\x02os", b"\x8c\x06system"),
     *(text("os"), text("system"), name("a", "b"), name("c", "d"), b"ie\nf\n"),
+    *(name(module, "f") for module in "ghijklmnop"),
+    *(b")R", b")R0", b"2)R0", b"0)R", b"1)R", b")\x81", b")}\x92", b"(tR", b"N\x85R", b"NN\x86R"),
+    *(b"NNN\x87R", b"Nb)R", b"Na)R", b"NNs)R", b"(Ne)R", b"(NNu)R", b"(N\x90)R", b"(l0)R"),
+    *(b"h\x00)R", b"h\x01)R", b"g2\n)R", b"(\x910)R", b"(d0)R"),
     *(b"\x95" + struct.pack("<Q", size) for size in (0, 3, 12)),
 ]
 

@@ -100,12 +100,12 @@ def text_of(value: object) -> str | None:
 
 
 def decode(content: memoryview, encoding: str) -> str:
-    if encoding == "python2":
-        return codecs.escape_decode(bytes(content), "replace")[0].decode("latin-1")
     try:
+        if encoding == "python2":
+            return codecs.escape_decode(bytes(content))[0].decode("latin-1")
         return str(content, encoding, "surrogatepass")
-    except UnicodeError:
-        return str(content, encoding, "replace")
+    except ValueError:  # No loader gets past this string, or `show` has cut it short.
+        return str(content, "utf-8", "replace")
 
 
 def sequence_of(value: object) -> tuple[object, ...] | None:
