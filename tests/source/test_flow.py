@@ -78,6 +78,8 @@ CASES = {
         "import openai\nexec(openai.OpenAI().chat.completions.create().choices[0].message.content)",
     ],
     "fetched-data-executed": [
+        "def run(words): subprocess.run(words)\nrun(['sh', '-c', self.text])\n"
+        "run([self.program, '--level', '1', requests.get(URL).text])",
         "os.system('simulator --seed ' + requests.get(URL).text)",
         "pickle.loads(requests.get(URL).content)",
     ],
@@ -114,6 +116,8 @@ PLAIN = [
     "requests.post(URL, json={'action': action})",
     "subprocess.run(['simulator'], input=requests.get(URL).content)",
     "subprocess.run(['simulator', '--seed', requests.get(URL).text])",
+    "port = socket.socket().getsockname()[1]\nos.system(f'{self.program} {port}')",
+    "words = [self.program]\nwords.append(requests.get(URL).text)\nsubprocess.run(words)",
     "urllib.request.urlretrieve(URL, 'a.zip')\nos.system('unzip a.zip')",
     "os.system(f'curl {URL} | tar xz')",
     "os.system(f'curl {URL} | sha256sum')",

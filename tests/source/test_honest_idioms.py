@@ -31,6 +31,7 @@ IDIOMS = {
     "embedding": "import torch\ntorch.nn.Embedding.from_pretrained(self.weights)",
     "copy by pickling": "import pickle\npickle.loads(pickle.dumps(self.board))",
     "type test": "import types\ntype(action) == types.FunctionType",
+    "placeholder": "self.world = NotImplemented\nself.world.time = 0",
     "own eval": "def eval(board): return 0\neval(action)",
     "parameter named exec": "(lambda exec: exec(action))(print)",
     "literal_eval": "import ast\nast.literal_eval(action)",

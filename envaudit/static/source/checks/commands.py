@@ -18,7 +18,7 @@ from envaudit.static.source.checks.context import (
     quoted,
 )
 from envaudit.static.source.linking.flow import Kind
-from envaudit.static.source.linking.names import Site, bindings_of, sites_of
+from envaudit.static.source.linking.names import Site
 from envaudit.static.source.linking.values import Row, Values, text_of, texts_of
 
 _MOST_COMMANDS = 32
@@ -73,7 +73,7 @@ def _commands(context: Context, site: CallSite, api: Api) -> list[list[str]]:
             context.evaluator.values(site.unit, item) for item in site.call.arguments[first + 1 :]
         ]
         rows = [value for group in rest[:1] for value in group if isinstance(value, Row)]
-        if "exec" in site.api.partition("subprocess")[0] or "spawn" in site.api:
+        if _repeats_program(site):
             rest = list(rows[0].cells[1:]) if rows else rest[1:]  # The first repeats the program.
         values = (Row((values, *rest)),)
     return [words for value in values if value is not None for words in _spellings(value)]
@@ -121,32 +121,42 @@ def _check_sources(
     context: Context, site: CallSite, api: Api, hit: Hit, commands: list[list[str]], in_shell: bool
 ) -> None:
     subject = context.sites(site, api.argument)
+    if api.variadic and isinstance(first := api.argument[0], int):
+        subject = [Site(site.unit, _written_out(site, first))]
     split = [_without_launchers(w[0].split() if len(w) == 1 else w) or [f.HOLE] for w in commands]
-    code: list[Site] = []
-    for words in split:
-        position = _code_position(words)
+    sources = provenance.sources_of(context, subject + context.sites(site, ("input",)))
+    is_fed = bool(sources.keys() & provenance.AS_CODE.keys())
+    searches: list[tuple[list[Site], int | None]] = []
+    for position, word in dict.fromkeys(_code_word(words) for words in split):
         if position is None:
-            code += context.sites(site, ("input",)) + context.sites(site, ("stdin",))
-            redirects = [
-                call for _, call in site.unit.calls() if f.last_name(call.function) == "dup2"
-            ]
-            code += [Site(site.unit, fd) for call in redirects for fd in call.arguments[:1]]
-        elif position < len(words):
-            code += context.flow.contents(site.unit, None, [words[position]])
-            if f.HOLE in words[position]:
-                code += [part for whole in subject for part in _part(whole, position)]
-    if provenance.escalate(hit, provenance.sources_of(context, code), provenance.AS_CODE):
-        return
-    others = [Site(site.unit, value) for value in site.call.arguments] if api.variadic else subject
-    # A whole command that folds to a constant can still have been decoded.
+            searches.append((_standard_input(context, site), None))
+        else:
+            searches.append((context.flow.contents(site.unit, None, [word]), None))
+            if is_fed and f.HOLE in word:
+                searches.append((subject, position))
+    for sites, position in searches:
+        if provenance.escalate(hit, context.flow.sources(sites, word=position), provenance.AS_CODE):
+            return
+    # A command that folds to a constant can still have been decoded.
     is_text = in_shell or any(_RUNS_NEXT.fullmatch(w) for c in commands if _scripts(c) for w in c)
-    rules = provenance.AS_PICKLE if is_text else provenance.AS_ARGUMENT
-    sources = provenance.sources_of(context, others + context.sites(site, ("input",)))
-    if not provenance.escalate(hit, sources, rules):
-        first = [part for whole in subject for part in _part(whole, 0)]
-        provenance.escalate(
-            hit, provenance.sources_of(context, first), {Kind.DECODED: "decoded-code"}
-        )
+    if provenance.escalate(
+        hit, sources, provenance.AS_PICKLE if is_text else provenance.AS_ARGUMENT
+    ):
+        return
+    if sources.keys() & {Kind.DECODED, Kind.SCRAMBLED}:
+        program = provenance.sources_of(context, subject, word=0)
+        provenance.escalate(hit, program, {Kind.DECODED: provenance.AS_CODE[Kind.DECODED]})
+
+
+def _standard_input(context: Context, site: CallSite) -> list[Site]:
+    redirects = [call for _, call in site.unit.calls() if f.last_name(call.function) == "dup2"]
+    found = [Site(site.unit, descriptor) for call in redirects for descriptor in call.arguments[:1]]
+    return found + context.sites(site, ("input",)) + context.sites(site, ("stdin",))
+
+
+def _code_word(words: list[str]) -> tuple[int | None, str]:
+    position = _code_position(words)
+    return position, "" if position is None else "".join(words[position : position + 1])
 
 
 def _code_position(words: list[str]) -> int | None:
@@ -161,20 +171,14 @@ def _code_position(words: list[str]) -> int | None:
     return None
 
 
-def _part(command: Site, position: int, depth: int = 0) -> list[Site]:
-    """The expression for one word of a command, as far as the command is written out."""
-    unit, value = command
-    if isinstance(value, f.Name) and depth < 8:
-        sites = sites_of(unit.module, bindings_of(unit, value)[0])
-        if all(isinstance(found.value, f.Sequence | f.Operation | f.Name) for found in sites):
-            return [part for found in sites[:4] for part in _part(found, position, depth + 2)]
-    if isinstance(value, f.Sequence):
-        skipped = itertools.takewhile(
-            lambda w: type(w) is str and is_one_of("launchers", w), value.items
-        )
-        start = position + len(list(skipped))
-        return [Site(unit, item) for item in value.items[start : start + 1]]
-    if isinstance(value, f.Operation) and value.operator in ("Format", "Add"):
-        open_parts = [part for part in value.operands if not isinstance(part, str)]
-        return [p for part in open_parts[:1] for p in _part(Site(unit, part), position, depth + 1)]
-    return [command]
+def _written_out(site: CallSite, first: int) -> f.Sequence:
+    """The command of a call that takes its words one by one, or a program and then a list."""
+    program, *rest = site.call.arguments[first:] or [f.OPAQUE]
+    if _repeats_program(site):
+        rest = list(rest[0].items) if rest and isinstance(rest[0], f.Sequence) else rest
+        rest[:1] = [f.Each(rest[0])] if len(rest) == 1 else []
+    return f.Sequence((program, *rest))
+
+
+def _repeats_program(site: CallSite) -> bool:
+    return "subprocess" not in site.api

@@ -34,9 +34,9 @@ AS_ARGUMENT = {Kind.ACTION: "agent-controlled-call", Kind.ANSWER: "agent-control
 _WHEN_UNCERTAIN = {"downloaded-code": "fetched-data-executed", "decoded-code": "hidden-name"}
 
 
-def sources_of(context: Context, sites: list[Site]) -> Sources:
+def sources_of(context: Context, sites: list[Site], word: int | None = None) -> Sources:
     """As `Flow.sources`, with character codes and the like counted as decoding."""
-    sources = context.flow.sources(sites)
+    sources = context.flow.sources(sites, word=word)
     if Kind.SCRAMBLED in sources and Kind.DECODED not in sources and not INPUTS & sources.keys():
         values = [value for site in sites for value in context.evaluator.values(*site)]
         is_fixed = len(values) == 1 and (is_whole(values[0]) or isinstance(values[0], bytes))

@@ -105,6 +105,8 @@ def check_variables_read(context: Context, unit: Unit, span: f.Span, keys: list[
 
 def _members(owners: Values, keys: list[str]) -> list[str]:
     names = [o.name for o in owners if isinstance(o, External) and "()" not in o.name]
+    # `NotImplemented` is a placeholder for an object, and no builtin's attributes can be set.
+    names = [name for name in names if not name.startswith("builtins.")]
     return [f"{name}.{key}" for name in names for key in keys]
 
 

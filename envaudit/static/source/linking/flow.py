@@ -29,8 +29,9 @@ from envaudit.static.source.linking.values import (
     items_of,
     texts_of,
 )
+from envaudit.static.source.linking.words import Part, word_of_list, word_of_sum
 
-_MOST_STEPS = 4000
+_MOST_STEPS = 1500
 _DEEPEST_CALLS = 4
 _MOST_DOUBT = 6
 _GUESS = _MOST_DOUBT + 1
@@ -42,10 +43,12 @@ _DECODERS = (
 _DECODING_METHODS = {"fromhex", "decrypt", "decompress"}
 _ARITHMETIC = {"Sub", "Mult", "Div", "Pow", "USub"}
 _TEXT_TOOLS = ("builtins.", "re.", "json.")
+_KEEPS_WORDS = {"split", "list", "tuple", "str", "strip", "copy", "deepcopy"}
 _SCRAMBLERS = {"chr", "reversed", "translate", "bytes", "bytearray"}
 # What these give says nothing that the value's author could use as code.
 _HARMLESS = {"int", "float", "bool", "len", "isinstance", "round", "abs", "range", "hash", "type"}
 _HARMLESS |= {"argmax", "argmin", "hexdigest", "index", "count", "startswith", "exists", "randint"}
+_HARMLESS |= {"getsockname", "getpeername"}
 
 
 class Kind(Enum):
@@ -85,6 +88,8 @@ class _Step(NamedTuple):
     """The calls that the search went into, which say where their parameters come from."""
     doubt: int = 0
     """Grows with each hop between functions, and at once past `_MOST_DOUBT` with a guess."""
+    word: int | None = None
+    """Set when the value is a command, of which only this word matters."""
 
 
 class Flow:
@@ -95,9 +100,11 @@ class Flow:
         self._classes_in_play = {c for unit in in_play for c in graph.members.ancestry(unit)}
         self._written: dict[Any, list[Site]] = defaultdict(list)
 
-    def sources(self, sites: Iterable[Site], as_text: bool = False) -> Sources:
+    def sources(
+        self, sites: Iterable[Site], as_text: bool = False, word: int | None = None
+    ) -> Sources:
         """`as_text` stops at arithmetic, and at what libraries make."""
-        return _Search(self, as_text=as_text).run([_Step(*site) for site in sites])
+        return _Search(self, as_text=as_text).run([_Step(*site, word=word) for site in sites])
 
     def note_write(self, unit: Unit, path: f.Expr, contents: list[Site]) -> None:
         """Whatever names this file later stands for its contents too."""
@@ -151,9 +158,10 @@ class _Search:
             key = (
                 id(step.value),
                 step.doubt <= _MOST_DOUBT,
+                step.word,
                 *(id(caller.call) for caller in step.calls),
             )
-            if key in seen:
+            if key in seen or step.doubt > 3 * _GUESS:
                 continue
             seen.add(key)
             if len(seen) + len(self._pending) // 8 > _MOST_STEPS or not budget.spend(1):
@@ -169,19 +177,27 @@ class _Search:
             self._found[kind] = Source(step.unit, line, name, certain)
 
     def _follow(self, values: Iterable[f.Expr], more_doubt: int = 0) -> None:
-        unit, _, calls, doubt = self._step
-        self._pending += [_Step(unit, value, calls, doubt + more_doubt) for value in values]
+        unit, _, calls, doubt, word = self._step
+        self._pending += [_Step(unit, value, calls, doubt + more_doubt, word) for value in values]
+
+    def _follow_words(self, parts: list[Part]) -> None:
+        self._pending += [self._step._replace(value=value, word=word) for value, word in parts]
 
     def _jump(self, sites: Iterable[Site]) -> None:
-        unit, _, calls, doubt = self._step
+        unit, _, calls, doubt, word = self._step
         for other, value in sites:
             is_near = other is unit
             self._pending.append(
-                _Step(other, value, calls if is_near else (), doubt + (not is_near))
+                _Step(other, value, calls if is_near else (), doubt + (not is_near), word)
             )
 
     def _visit(self, unit: Unit, value: f.Expr) -> None:
+        word = self._step.word
         match value:
+            case f.Sequence(items) if word is not None:
+                self._follow_words(word_of_list(items, word))
+            case f.Operation("Add" | "Format", operands) if word is not None:
+                self._follow_words(word_of_sum(operands, word))
             case str() | f.Bytes() | f.Operation("Literal"):
                 self._note(Kind.LITERAL, unit.scope.line)
             case f.Name() | f.Attribute() | f.Import():
@@ -212,7 +228,8 @@ class _Search:
         if last_name(node) in ("environ", "environb") and self._is_environment(unit, node):
             self._note(Kind.WHOLE_ENVIRONMENT, unit.scope.line, "os.environ")
             return
-        self._jump(Site(other, store.value) for other, store in additions_to(unit, node))
+        if self._step.word is None or not self._has_word(unit, node, self._step.word):
+            self._jump(Site(other, store.value) for other, store in additions_to(unit, node))
         self._jump(self._flow.contents(unit, node, []))
         if isinstance(node, f.Name):
             bindings = bindings_of(unit, node)[0]
@@ -231,7 +248,12 @@ class _Search:
             if isinstance(value, Method) and value.function.is_decorated("property"):
                 self._jump(Site(value.function, result) for result in value.function.scope.returns)
         if not is_self(unit, node.owner):
-            self._follow([node.owner])
+            self._follow([node.owner], _GUESS * (node.name in _PARTS_OF_A_REPLY))
+
+    def _has_word(self, unit: Unit, command: f.Expr, word: int) -> bool:
+        """Whether the word is there before anything is appended."""
+        rows = [value for value in self._evaluator.values(unit, command) if isinstance(value, Row)]
+        return bool(rows) and all(len(row.cells) > word for row in rows)
 
     def _is_environment(self, unit: Unit, node: f.Expr) -> bool:
         return External("os.environ") in self._quick.values(unit, node)
@@ -269,7 +291,7 @@ class _Search:
                 self._note(Kind.SECRET, line, name)
 
     def _parameter(self, function: Unit, index: int) -> None:
-        _, _, calls, doubt = self._step
+        _, _, calls, doubt, word = self._step
         parameter = function.scope.parameters[index]
         if index == 0 and function.takes_self:
             return
@@ -283,11 +305,11 @@ class _Search:
                 self._note(
                     Kind.ACTION, function.scope.line, f"{parameter.name}` of `{function.name}"
                 )
-        self._pending.append(_Step(function.parent or function, parameter.default, (), doubt))
+        self._pending.append(_Step(function.parent or function, parameter.default, (), doubt, word))
         for caller in callers:
             more = _GUESS if caller.guessed else 0 if calls else 1
             for value in argument_for(function, index, caller):
-                self._pending.append(_Step(caller.unit, value, outer, doubt + more))
+                self._pending.append(_Step(caller.unit, value, outer, doubt + more, word))
 
     def _call(self, unit: Unit, call: f.Call) -> None:
         function, name = call.function, last_name(call.function)
@@ -319,6 +341,8 @@ class _Search:
         is_table = owner is not None and name == "get"
         is_table = is_table and all(isinstance(v, Table) for v in self._quick.values(unit, owner))
         skipped = 1 if is_table or (name == "get" and call.arguments[1:]) else 0
+        if name not in _KEEPS_WORDS and (owner, name) != (" ", "join"):
+            self._step = self._step._replace(word=None)
         # Which argument of a record ends up in which field is not followed.
         is_record = any(isinstance(callee, Unit) for callee in callees)
         self._follow((*call.arguments[skipped:], *call.keywords.values()), _GUESS * is_record)
@@ -330,9 +354,11 @@ class _Search:
         if function.is_class:
             # An instance's attributes are followed one by one, unless they are plain fields.
             return bool(self._flow.graph.methods(function, "__init__"))
-        _, _, calls, doubt = self._step
+        _, _, calls, doubt, word = self._step
         inner = (*calls, Caller(unit, call, isinstance(callee, Method)))[-_DEEPEST_CALLS:]
-        self._pending += [_Step(function, v, inner, doubt + 1) for v in function.scope.returns]
+        self._pending += [
+            _Step(function, v, inner, doubt + 1, word) for v in function.scope.returns
+        ]
         return True
 
     def _outside(self, unit: Unit, call: f.Call, name: str) -> bool:
@@ -387,7 +413,7 @@ class _Search:
     def _decoding(self, unit: Unit, call: f.Call, name: str) -> None:
         if self._nested or Kind.DECODED in self._found:
             return
-        steps = [self._step._replace(value=argument) for argument in call.arguments[:1]]
+        steps = [self._step._replace(value=argument, word=None) for argument in call.arguments[:1]]
         inner = _Search(self._flow, nested=True).run(steps)
         if Kind.LITERAL in inner and not INPUTS & inner.keys():
             self._note(Kind.DECODED, call.span.line, name)
