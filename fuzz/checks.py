@@ -40,7 +40,7 @@ def check_walk(data, name="sample.pkl"):
     """Reading raises nothing, and gives a report that can be written as JSON."""
     budget = Budget(_LIMITS)
     budget.start_file(len(data))
-    walk = Walk(Names(NoSource(), name), budget, Decompiler())
+    walk = Walk(Names(NoSource(), {}.__getitem__, name), budget, Decompiler())
     walk.visit(memoryview(data), (name,), name)
     file = SnapshotFile(
         path=name, size=len(data), sha256="", executable=False, kind=FileKind.BINARY

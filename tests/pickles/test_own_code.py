@@ -89,6 +89,24 @@ def test_a_module_that_shadows_another_gains_nothing(
     assert f"pickle-{rule}" in rules_of(report)
 
 
+@pytest.mark.parametrize(
+    ("source", "rule"),
+    [
+        ("from collections import namedtuple\nStep = namedtuple('Step', 'a b')", "own-code"),
+        ("import typing as t\nStep = t.NamedTuple('Step', [('a', int)])", "own-code"),
+        ("import enum\nStep = enum.Enum('Step', 'A B')", "own-code"),
+        ("from elsewhere import namedtuple\nStep = namedtuple('Step', 'a')", "unknown-global"),
+        (
+            "import enum\nStep = enum.Enum('Step', 'A')\nfrom elsewhere import Step",
+            "unknown-global",
+        ),
+    ],
+)
+def test_a_class_that_a_call_makes(tmp_path, source, rule):
+    files = {"steps.py": source, "a.pkl": call(name("steps", "Step"), b"I1\n") + pickle.STOP}
+    assert rules_of(scan(write_files(tmp_path, files))) == {f"pickle-{rule}"}
+
+
 def test_main_is_the_script_that_loads_the_pickle(tmp_path):
     files = {"levels.dat": restores("__main__", "Level"), "play.py": LOADER}
     assert rules_of(scan(write_files(tmp_path, files))) == {"pickle-unknown-global"}

@@ -38,7 +38,7 @@ def scan_pickles(
         if file.size > MIB:
             progress(f"Looking for pickles in {file.path}")
         budget.start_file(file.size)
-        walk = Walk(Names(source, file.path), budget, decompiler)
+        walk = Walk(Names(source, snapshot.read, file.path), budget, decompiler)
         loader = _examine(snapshot, file, walk)
         gaps += gaps_of(file.path, walk.contents.problems)
         if not walk.contents.pickles:

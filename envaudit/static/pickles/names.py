@@ -2,7 +2,7 @@
 
 import _compat_pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
@@ -12,6 +12,7 @@ from envaudit.model.finding import Location
 from envaudit.model.vocabulary import Capability
 from envaudit.static.index import SourceIndex
 from envaudit.static.pickles.errors import LimitReached
+from envaudit.static.pickles.factories import made_by_factory
 
 _MAX_PARTS = 12
 _MAX_NAMES = 10_000
@@ -41,8 +42,9 @@ def modern_name(module: str, name: str) -> tuple[str, str]:
 class Names:
     """Looks up the names in the pickles of the file at `path`."""
 
-    def __init__(self, source: SourceIndex, path: str) -> None:
+    def __init__(self, source: SourceIndex, read: Callable[[str], bytes], path: str) -> None:
         self._source = source
+        self._read = read
         self._path = path
         self._looked_up = 0
         self.standing = cache(self._standing)
@@ -70,6 +72,7 @@ class Names:
             outside = self._source.resolve(own, name)
             stands_for += sorted(outside)
             definition = None if outside else definition or self._definition(own, name)
+            definition = definition or made_by_factory(self._source, self._read, own, name)
         for candidate in stands_for:
             if found := _capability(candidate, through_modules=not definition):
                 return Standing(
