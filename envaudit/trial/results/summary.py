@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from envaudit.knowledge.catalogue import rule
+from envaudit.model.inventory import Declaration
 from envaudit.model.limits import MIB, TrialLimits
 from envaudit.model.snapshot import FileKind
 from envaudit.model.trial import (
@@ -18,7 +19,7 @@ from envaudit.model.trial import (
 )
 from envaudit.model.vocabulary import Phase
 from envaudit.trial.gvisor.runsc import Runsc
-from envaudit.trial.plan import CONTAINER_ONLY, Plan
+from envaudit.trial.plan import Plan
 from envaudit.trial.results.advice import advise, describe
 from envaudit.trial.results.environments import failure_of
 from envaudit.trial.runtime.store import Resolution
@@ -179,9 +180,10 @@ def _failed_neighbours(plan: Plan, run: Run) -> list[str]:
 
 def _left_alone(plan: Plan) -> Iterator[str]:
     tried = {declared.path for declared in plan.declared}
-    skipped = sorted(
-        {e.path for e in plan.inventory.environments if e.framework not in CONTAINER_ONLY} - tried
-    )
+    in_code = {
+        e.path for e in plan.inventory.environments if e.declaration is not Declaration.MANIFEST
+    }
+    skipped = sorted(in_code - tried)
     if skipped:
         more = f" and {len(skipped) - 1} more files" if skipped[1:] else ""
         yield f"Tests, examples and notebooks were scanned but not run: {skipped[0]}{more}."

@@ -2,7 +2,7 @@
 
 HARNESS = "/opt/harness"
 PYTHON = "/opt/python"
-PACKAGES = "/opt/packages"
+PACKAGES = "/opt/site-packages"  # dill, for one, tells libraries from scripts by this name.
 BUILD_TOOLS = "/opt/build-tools"
 SOURCE = "/opt/src"
 OURS = (HARNESS, PYTHON, PACKAGES, BUILD_TOOLS, SOURCE)
