@@ -29,6 +29,8 @@ HOST_FOLDERS = (
 OUTSIDE_USR = ("bin", "sbin", "lib", "lib64", "etc/alternatives", "etc/ld.so.cache")
 SPARE_PROCESSES = 8  # The kernel's limit is a little higher, so that the host sees the breach.
 OPEN_FILES = 4096
+# Recursive, because an ordinary user cannot bind a folder without the mounts that are under it.
+READ_ONLY = ["rbind", "ro"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +66,7 @@ def write_bundle(bundle: Path, contents: Contents, identity: Identity, limits: T
         {"destination": layout.SCRATCH, **scratch},
         {"destination": "/dev/shm", **scratch},
         *(
-            {"destination": place, "type": "bind", "source": str(source), "options": ["bind", "ro"]}
+            {"destination": place, "type": "bind", "source": str(source), "options": READ_ONLY}
             for place, source in binds.items()
         ),
     ]
