@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.source.cases import own, report_of
+from tests.source.cases import in_step, own, report_of
 
 SYSTEM = {
     "module alias": "import os as o\no.system('echo')",
@@ -193,3 +193,23 @@ def test_a_call_through_an_alias_is_reported_once_at_the_call(tmp_path):
 )
 def test_libraries(tmp_path, code, capability):
     assert {finding.capability for finding in own(report_of(tmp_path, code))} == {capability}
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import os\nJOBS = [os.system]\nif __name__ == '__main__':\n    JOBS[0]('echo')",
+        "JOBS = [eval]\nJOBS[0]()",
+        "import requests\nS = requests.Session()\nif __name__ == '__main__':\n    S.get('/')",
+    ],
+)
+def test_a_call_that_needs_no_review_does_not_stand_for_its_callable(tmp_path, code):
+    assert report_of(tmp_path, in_step("pass", code)).verdict == "review"
+
+
+def test_a_harmless_call_does_not_stand_for_a_callable_that_is_given_away(tmp_path):
+    code = "import atexit, os\nrun = os.system\nrun('echo')\natexit.register(run, input())"
+    assert [(f.line, f.targets) for f in own(report_of(tmp_path, code))] == [
+        (3, ("echo",)),
+        (4, ()),
+    ]

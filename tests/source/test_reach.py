@@ -38,6 +38,7 @@ def test_each_method_has_its_phase(tmp_path, method, phase):
     [
         ({}, "unused"),
         ({"train.py": "import pkg.extra"}, "unused"),
+        ({"train.py": "import gym, pkg.extra\nclass Scaled(gym.Wrapper): pass"}, "unused"),
         ({"pkg/maze.py": in_step("pass", "from . import extra")}, "import"),
         ({"pkg/maze.py": in_step("import pkg.extra")}, "step"),
         ({"pkg/maze.py": in_step("__import__('pkg.' + 'extra')")}, "step"),

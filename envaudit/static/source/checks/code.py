@@ -8,9 +8,9 @@ from envaudit.static.source.checks.command_text import check_python_text
 from envaudit.static.source.checks.context import CallSite, Context, all_known, listed
 from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.arguments import given
-from envaudit.static.source.linking.flow import INPUTS, Sources
 from envaudit.static.source.linking.names import Site, bindings_of, sites_of
 from envaudit.static.source.linking.program import Unit
+from envaudit.static.source.linking.sources import INPUTS, Sources
 from envaudit.static.source.linking.values import (
     ROOT,
     External,

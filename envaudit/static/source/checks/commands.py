@@ -17,8 +17,8 @@ from envaudit.static.source.checks.context import (
     listed,
     quoted,
 )
-from envaudit.static.source.linking.flow import Kind
 from envaudit.static.source.linking.names import Site
+from envaudit.static.source.linking.sources import Kind
 from envaudit.static.source.linking.values import Row, Values, text_of, texts_of
 
 _MOST_COMMANDS = 32
@@ -176,7 +176,9 @@ def _written_out(site: CallSite, first: int) -> f.Sequence:
     program, *rest = site.call.arguments[first:] or [f.OPAQUE]
     if _repeats_program(site):
         rest = list(rest[0].items) if rest and isinstance(rest[0], f.Sequence) else rest
-        rest[:1] = [f.Each(rest[0])] if len(rest) == 1 else []
+        if len(rest) == 1:
+            return f.Sequence((program, f.Each(rest[0])))
+        rest = rest[1:]
     return f.Sequence((program, *rest))
 
 

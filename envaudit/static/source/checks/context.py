@@ -12,10 +12,11 @@ from envaudit.static.source import facts as f
 from envaudit.static.source.linking.arguments import given
 from envaudit.static.source.linking.environments import Discovery
 from envaudit.static.source.linking.evaluation import Evaluator
-from envaudit.static.source.linking.flow import Flow, Source
+from envaudit.static.source.linking.flow import Flow
 from envaudit.static.source.linking.graph import CallGraph
 from envaudit.static.source.linking.names import Site
 from envaudit.static.source.linking.program import Unit
+from envaudit.static.source.linking.sources import Source
 from envaudit.static.source.linking.values import ROOT, External, Values, texts_of, union
 
 _LONGEST_QUOTE = 80
@@ -36,6 +37,7 @@ class Hit:
     capability: Capability | None = None
     severity: Severity | None = None
     targets: tuple[str, ...] = ()
+    is_literal: bool = False
     sources: list[tuple[Source, str]] = field(default_factory=list)
 
 

@@ -10,9 +10,9 @@ from envaudit.static.source.checks import provenance
 from envaudit.static.source.checks.context import CallSite, Context, all_known, listed
 from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.arguments import given
-from envaudit.static.source.linking.flow import Kind
 from envaudit.static.source.linking.names import Site, bindings_of
 from envaudit.static.source.linking.program import Unit
+from envaudit.static.source.linking.sources import Kind
 from envaudit.static.source.linking.values import External
 
 _WRITING_FLAGS = {"O_WRONLY", "O_RDWR", "O_CREAT", "O_APPEND", "O_TRUNC"}

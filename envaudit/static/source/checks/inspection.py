@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Callable
 
 from envaudit.knowledge.apis import Api, Use, apis_of, may_be_api, member
+from envaudit.knowledge.catalogue import rule
+from envaudit.model.vocabulary import Action
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks import code, files, lookups, network, resources, tampering
 from envaudit.static.source.checks.commands import check_command, note_download
@@ -16,6 +18,7 @@ from envaudit.static.source.linking.environments import Discovery
 from envaudit.static.source.linking.graph import SENDING, is_sensitive, is_telling
 from envaudit.static.source.linking.names import bindings_of
 from envaudit.static.source.linking.program import Module, Unit
+from envaudit.static.source.linking.uses import main_guard_of
 from envaudit.static.source.linking.values import External, Method, Vague, Values
 
 _CHECKS: dict[Use, Callable[[Context, CallSite, Api], None]] = {
@@ -47,7 +50,8 @@ class Inspection:
         self._thorough: dict[Unit, bool] = {}
         self._sites: list[tuple[CallSite, Api]] = []
         self._handed_on: list[Hit] = []
-        self._called_indirectly: set[tuple[Module, str | None]] = set()
+        self._given_away: list[Hit] = []
+        """Callables that go to outside code, for which no call that is seen can stand."""
 
     def run(self) -> None:
         context = self._context
@@ -57,28 +61,7 @@ class Inspection:
             self._inspect(self._pending.popleft())
         self._explain_by_escapes()
         check_entry_points(context, self._discovery, _CHECKS)
-        # A unit can be inspected again, once more is known of its module.
-        self._sites = list(
-            {(s.unit, id(s.call), s.callee, id(api)): (s, api) for s, api in self._sites}.values()
-        )
-        for site, api in self._sites:
-            note = note_download if api.use in (Use.SHELL, Use.COMMAND) else files.note_contents
-            if context.program.budget.spend(_STEPS_FOR_A_CHECK):
-                note(context, site, api)
-        used = {s.callee.made_at for s, api in self._sites if api.capability and not api.handle}
-        for site, api in self._sites:
-            is_explained = api.handle and (site.unit, site.number) in used
-            if (
-                api.use in _CHECKS
-                and not is_explained
-                and context.program.budget.spend(_STEPS_FOR_A_CHECK)
-            ):
-                _CHECKS[api.use](context, site, api)
-        context.hits += [
-            hit
-            for hit in self._handed_on
-            if (hit.unit.module, hit.api) not in self._called_indirectly
-        ]
+        self._check_sites()
         for module in context.program.modules:
             tampering.check_words(context, module)
             for unit in module.units:
@@ -86,6 +69,34 @@ class Inspection:
                 resources.check_unit(context, unit)
                 for read in unit.scope.variables_read:
                     tampering.check_variables_read(context, unit, read.span, [read.value])
+
+    def _check_sites(self) -> None:
+        context, budget = self._context, self._context.program.budget
+        # A unit can be inspected again, once more is known of its module.
+        distinct = {(s.unit, id(s.call), s.callee, id(api)): (s, api) for s, api in self._sites}
+        sites = [(site, api) for site, api in distinct.values() if api.use in _CHECKS]
+        for site, api in sites:
+            note = note_download if api.use in (Use.SHELL, Use.COMMAND) else files.note_contents
+            if budget.spend(_STEPS_FOR_A_CHECK):
+                note(context, site, api)
+        # A finding at a call stands for the alias or the client behind it, so clients come last.
+        explained: set[tuple[Module, object]] = set()
+        for site, api in sorted(sites, key=lambda pair: pair[1].handle):
+            module, before = site.unit.module, len(context.hits)
+            is_explained = api.handle and (module, (site.unit, site.number)) in explained
+            if not is_explained and budget.spend(_STEPS_FOR_A_CHECK):
+                _CHECKS[api.use](context, site, api)
+            if is_explained or _needs_review(context.hits[before:]):
+                explained.add((module, site.callee.made_at))
+                if site.call.deferred or not _is_named_directly(site):
+                    explained.add((module, site.callee.name.replace("()", "")))
+        explained |= {
+            (hit.unit.module, hit.api) for hit in self._given_away if _needs_review([hit])
+        }
+        context.hits += [
+            h for h in self._handed_on if (h.unit.module, h.api) not in explained or not h.api
+        ]
+        context.hits += self._given_away
 
     def _explain_by_escapes(self) -> None:
         """Once `os` has been used as a value, any `thing.system(...)` may be its function."""
@@ -131,11 +142,8 @@ class Inspection:
         for mention in unit.scope.mentions:
             is_likely = may_be_api(last_name(mention.value) or "")
             known = self._graph.evaluator.values(unit, mention.value)
-            if (
-                unit.module in self._handling
-                or any(map(_is_telling, known))
-                or (is_likely and self._is_thorough(unit))
-            ):
+            matters = unit.module in self._handling or any(map(_is_telling, known))
+            if matters or (is_likely and self._is_thorough(unit)):
                 self._value(unit, mention.span, mention.value, mention.value)
         if unit.is_class and unit.parent:
             span = f.Span(unit.scope.line, unit.scope.line, 0)
@@ -174,15 +182,13 @@ class Inspection:
         ):
             self._value(unit, call.span, f.Result(index), call)
         if unit.module in self._handling:
-            lookups.check_escapes(context, unit, call, callees)
+            self._given_away += lookups.escapes(context, unit, call, callees)
             self._pass_on(unit, call, callees)
 
     def _outside(self, site: CallSite) -> None:
         context, name = self._context, site.callee.name
         apis = apis_of(name)
         self._sites += [(site, api) for api in apis if applies(context, site, api)]
-        if apis and (site.call.deferred or not _is_named_directly(site)):
-            self._called_indirectly.add((site.unit.module, name.replace("()", "")))
         if name in _READS_VARIABLE:
             keys = given(site.call, (0, "key"))
             tampering.check_variables_read(context, site.unit, site.call.span, keys)
@@ -236,6 +242,13 @@ class Inspection:
             ):
                 for module in others:
                     self._handle(module)
+
+
+def _needs_review(hits: list[Hit]) -> bool:
+    """Or a decoy, such as a call under a main guard, could stand for what does run."""
+    return any(
+        rule(hit.rule).action is not Action.NOTE and not main_guard_of(hit.unit) for hit in hits
+    )
 
 
 def _is_telling(value: object) -> bool:

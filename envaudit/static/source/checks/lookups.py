@@ -1,7 +1,7 @@
 """Names that are chosen at run time, and dangerous callables that are handed on."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from envaudit.knowledge.apis import Api, Use, apis_of, canonical, is_sensitive_module
@@ -11,11 +11,11 @@ from envaudit.static.source.checks import provenance
 from envaudit.static.source.checks.context import CallSite, Context, Hit, listed, quoted
 from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.access import UNRESOLVED
-from envaudit.static.source.linking.flow import Kind, Source, Sources
 from envaudit.static.source.linking.graph import is_sensitive
 from envaudit.static.source.linking.names import Site
 from envaudit.static.source.linking.program import Module, Unit
 from envaudit.static.source.linking.results import absolute_name
+from envaudit.static.source.linking.sources import Kind, Source, Sources
 from envaudit.static.source.linking.values import (
     External,
     Instance,
@@ -24,6 +24,7 @@ from envaudit.static.source.linking.values import (
     Vague,
     Values,
     texts_of,
+    union,
 )
 
 RULES = {
@@ -45,7 +46,7 @@ _HIDDEN = {
 }
 # These can be given a module without anything being picked from it unseen.
 _LOOK_AT_FIRST = {"setattr", "delattr", "object", "setitem", "delitem"}
-_ONLY_LOOK = {"getattr", "hasattr", "isinstance", "vars", "dir", "print"}
+_ONLY_LOOK = {"getattr", "hasattr", "isinstance", "issubclass", "vars", "dir", "print"}
 _ONLY_LOOK |= {"reload", "type", "str", "repr", "len", "list", "sorted", "set", "id"}
 _ONLY_LOOK |= {"format", "dict", "append", "cast", "getfile", "tuple", "enumerate", "iter", "next"}
 
@@ -139,19 +140,20 @@ def check_subclass_walk(context: Context, unit: Unit, call: f.Call) -> None:
         context.hits.append(_lookup(unit, call.span, message, call))
 
 
-def check_escapes(context: Context, unit: Unit, call: f.Call, callees: Values) -> None:
-    """A sensitive module that is given to code which cannot be followed."""
+def escapes(context: Context, unit: Unit, call: f.Call, callees: Values) -> Iterator[Hit]:
+    """Sensitive modules and callables that are given to code which cannot be followed."""
     is_own = all(isinstance(callee, Unit | Method | Instance) for callee in callees)
     name = last_name(call.function)
     if is_own or name in _ONLY_LOOK:
         return
-    for argument in (*call.arguments[name in _LOOK_AT_FIRST :], *call.keywords.values()):
-        for value in context.evaluator.values(unit, argument):
-            if is_sensitive(value) and not _is_globals(value):
-                name = (value.owner if isinstance(value, Namespace) else value).name
-                message = f"The module `{name}` is handed to code that can pick anything from it."
-                context.hits.append(_lookup(unit, call.span, message, call))
-                return
+    arguments = (*call.arguments[name in _LOOK_AT_FIRST :], *call.keywords.values())
+    for value in union(context.evaluator.values(unit, argument) for argument in arguments):
+        if is_sensitive(value) and not _is_globals(value):
+            module = (value.owner if isinstance(value, Namespace) else value).name
+            message = f"The module `{module}` is handed to code that can pick anything from it."
+            yield _lookup(unit, call.span, message, call)
+        elif hit := handed_on(unit, call.span, call, value, "is handed to code that can call it"):
+            yield hit
 
 
 def unresolved(unit: Unit, span: f.Span, code: f.Expr | f.Call, values: Values) -> Iterable[Hit]:

@@ -7,8 +7,8 @@ from envaudit.model.vocabulary import Capability, Severity
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks import provenance
 from envaudit.static.source.checks.context import CallSite, Context, all_known, listed, quoted
-from envaudit.static.source.linking.flow import Kind
 from envaudit.static.source.linking.names import Site
+from envaudit.static.source.linking.sources import Kind
 from envaudit.static.source.linking.values import Row, text_of, texts_of
 
 _SECRETS = (Kind.WHOLE_ENVIRONMENT, Kind.INFRASTRUCTURE_SECRET, Kind.SECRET)

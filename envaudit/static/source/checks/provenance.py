@@ -1,8 +1,8 @@
 """Raising a hit according to where its subject comes from."""
 
 from envaudit.static.source.checks.context import Context, Hit, quoted
-from envaudit.static.source.linking.flow import INPUTS, Kind, Sources
 from envaudit.static.source.linking.names import Site
+from envaudit.static.source.linking.sources import INPUTS, Kind, Sources
 from envaudit.static.source.linking.values import is_whole
 
 _PHRASES = {

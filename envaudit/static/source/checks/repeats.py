@@ -1,41 +1,45 @@
 """One problem is reported once, under its gravest rule."""
 
 from envaudit.knowledge.catalogue import rule
+from envaudit.model.vocabulary import Capability
 from envaudit.static.source.checks.context import Hit
+
+_READS_NAMED_FILE = ("credential-read", "sandbox-probe")
 
 
 def without_repeats(hits: list[Hit]) -> list[Hit]:
     kept: dict[object, Hit] = {}
     for hit in sorted(hits, key=_gravity, reverse=True):
-        capability = hit.capability or rule(hit.rule).capability
-        # Several literals or variables can share a line. Calls are told apart by their span.
-        detail = hit.message if isinstance(hit.code[:1] and hit.code[0], str) else None
-        first = kept.setdefault((hit.unit.module, hit.span, capability, detail), hit)
-        if first is not hit and (first.api != hit.api or first.targets != hit.targets):
-            first.targets = ()
+        first = kept.setdefault((hit.unit.module, _capability(hit), _subject(hit)), hit)
+        if first.api != hit.api or first.targets != hit.targets:
+            first.targets = ()  # The call can be either, and a grant must cover both.
+    # A call that reads a file says all that the literal of its path would.
     explained = {
-        (hit.unit.module, hit.capability or rule(hit.rule).capability)
+        (hit.unit.module, _capability(hit))
         for hit in kept.values()
-        if hit.rule in ("credential-read", "sandbox-probe") and hit.api
+        if hit.rule in _READS_NAMED_FILE and not hit.is_literal
     }
-    found, seen = [], set()
-    for hit in sorted(kept.values(), key=_place):
-        is_literal = hit.message.startswith("The code names")
-        if is_literal and (hit.unit.module, rule(hit.rule).capability) in explained:
-            continue
-        key = (hit.unit, hit.span.line, hit.rule, hit.api or hit.message)
-        if hit.rule == "unresolved-lookup" and key in seen:
-            continue
-        seen.add(key)
-        found.append(hit)
-    return found
+    found = [
+        hit
+        for hit in kept.values()
+        if not (hit.is_literal and (hit.unit.module, _capability(hit)) in explained)
+    ]
+    return sorted(found, key=lambda hit: (hit.unit.path, hit.span.line, hit.span.offset, hit.rule))
+
+
+def _capability(hit: Hit) -> Capability:
+    return hit.capability or rule(hit.rule).capability
+
+
+def _subject(hit: Hit) -> object:
+    """What tells two hits of one capability apart."""
+    if hit.rule == "unresolved-lookup":  # The lookup, and then the call of what it found.
+        return hit.span.line, hit.message
+    is_about_text = bool(hit.code) and isinstance(hit.code[0], str)
+    return hit.span, hit.message if is_about_text else None
 
 
 def _gravity(hit: Hit) -> tuple[int, int, bool]:
     entry = rule(hit.rule)
-    is_resolved = not hit.message.startswith("`.")
+    is_resolved = "." in (hit.api or "")
     return entry.action.rank, (hit.severity or entry.severity).rank, is_resolved
-
-
-def _place(hit: Hit) -> tuple[str, int, int, str]:
-    return hit.unit.path, hit.span.line, hit.span.offset, hit.rule

@@ -91,7 +91,9 @@ def check_words(context: Context, module: Module) -> None:
                 continue
             message = f"The code names {quoted(word)}, which {remark}."
             span = f.Span(line, line, 0)
-            context.hits.append(Hit(rule=rule, unit=unit, span=span, message=message, code=(word,)))
+            context.hits.append(
+                Hit(rule=rule, unit=unit, span=span, message=message, code=(word,), is_literal=True)
+            )
 
 
 def check_variables_read(context: Context, unit: Unit, span: f.Span, keys: list[f.Expr]) -> None:

@@ -109,7 +109,6 @@ class Discovery:
             own = list(self._in_frameworks(unit))
             if any(name in markers.wrappers for markers, name in found + own):
                 self.helpers.append(unit)
-                self.modules[unit.module] = None
             elif kinds := [markers for markers, name in found if _is_base(markers, name)]:
                 entry_point = self._add(unit).entry_point
                 line = unit.scope.line

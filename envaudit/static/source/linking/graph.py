@@ -202,6 +202,8 @@ class CallGraph:
         name = last_name(function)
         if name in LOOKUPS or "shell" in call.keywords:
             self.of_interest[unit] = None
+        elif type(function) is f.Name and _is_plain_builtin(unit.module, function.id):
+            return
         if not self.is_worth_resolving(unit, function):
             return
         values = self.evaluator.values(unit, function)
@@ -279,6 +281,11 @@ def is_sensitive(value: Any) -> bool:
     return isinstance(value, External) and (
         is_sensitive_module(value.name) or value.name == "sys.modules"
     )
+
+
+def _is_plain_builtin(module: Module, name: str) -> bool:
+    """Such as `len` and `range`, which make up much of any code."""
+    return module.settled.get(name) == 0 and not may_be_api(name)
 
 
 def _is_super(unit: Unit, expression: f.Expr) -> bool:

@@ -121,6 +121,7 @@ class Program:
                     self.by_stem[folder] = Module(folder)
         self.modules = [self.by_path[path] for path in sorted(self.by_path)]
         self.renew_budget()
+        self._packages: dict[Module, list[Module]] = {}
         self._found: dict[tuple[str, str], tuple[list[Module], bool]] = {}
 
     def renew_budget(self) -> None:
@@ -141,9 +142,11 @@ class Program:
             if key not in self._found:
                 self._found[key] = self._find_top_level(*key)
             start, outside = self._found[key]
-        stems = [posixpath.join(module.stem, *parts) for module in start]
+        if not start or not parts:
+            return start, outside
+        stems = ["/".join((module.stem, *parts)).lstrip("/") for module in start]
         found = [self.by_stem[stem] for stem in stems if stem in self.by_stem]
-        return found or ([] if outside or not parts else self.elsewhere(parts[-1])), outside
+        return found or ([] if outside else self.elsewhere(parts[-1])), outside
 
     def elsewhere(self, name: str) -> list[Module]:
         """Where a submodule that is not in its place can be, if the code moves `__path__`."""
@@ -154,8 +157,10 @@ class Program:
 
     def packages_of(self, module: Module) -> list[Module]:
         """Those whose `__init__.py` runs first."""
-        around = (self.by_stem[folder] for folder in _ancestors(module.stem))
-        return [package for package in around if package.path and package.is_package]
+        if module not in self._packages:
+            around = (self.by_stem[folder] for folder in _ancestors(module.stem))
+            self._packages[module] = [p for p in around if p.path and p.is_package]
+        return self._packages[module]
 
     def importable_name(self, module: Module) -> str:
         roots = [root for root in self.project.import_roots if root and _is_in(module.stem, root)]
