@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from rich.cells import cell_len
 
 from envaudit.model.finding import CodeFrame
-from envaudit.model.trial import TimelineEntry
-from envaudit.model.vocabulary import Action, Capability, Phase, Scope, Severity
+from envaudit.model.trial import EnvironmentResult, TimelineEntry
+from envaudit.model.vocabulary import Action, Capability, EnvironmentStatus, Phase, Scope, Severity
 from envaudit.render import Display, render, render_many
 from envaudit.render.html.charts import timeline
 from envaudit.render.outline.commands import next_commands
@@ -76,6 +76,16 @@ def test_a_failure_does_not_read_as_a_verdict(format_name):
 @for_people
 def test_a_static_approval_says_that_nothing_ran(format_name):
     assert "nothing was run" in words(CLEAN, format_name)
+
+
+@for_people
+def test_a_failure_that_is_no_gap_still_has_its_reason(format_name):
+    reason = "Failed at reset: ValueError: too wide"
+    failed = EnvironmentResult(id="Wide-v0", status=EnvironmentStatus.FAILED, reason=reason)
+    report = replace(EVERYTHING, environments=(failed,), gaps=())
+    assert "Wide-v0 at reset: ValueError: too wide" in words(report, format_name)
+    explained = replace(report, gaps=(gap(environments=("Wide-v0",)),))
+    assert "Wide-v0 at reset" not in words(explained, format_name)
 
 
 def test_a_clean_report_is_short():

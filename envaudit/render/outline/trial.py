@@ -40,6 +40,7 @@ def trial_facts(report: Report, trial: TrialSummary, *, verbose: bool = False) -
     most = None if verbose else 3
     facts = [
         Fact("Stepped", (_environments(report, most),)),
+        Fact("Failed", _first(_failed_further_ids(report), most)),
         Fact("Not tried", _first(_untried(report), most)),
         Fact("Narrowed", (_narrowing(trial),), warns=True),
         Fact("Coverage", (_coverage(trial),)),
@@ -88,7 +89,25 @@ def _environments(report: Report, most: int | None) -> str:
 def _untried(report: Report) -> tuple[str, ...]:
     untried = [env for env in report.environments if env.status is EnvironmentStatus.NOT_EXERCISED]
     reasons = Counter(environment.reason or "" for environment in untried).most_common()
-    return tuple(f"{count(n, 'environment')}. {reason}".strip() for reason, n in reasons)
+    return tuple(
+        count(n, "environment") + _continuing(reason, "Not tried") for reason, n in reasons
+    )
+
+
+def _failed_further_ids(report: Report) -> tuple[str, ...]:
+    """The failures that no gap explains, because another id of the entry point was stepped."""
+    explained = {name for gap in report.gaps for name in gap.environments}
+    by_reason: dict[str, list[str]] = {}
+    for env in report.environments:
+        if env.status is EnvironmentStatus.FAILED and env.id not in explained:
+            by_reason.setdefault(env.reason or "", []).append(env.id)
+    commonest = sorted(by_reason.items(), key=lambda item: -len(item[1]))
+    return tuple(listing(ids, 1) + _continuing(reason, "Failed") for reason, ids in commonest)
+
+
+def _continuing(reason: str, label: str) -> str:
+    """`reason` as the rest of a line, without the label that the line already has."""
+    return reason.removeprefix(label) if reason.startswith(label) else f". {reason}".rstrip()
 
 
 def _narrowing(trial: TrialSummary) -> str:
