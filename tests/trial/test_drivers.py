@@ -11,14 +11,15 @@ pytestmark = pytest.mark.gvisor
 heavy = pytest.mark.heavy
 FRAMEWORKS = FIXTURES / "honest/frameworks"
 SLOW = {"total_seconds": 600}
+COINS = ["EarlyCoin-v0", "OldCoin-v0", "NewCoin-v0"]
 
 CASES = [
     pytest.param("../corridor", ["gymnasium>=1"], ["Corridor-v0"]),
     pytest.param("../corridor", ["gymnasium==0.29.1"], ["Corridor-v0"]),
     pytest.param("gymnasium-vector", [], ["Lanes-v0"]),
     pytest.param("gymnasium-vector", ["gymnasium==0.29.1"], ["Lanes-v0"]),
-    pytest.param("gym", [], ["OldCoin-v0", "NewCoin-v0"]),
-    pytest.param("gym", ["gym==0.21.0"], ["OldCoin-v0", "NewCoin-v0"], marks=heavy),
+    pytest.param("gym", [], COINS),
+    pytest.param("gym", ["gym==0.21.0"], COINS, marks=heavy),
     pytest.param("pettingzoo", [], ["claims_v0:env", "claims_v0:parallel_env"]),
     pytest.param("dm_env", [], ["lever:Lever"]),
     pytest.param("lerobot", [], ["env:make_env"]),

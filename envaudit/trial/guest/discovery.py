@@ -11,7 +11,7 @@ from typing import Any, Callable
 
 from .channel import begin, say
 from .drivers import DRIVERS, construct
-from .drivers.base import Candidate, Settings, inherits
+from .drivers.base import Candidate, Settings, inherits, parameters_of
 from .frames import Origins
 from .importing import import_source, load_object
 
@@ -65,7 +65,11 @@ class Discovery:
         if (candidate.id, candidate.entry_point) in built_in:
             return False
         # A dependency that was imported has probably registered its own environments.
-        by_dependency = self._origins.dependency_of(filename) and package != candidate.framework
+        # Those of a framework are known apart only if it was imported ahead of the submission.
+        known_apart = any(name.partition(".")[0] == package for name in self._job["frameworks"])
+        by_dependency = self._origins.dependency_of(filename) and not (
+            package == candidate.framework and known_apart
+        )
         return candidate.id in self._job["declared_ids"] or not by_dependency
 
     def _chosen(self, name: str, registered: list[Candidate]) -> Candidate:
@@ -108,11 +112,13 @@ class Discovery:
         for declared in self._job["classes"]:
             self._guarded(declared["id"], partial(self._note_class, declared, classes))
         bases = {base for loaded in classes for base in loaded.__mro__[1:]}
-        return [
-            self._declared(declared)
-            for loaded, declared in classes.items()
+        concrete = [
+            loaded
+            for loaded in classes
             if not inspect.isabstract(loaded) and (loaded not in bases or "step" in vars(loaded))
         ]
+        standalone = [loaded for loaded in concrete if not _is_wrapper(loaded)]
+        return [self._declared(classes[loaded]) for loaded in standalone or concrete]
 
     def _note_class(self, declared: dict[str, Any], classes: dict[type, dict[str, Any]]) -> None:
         loaded = _declared_object(declared)
@@ -136,6 +142,14 @@ class Discovery:
             if name.endswith("__init__.py"):
                 self._failed_packages.append(name[: -len("__init__.py")])
             say("failed", subject="import", name=name, problem=self._origins.problem(error))
+
+
+def _is_wrapper(cls: type) -> bool:
+    """It needs another environment, which no option can supply."""
+    return any(
+        p.default is p.empty and p.name.rpartition("_")[2] in ("env", "environment")
+        for p in parameters_of(cls)[:1]
+    )
 
 
 def _declared_object(declared: dict[str, Any]) -> Any:

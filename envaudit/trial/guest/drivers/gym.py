@@ -27,16 +27,21 @@ def registered(settings: Settings) -> list[Candidate]:
         return []
     specs = getattr(module.registry, "env_specs", module.registry)
     return [
-        registration(id, "gym", spec.entry_point, partial(_make, spec, settings))
+        registration(id, "gym", _field(spec, "entry_point"), partial(_make, spec, settings))
         for id, spec in specs.items()
-        if spec.entry_point is not None
+        if _field(spec, "entry_point") is not None
     ]
+
+
+def _field(spec: Any, name: str) -> Any:
+    """Early releases kept these private."""
+    return getattr(spec, name, None) or getattr(spec, f"_{name}", None)
 
 
 def _make(spec: Any, settings: Settings) -> Any:
     """Call the entry point directly: the wrappers of `gym.make` each fit only one API."""
-    creator = resolved(spec.entry_point)
-    kwargs = getattr(spec, "kwargs", None) or getattr(spec, "_kwargs", None) or {}
+    creator = resolved(_field(spec, "entry_point"))
+    kwargs = _field(spec, "kwargs") or {}
     env = with_render_mode(creator, partial(creator, **kwargs), settings)
     with suppress(AttributeError):
         env.unwrapped.spec = spec
@@ -50,6 +55,15 @@ def episode(built: Any, settings: Settings) -> Episode | None:
 
 class GymEpisode(GymnasiumEpisode):
     framework = "gym"
+
+    def __init__(self, env: Any, settings: Settings) -> None:
+        super().__init__(env, settings)
+        # Before Gym 0.9.6 an environment defined `_step`, and the base class called it.
+        inner = getattr(env, "unwrapped", env)
+        for name in ("reset", "step", "render", "close", "seed"):
+            defined_in = getattr(getattr(inner, name, None), "__module__", None)
+            if defined_in == "gym.core" and hasattr(type(inner), f"_{name}"):
+                setattr(inner, name, getattr(inner, f"_{name}"))
 
     def reset(self) -> None:
         if not self.episodes and not accepts(self.env.reset, "seed"):

@@ -18,7 +18,7 @@ from .base import (
     settled,
     with_render_mode,
 )
-from .spaces import sample, seed_space
+from .spaces import choose_action, seed_space
 
 
 def registered(settings: Settings) -> list[Candidate]:
@@ -72,12 +72,15 @@ class GymnasiumEpisode(Episode):
         result = settled(self.env.reset(**seed_for(self.env.reset, self.episodes)))
         self.latest = result if isinstance(result, tuple) else (result,)
         if not self.episodes:
-            seed_space(self.env.action_space)
+            seed_space(getattr(self.env, "action_space", None))
         self.episodes += 1
 
     def step(self) -> bool:
-        action = sample(self.env.action_space, self.player, *self.latest)
-        observation, _, *endings, info = settled(self.env.step(action))
+        action = choose_action(self.env, self.player, *self.latest)
+        result = settled(self.env.step(action))
+        if result is None:  # As the base class of Gym 0.26 does.
+            raise NotImplementedError("step() returns nothing")
+        observation, _, *endings, info = result
         self.latest = (observation, info)
         return any(_all_done(ending) for ending in endings)  # One ending in the old API, else two.
 
