@@ -30,6 +30,7 @@ from envaudit.trial.workshop import Workshop, open_workshop
 __all__ = ["corroborate", "run_trial"]
 
 MOST_RESTARTS = 2
+BRING_YOUR_OWN = "Name an interpreter that has the dependencies with `--python`."
 
 
 def run_trial(
@@ -46,7 +47,10 @@ def run_trial(
         runs, resolution = _run_until_installed(workshop, plan, wanted, tool_choices, progress)
     run = runs[-1]
     gaps = [] if request.python else gaps + tool_gaps
-    gaps += [Gap(path=None, kind="dependency-missing", reason=text) for text in resolution.missing]
+    gaps += [
+        Gap(path=None, kind="dependency-missing", reason=text, remedy=BRING_YOUR_OWN)
+        for text in resolution.missing
+    ]
     results = environment_results(plan, run)
     # What an earlier run did still counts: the second may be the one that behaves.
     findings = {f.fingerprint: f for earlier in runs[:-1] for f in findings_of(earlier, snapshot)}

@@ -195,6 +195,19 @@ def test_an_old_pin_falls_back_to_the_nearest_that_works(tmp_path, index):
 
 
 @pytest.mark.gvisor
+def test_a_dependency_for_another_python_is_left_out_alone(tmp_path, index):
+    files = wheel_files("future", "1.0")
+    metadata = "future-1.0.dist-info/METADATA"
+    index.add_wheel("future", "1.0", more={metadata: files[metadata] + "Requires-Python: >=3.99\n"})
+    index.add_wheel("plain", "1.0")
+    report = vet_needing(tmp_path, ["future", "plain"], "import future")
+    gap, failure = report.gaps
+    assert (failure.kind, failure.options) == ("environment-failed", ())
+    assert "future was not installed for the trial: it needs Python >=3.99" in gap.reason
+    assert list(versions(report)) == ["plain"]
+
+
+@pytest.mark.gvisor
 def test_conflicting_pins_are_relaxed(tmp_path, index):
     index.add_wheel("arrays", "1.0")
     index.add_wheel("arrays", "2.0")

@@ -60,6 +60,58 @@ gymnasium.register("Dark-v0", entry_point=Dark)
     assert (narrowed.verdict, narrowed.trial.narrowed_to) == ("approve", ("Corridor-v0",))
 
 
+def test_a_game_is_played_by_its_legal_moves(tmp_path):
+    games = """
+import gymnasium
+from gymnasium.spaces import Discrete
+
+class Listed(gymnasium.Env):
+    action_space, observation_space = Discrete(50), Discrete(1)
+    allowed = (7, 9)
+
+    def legal_actions(self):
+        return self.allowed
+
+    def reset(self, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        assert action in self.allowed
+        return 0, 0.0, False, False, {}
+
+class Masked(Listed):
+    def action_masks(self):
+        return [action in self.allowed for action in range(50)]
+
+    legal_actions, step = None, Listed.step
+
+class Spaceless(Listed):
+    action_space, allowed, step = None, ("e2e4",), Listed.step
+
+class Team(Listed):
+    action_space, allowed, step = [Discrete(1), Discrete(1)], ([0, 0],), Listed.step
+
+class Mute(Spaceless):
+    legal_actions, step = None, Listed.step
+
+class Adapter(Listed):
+    def __init__(self, env): ...
+"""
+    report = vet(write_files(tmp_path, {"games.py": games}))
+    stepped = {f"games:{name}": "exercised" for name in ("Listed", "Masked", "Spaceless", "Team")}
+    assert statuses(report) == stepped | {"games:Mute": "failed"}
+    [gap] = report.gaps
+    assert "no action_space" in gap.reason
+    assert "add a subclass" in gap.remedy
+
+
+def test_a_python_that_the_submission_disowns_is_the_remedy(tmp_path):
+    project = '[project]\nname = "walks"\nversion = "1"\nrequires-python = ">=3.99"\n'
+    submission(tmp_path, "raise ValueError('too old')")
+    report = vet(write_files(tmp_path, {"pyproject.toml": project}))
+    assert any("asks for Python >=3.99" in (gap.remedy or "") for gap in report.gaps)
+
+
 def test_an_unknown_id_is_a_gap_that_names_similar_ones(tmp_path):
     [gap] = vet(submission(tmp_path, ""), environments=("Coridor-v0",)).gaps
     assert "Similar ids: Corridor-v0" in gap.reason
@@ -73,6 +125,12 @@ gymnasium.register("Shell-v0", entry_point="subprocess:run", kwargs={"args": ["t
     report = vet(submission(tmp_path, more))
     assert set(statuses(report)) == {"Corridor-v0", "CartPole-v1", "Shell-v0"}
     assert seen(report, "trial-process")[0].environments == ("Shell-v0",)
+
+
+def test_the_built_ins_of_a_framework_that_only_a_dependency_imports_are_not_tried(tmp_path):
+    write_files(tmp_path, {"walks/__init__.py": "from pettingzoo.utils import env"})
+    report = vet(tmp_path)
+    assert (statuses(report), gap_kinds(report)) == ({}, {"no-environment"})
 
 
 def test_the_suggested_options_get_it_running(tmp_path):

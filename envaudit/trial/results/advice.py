@@ -7,15 +7,24 @@ import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion
 
 from envaudit.knowledge.trial import runtime
 from envaudit.model.snapshot import Project
-from envaudit.trial.runtime.requirements import distribution_of, index_requirement, name_of
+from envaudit.trial.runtime.requirements import (
+    distribution_of,
+    index_requirement,
+    name_of,
+    parse_declared,
+)
 from envaudit.trial.watch.messages import Problem
 
 LONGEST_REASON = 300
 _MISSING_ARGUMENTS = re.compile(r"missing \d+ required [\w-]+ arguments?: (.*)")
+_NOISE = re.compile(r"\x1b\[[\d;]*m|\*{5,}| was raised from the environment creator for .*")
+_QUOTED_IMPORT_ERROR = re.compile(r"No module named '([\w.]+)'")
 _NAMED_EXTRA = re.compile(r"""install\W+([\w.-]+)\[([\w-]+)\]""")
 
 
@@ -26,15 +35,25 @@ class Advice:
 
 
 def describe(problem: Problem) -> str:
-    text = " ".join(re.sub(r"\x1b\[[\d;]*m|\*{5,}", " ", problem.text).split())
+    text = " ".join(_NOISE.sub(" ", problem.text).split())
+    if problem.error == "NotImplementedError" and not text:
+        text = "a method that the trial needs is not implemented"
     text = text if len(text) <= LONGEST_REASON else text[: LONGEST_REASON - 3] + "..."
     return f"{problem.error}: {text}" if text else problem.error
 
 
 def advise(
-    problem: Problem, project: Project, environment: str | None, imports: Collection[str] = ()
+    problem: Problem,
+    project: Project,
+    environment: str | None,
+    imports: Collection[str] = (),
+    python: str | None = None,
+    *,
+    installed: bool = True,
 ) -> Advice:
-    if requirement := _missing_requirement(problem, project):
+    """`python` is the trial's version. `installed` is false with the operator's own packages."""
+    requirement = _missing_requirement(problem, project)
+    if requirement and not (installed and _was_asked_for(requirement, project)):
         return _adding(requirement)
     if environment and problem.error == "TypeError":
         missing = _MISSING_ARGUMENTS.search(problem.text)
@@ -42,14 +61,29 @@ def advise(
             kwargs = json.dumps(dict.fromkeys(re.findall(r"'(\w+)'", missing[1]), "..."))
             options = shlex.join(["--env", environment, "--env-kwargs", kwargs])
             return Advice(f"It needs constructor arguments. Fill them in and add: {options}")
-    for symptom in runtime().symptoms:
-        if symptom.when_imported in (None, *imports) and re.search(
-            symptom.error, describe(problem)
-        ):
-            return (
-                _adding(*symptom.requirements) if symptom.requirements else Advice(symptom.advice)
-            )
-    return Advice()
+    matching = (
+        symptom
+        for symptom in runtime().symptoms
+        if symptom.when_imported in (None, *imports) and re.search(symptom.error, describe(problem))
+    )
+    symptom = next(matching, None)
+    if symptom and symptom.requirements:
+        return _adding(*symptom.requirements)
+    return Advice(_other_python(project, python) or (symptom.advice if symptom else None))
+
+
+def _other_python(project: Project, version: str | None) -> str | None:
+    """A submission that fails on a Python which it disowns needs no other explanation."""
+    try:
+        supported = SpecifierSet(project.requires_python or "")
+        if not version or supported.contains(version, prereleases=True):
+            return None
+    except (InvalidSpecifier, InvalidVersion):
+        return None
+    return (
+        f"It asks for Python {supported}, and the trial had {version}. Run envaudit on such a"
+        " Python, or name one that has the dependencies with `--python`."
+    )
 
 
 def _adding(*requirements: str) -> Advice:
@@ -60,7 +94,8 @@ def _adding(*requirements: str) -> Advice:
 def _missing_requirement(problem: Problem, project: Project) -> str | None:
     if named := _NAMED_EXTRA.search(problem.text):
         return _if_plain(f"{named[1]}[{named[2]}]")
-    module = problem.missing_module
+    quoted = _QUOTED_IMPORT_ERROR.search(problem.text)
+    module = problem.missing_module or (quoted[1] if quoted else None)
     if not module or module in sys.stdlib_module_names:
         return None
     if "." in module and module.partition(".")[0] not in runtime().distributions:
@@ -74,6 +109,12 @@ def _missing_requirement(problem: Problem, project: Project) -> str | None:
         if parsed and declared.extra and name_of(parsed) == name_of(requirement):
             return f"{parsed.name}{parsed.specifier}"
     return requirement
+
+
+def _was_asked_for(requirement: str, project: Project) -> bool:
+    """Then it could not be had, and asking again would change nothing."""
+    always = parse_declared(entry for entry in project.requirements if entry.extra is None)
+    return requirement in map(name_of, always.requirements)
 
 
 def _if_plain(text: str) -> str | None:

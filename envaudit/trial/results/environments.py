@@ -110,7 +110,11 @@ def gap_for(
 ) -> Gap:
     """A gap at the line that raised, with what would close it."""
     first = environments[0] if environments else None
-    advice = advise(problem, plan.snapshot.project, first, plan.imports) if problem else Advice()
+    project, python = plan.snapshot.project, run.observer.journal.python
+    advice = Advice()
+    if problem:
+        installed = plan.request.python is None
+        advice = advise(problem, project, first, plan.imports, python, installed=installed)
     if plan.request.python and advice.options:
         advice = Advice(f"Install {' '.join(advice.options[1::2])} for {plan.request.python}.")
     if set(advice.options[1::2]) <= set(plan.request.requirements) and advice.options:

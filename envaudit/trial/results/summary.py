@@ -167,6 +167,8 @@ def _failed_calls(run: Run) -> list[str]:
 
 
 def _failed_neighbours(plan: Plan, run: Run) -> list[str]:
+    if not any(attempt.steps for attempt in run.observer.journal.attempts.values()):
+        return []  # Then each is a gap.
     causes = {
         failed.name: run.identity.neutral(describe(failed.problem))
         for _, failed in run.observer.journal.failures
@@ -185,7 +187,7 @@ def _left_alone(plan: Plan) -> Iterator[str]:
     }
     skipped = sorted(in_code - tried)
     if skipped:
-        more = f" and {len(skipped) - 1} more files" if skipped[1:] else ""
+        more = f" and {len(skipped) - 1} more" if skipped[1:] else ""
         yield f"Tests, examples and notebooks were scanned but not run: {skipped[0]}{more}."
     if plan.request.python and plan.snapshot.project.buildable:
         yield "With --python nothing is installed, so the submission's build was not run."

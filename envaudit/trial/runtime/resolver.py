@@ -32,6 +32,9 @@ _WITHOUT_WHEELS = re.compile(
     r"|([\w.-]+)(?:\[[\w,.-]+\])?(?:[<>=!~][^ ]*)? ha(?:s|ve) no (?:usable )?wheels"
 )
 _NOT_ON_THE_INDEX = re.compile(r"([\w.-]+)(?:\[[\w,.-]+\])? was not found in the package registry")
+_NEEDS_ANOTHER_PYTHON = re.compile(
+    r"([\w.-]+)(?:\[[\w,.-]+\])?(?:[<>=!~][^ ]*)? (?:depends? on|requires) Python ?([<>=!~][^ ]*\d)"
+)
 
 
 class BuildError(Exception):
@@ -116,6 +119,11 @@ class Resolver:
         if not self._unpinned:
             self._unpinned = True
             return True
+        for name, python in _NEEDS_ANOTHER_PYTHON.findall(error):
+            if "never" not in self._overrides.get(canonicalize_name(name), ""):
+                self._leave_out(canonicalize_name(name), f"it needs Python {python}")
+                self._unpinned = False  # The pins were not to blame.
+                return True
         return False
 
     def _do_without_wheel(self, name: str) -> bool:
