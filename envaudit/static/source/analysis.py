@@ -1,5 +1,6 @@
 """The result of analysing a submission's source, and the questions that it answers."""
 
+import atexit
 import gc
 import hashlib
 import sys
@@ -25,6 +26,9 @@ from envaudit.static.source.reading.parsing import recursion_limit
 from envaudit.static.source.summary import Draft, Meaning, Summary
 
 _MOST_CACHED_MEANINGS = 500
+
+# Collecting a large program's facts on the way out takes a second, and frees nothing of use.
+atexit.register(gc.freeze)
 
 
 def analyse_source(
@@ -151,5 +155,8 @@ def _room_to_work() -> Iterator[None]:
         with recursion_limit(FRAMES_NEEDED):
             yield
     finally:
+        if was_collecting and not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()  # Together these make all objects old, without visiting any.
         if was_collecting:
             gc.enable()

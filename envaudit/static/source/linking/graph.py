@@ -31,9 +31,23 @@ SENDING = frozenset({"send", "sendall", "request", "sendmail", "storbinary"})
 _CLOSER_LOOK = LOOKUPS | SENDING
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 _DEEPEST_PACKAGE = 32
+# In the tables, these matter on something like `sys.meta_path`, not on any list.
+_ONLY_ON_IMPORTS = {"append", "extend", "insert", "clear"}
 _MOST_GUESSES = 4
-_COMMON_METHODS = frozenset(name for kind in (str, list, dict, set) for name in dir(kind))
-_COMMON_METHODS |= {"read", "write", "close", "reset", "step", "render", "seed", "sample"}
+_CONTAINER_METHODS = frozenset(
+    name for kind in (str, list, dict, set) for name in dir(kind) if name[0] != "_"
+)
+_COMMON_METHODS = _CONTAINER_METHODS | {
+    "__init__",
+    "read",
+    "write",
+    "close",
+    "reset",
+    "step",
+    "render",
+    "seed",
+    "sample",
+}
 
 
 class Link(IntEnum):
@@ -72,6 +86,11 @@ class CallGraph:
         self.outside_imports: dict[Module, set[str]] = defaultdict(set)
         self._methods: dict[tuple[Module, str], list[Unit]] = defaultdict(list)
         self._found_methods: dict[tuple[Unit, str], list[Unit]] = {}
+        self._own_container_methods = {
+            (program.top_package(unit.module), name)
+            for unit in self.members.classes
+            for name in _CONTAINER_METHODS.intersection(unit.scope.bindings)
+        }
         self._own_names = self._names_worth_resolving()
         for module in program.modules:
             top = program.top_package(module)
@@ -250,13 +269,18 @@ class CallGraph:
         """Most method calls are on lists and arrays, and can lead nowhere."""
         if not isinstance(function, f.Attribute):
             return True
-        if function.name in self._own_names or may_be_api(function.name):
+        name = function.name
+        if name in _CONTAINER_METHODS:
+            is_own = (self.program.top_package(unit.module), name) in self._own_container_methods
+        else:
+            is_own = name in self._own_names
+        if is_own or (may_be_api(name) and name not in _ONLY_ON_IMPORTS):
             return True
         root = f.root_of(function)
         if not isinstance(root, f.Name):
             return False
         bindings = unit.scope.bindings.get(root.id) if unit.is_function else None
-        return not bindings or isinstance(bindings[0].value, f.Import)
+        return not bindings or isinstance(bindings[0].value, f.Import | f.Attribute)
 
     def _names_worth_resolving(self) -> set[str]:
         names = {

@@ -1,6 +1,7 @@
 """Choosing the uses of names that are worth resolving. Most are of plain local variables."""
 
 import ast
+import builtins
 
 from envaudit.knowledge.apis import is_sensitive_module, may_be_api
 from envaudit.static.source import facts as f
@@ -8,6 +9,7 @@ from envaudit.static.source.reading.expressions import INSPECTORS, span_of
 
 Use = tuple[f.Scope, f.Name | f.Attribute, ast.expr]
 
+_BUILTINS = frozenset(dir(builtins)) - {"__builtins__", "getattr", "vars", "globals"}
 _DEFINED = (f.Import, f.Definition)
 _READS_ANNOTATIONS = {"__annotations__", "get_type_hints", "get_annotations", "annotation"}
 _TYPES_IN_LOWER_CASE = {"spawn", "modules"}
@@ -31,7 +33,9 @@ def keep_mentions(facts: f.Facts, uses: list[Use], looks: list[Use]) -> None:
     for scope, use, node in uses:
         if isinstance(use, f.Name):
             key = use.id
-            if key in variables and not may_be_api(key):
+            if (key in variables or (key in _BUILTINS and key not in defined)) and not may_be_api(
+                key
+            ):
                 continue
         else:
             root, key = _root(use)

@@ -21,7 +21,9 @@ def extract_facts(tree: ast.Module) -> f.Facts:
     reader.block(tree.body)
     reader.facts.block_ends[1] = f.AT_THE_END
     keep_mentions(reader.facts, reader.uses, reader.looks)
-    return reader.facts
+    facts = reader.facts
+    vars(reader).clear()  # It is in a cycle with its tables, and would keep the whole tree alive.
+    return facts
 
 
 class _StatementReader(ExpressionReader):

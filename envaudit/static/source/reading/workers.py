@@ -7,15 +7,17 @@ which can be the submission, on their `sys.path`, and would pickle their results
 import contextlib
 import gc
 import json
+import math
 import os
 import struct
 import subprocess
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import IO, NamedTuple
 
 import msgspec
@@ -38,16 +40,19 @@ class Job(NamedTuple):
     form: Form
 
 
+_Result = tuple[Job, bytes | None] | Exception
+
+
 def read_in_workers(jobs: list[Job], count: int) -> Iterator[tuple[Job, bytes | None]]:
     """The encoded facts of each file as they arrive, or None where the file ends its worker."""
     pending = deque(jobs)
-    results: SimpleQueue[tuple[Job, bytes | None] | Exception] = SimpleQueue()
+    results: SimpleQueue[_Result] = SimpleQueue()
     workers = [_Worker() for _ in range(min(count, len(jobs)))]
     for worker in workers:
         threading.Thread(target=worker.drain, args=(pending, results.put), daemon=True).start()
     try:
         for _ in jobs:
-            result = results.get()
+            result = _wait(results, workers)
             if isinstance(result, Exception):
                 raise EnvauditError(
                     f"The source could not be read in a worker process: {result}.",
@@ -60,14 +65,21 @@ def read_in_workers(jobs: list[Job], count: int) -> Iterator[tuple[Job, bytes | 
             worker.stop()
 
 
+def _wait(results: "SimpleQueue[_Result]", workers: list["_Worker"]) -> _Result:
+    while True:
+        for worker in workers:
+            worker.end_if_late()
+        with contextlib.suppress(Empty):
+            return results.get(timeout=min(1, SECONDS_FOR_A_FILE))
+
+
 class _Worker:
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
         self._is_stopped = self._timed_out = False
+        self._deadline = math.inf
 
-    def drain(
-        self, pending: deque[Job], deliver: Callable[[tuple[Job, bytes | None] | Exception], None]
-    ) -> None:
+    def drain(self, pending: deque[Job], deliver: Callable[[_Result], None]) -> None:
         try:
             while job := _next(pending):
                 # A worker can be killed from outside, through no fault of the file.
@@ -91,21 +103,21 @@ class _Worker:
         process = self._process = self._process or _start()
         assert process.stdin
         assert process.stdout
-        timer = threading.Timer(SECONDS_FOR_A_FILE, self._time_out, [process])
-        timer.daemon = True
-        timer.start()
+        self._deadline = time.monotonic() + SECONDS_FOR_A_FILE
         facts = None
         with contextlib.suppress(OSError):
             _send(process.stdin, msgspec.msgpack.encode((job.form, content)))
             facts = _receive(process.stdout)
-        timer.cancel()
+        self._deadline = math.inf
         if facts is None:
             self._close()
         return facts
 
-    def _time_out(self, process: "subprocess.Popen[bytes]") -> None:
-        self._timed_out = True
-        process.kill()
+    def end_if_late(self) -> None:
+        process = self._process
+        if process and time.monotonic() > self._deadline:
+            self._timed_out = True
+            process.kill()
 
     def _close(self) -> None:
         process, self._process = self._process, None
