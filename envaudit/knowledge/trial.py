@@ -98,6 +98,7 @@ class Symptom(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
 class Runtime(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     variables: dict[str, str]
     implied: tuple[str, ...]
+    implied_in_builds: tuple[str, ...]
     distributions: dict[str, str]
     framework_modules: tuple[str, ...]
     build_tools: tuple[tuple[str, ...], ...]

@@ -20,6 +20,7 @@ from envaudit.trial.runtime.requirements import (
     index_requirement,
     name_of,
     spelled,
+    undeclared_build_tool,
     wanted_for,
 )
 from envaudit.trial.runtime.store import Resolution
@@ -30,6 +31,7 @@ from envaudit.trial.workshop import Workshop, open_workshop
 __all__ = ["corroborate", "run_trial"]
 
 MOST_RESTARTS = 2
+MOST_UNDECLARED_TOOLS = 3
 BRING_YOUR_OWN = "Name an interpreter that has the dependencies with `--python`."
 
 
@@ -95,7 +97,11 @@ def _run_until_installed(
         runs.append(run_job(workshop.runsc, job, plan.limits, progress))
         build = runs[-1].observer.journal.attempts.get(("build", ""))
         further = () if requirements_known else _further_requirements(runs[-1], wanted, plan)
-        if build and not runs[-1].breach and build.problem and tool_choices[1:]:
+        problem = build.problem if build and not runs[-1].breach else None
+        tool = undeclared_build_tool(problem.missing_module, wanted) if problem else None
+        if tool and tool not in tool_choices[0] and len(runs) <= MOST_UNDECLARED_TOOLS:
+            tool_choices = [(*choice, tool) for choice in tool_choices]
+        elif problem and tool_choices[1:]:
             tool_choices = tool_choices[1:]
         elif build and not runs[-1].breach and further:
             requirements = tuple(sorted({*wanted.requirements, *further}))

@@ -64,7 +64,7 @@ class Plan:
         """The outside modules that the source and the pickles import."""
         in_pickles = (m.partition(".")[0] for p in self.inventory.pickles for m in p.modules)
         loaders = (file.loader.value for file in self.inventory.pickles)
-        return {*self.inventory.imports, *in_pickles, *loaders} - set(self._top_level())
+        return {*self.inventory.imports, *in_pickles, *loaders} - set(self._top_level)
 
     @cached_property
     def factories(self) -> set[str]:
@@ -78,7 +78,7 @@ class Plan:
     def holds_no_environment(self, path: str) -> bool:
         """Whether this is a top-level package that only lies beside those with environments."""
         folder = path.removesuffix("__init__.py")
-        is_top_level = path in self._top_level().values()
+        is_top_level = path in self._top_level.values()
         return is_top_level and not any(e.path.startswith(folder) for e in self.declared)
 
     def settings(self, packages: list[str]) -> dict[str, Any]:
@@ -92,7 +92,7 @@ class Plan:
             "packages": packages,
             "own_folders": [self.root, layout.BUILD, layout.INSTALLED],
             "dependency_folders": [*packages, layout.BUILD_TOOLS],
-            "own_packages": [*self._top_level(), *filter(None, [project.root_package])],
+            "own_packages": [*self._top_level, *filter(None, [project.root_package])],
             "build": build_settings(self.snapshot, self.root) if self.builds else None,
             "frameworks": [m for m in modules if m.partition(".")[0] in self.imports],
             "sources": [self._source(module, path) for path, module in self._sources().items()],
@@ -114,7 +114,7 @@ class Plan:
 
     def _sources(self) -> dict[str, str | None]:
         """What is imported before environments are looked for, by path."""
-        top_level = self._top_level()
+        top_level = self._top_level
         is_installed = self.snapshot.subject.kind in (SubjectKind.WHEEL, SubjectKind.FILE)
         packages = {
             path: name
@@ -129,6 +129,7 @@ class Plan:
         }
         return packages | registering
 
+    @cached_property
     def _top_level(self) -> dict[str, str]:
         """The file of each module and package that the submission puts on the path."""
         found: dict[str, str] = {}

@@ -112,6 +112,11 @@ def test_only_index_requirements_get_through(text):
     assert index_requirement(text) is None
 
 
+def test_two_choices_for_one_package_both_hold():
+    wanted, _ = wanted_for(Project(), [], ["numpy<2", "NumPy<1.24", "tabulate"])
+    assert wanted.overrides == ("numpy<1.24,<2",)
+
+
 def test_what_is_wanted():
     declared = [
         Requirement(text="NumPy >= 1.20", path="M"),
@@ -233,6 +238,15 @@ setup(name="walks", version="3", py_modules=["corridor", "generated"],
     assert (finding.path, finding.line, finding.phase) == ("setup.py", 3, "install")
     assert statuses(report) == {"Corridor-v0": "exercised"}
     assert not list(cache_root().rglob("walks-3*"))
+
+
+@pytest.mark.gvisor
+def test_a_build_gets_an_undeclared_package_only_when_it_is_named(tmp_path):
+    setup = "import setuptools, tabulate\nsetuptools.setup(name='walks')"
+    write_files(tmp_path, {"setup.py": setup})
+    [gap] = vet_step(tmp_path, "pass").gaps
+    assert (gap.kind, gap.options) == ("build-failed", ("--with", "tabulate"))
+    assert vet_step(tmp_path, "pass", requirements=("tabulate",)).gaps == ()
 
 
 @pytest.mark.gvisor

@@ -46,14 +46,20 @@ class Dark(Corridor):
     def render(self):
         raise RuntimeError("no screen")
 
-gymnasium.register("Jammed-v0", entry_point=Jammed)
-gymnasium.register("Dark-v0", entry_point=Dark)
+    def close(self):
+        raise SystemExit
+
+gymnasium.register("Jammed-v0", entry_point=lambda: Jammed())
+gymnasium.register("Dark-v0", entry_point=lambda: Dark())
 """
     report = vet(submission(tmp_path, more))
     [gap] = report.gaps
     assert gap.reason == "Jammed-v0: Failed at step 1: ValueError: jammed"
     assert (gap.path, gap.line) == ("corridor.py", CORRIDOR.count("\n") + 4)
-    assert report.trial.notes == ("render() failed for Dark-v0: RuntimeError: no screen",)
+    assert report.trial.notes == (
+        "render() failed for Dark-v0: RuntimeError: no screen",
+        "close() failed for Dark-v0: SystemExit",
+    )
     assert statuses(report)["Dark-v0"] == "exercised"
 
     narrowed = vet(tmp_path, environments=("Corridor-v0",))

@@ -211,7 +211,7 @@ class Trial:
                 call()
             except NotImplementedError:
                 pass
-            except Exception as error:
+            except (Exception, SystemExit) as error:  # Pygame code often closes with `sys.exit()`.
                 say("failed", subject=phase, problem=self.origins.problem(error))
 
     def _elapsed(self) -> float:

@@ -53,6 +53,8 @@ def reference_to(target: Any) -> str:
         return target
     target = getattr(target, "func", target)  # functools.partial
     name = getattr(target, "__qualname__", type(target).__qualname__)
+    if name.endswith("<lambda>") and hasattr(target, "__code__"):  # All have the same name.
+        name += f"@{target.__code__.co_firstlineno}"
     return f"{getattr(target, '__module__', '')}:{name}"
 
 

@@ -70,7 +70,9 @@ def _build(plan: Plan, run: Run) -> Iterator[Gap]:
     path = next((p for p in ("setup.py", "pyproject.toml") if p in plan.snapshot.files), None)
     if attempt and attempt.problem:
         reason = f"Its build did not finish. {failure_of(run, attempt)}"
-        yield gap_for(plan, run, None, kind="build-failed", reason=reason, path=path)
+        # Of the remedies, only a missing package reaches a build.
+        problem = attempt.problem if attempt.problem.missing_module else None
+        yield gap_for(plan, run, problem, kind="build-failed", reason=reason, path=path)
     elif plan.snapshot.project.buildable and not plan.builds and plan.request.python is None:
         reason = "Its build was not tried: the copies that a build makes would not fit the disk."
         remedy = "Raise `[trial] disk_mib` in the policy, or vet its wheel."

@@ -94,9 +94,28 @@ def wanted_for(
             named.append(implied)
     wanted = Wanted(
         requirements=tuple(sorted({spelled(requirement) for requirement in named})),
-        overrides=tuple(sorted({spelled(r) for r in chosen if r.specifier})),
+        overrides=_overrides(chosen),
     )
     return wanted, declared.gaps + [_refused(source) for source in project.package_sources]
+
+
+def _overrides(chosen: list[Requirement]) -> tuple[str, ...]:
+    """One for each package: a remedy may narrow the versions that an earlier one chose."""
+    merged: dict[str, Requirement] = {}
+    for requirement in chosen:
+        both = merged.setdefault(name_of(requirement), Requirement(requirement.name))
+        both.specifier &= requirement.specifier
+        both.extras |= requirement.extras
+    return tuple(sorted(spelled(r) for r in merged.values() if r.specifier))
+
+
+def undeclared_build_tool(module: str | None, wanted: Wanted) -> str | None:
+    """What a `setup.py` imports without asking for it, if that may be installed."""
+    if module is None or not index_requirement(requirement := distribution_of(module)):
+        return None
+    is_known = module in (*runtime().implied, *runtime().implied_in_builds)
+    is_wanted = name_of(requirement) in map(name_of, wanted.requirements)
+    return requirement if is_known or is_wanted else None
 
 
 def _with_extras(project: snapshot.Project, extras: set[str]) -> Declared:
