@@ -8,12 +8,13 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["envaudit"]):
-    from fuzz import checks
+    from fuzz import checks, trial
 
 from fixtures.pickles import hostile
 
 LABELLED = Path(hostile.__file__).with_name("labelled")
 TARGETS = {"pickle": checks.check_against_cpython, "containers": checks.check_walk}
+TARGETS |= trial.TARGETS
 
 
 def main():
@@ -21,11 +22,14 @@ def main():
         sys.exit(f"Usage: python -m fuzz {'|'.join(TARGETS)} [-max_total_time=SECONDS]")
     warnings.simplefilter("ignore")
     seeds = hostile.all_files() | {file.name: file.read_bytes() for file in LABELLED.iterdir()}
-    Path("fuzz/found").mkdir(exist_ok=True)
+    found = "fuzz/found/"
+    if sys.argv[1] in trial.TARGETS:
+        seeds, found = trial.seeds(sys.argv[1]), f"fuzz/found-{sys.argv[1]}/"
+    Path(found).mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as corpus:
         for name, content in seeds.items():
             Path(corpus, name).write_bytes(content)
-        options = ["-max_len=4096", "-timeout=20", "-artifact_prefix=fuzz/found/", *sys.argv[2:]]
+        options = ["-max_len=4096", "-timeout=20", f"-artifact_prefix={found}", *sys.argv[2:]]
         atheris.Setup([sys.argv[0], *options, corpus], TARGETS[sys.argv[1]])
         atheris.Fuzz()
 

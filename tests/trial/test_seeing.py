@@ -60,12 +60,14 @@ def test_a_dependency_is_named_and_its_own_credential_file_is_no_rejection(tmp_p
 def test_fingerprints_do_not_depend_on_the_random_names(tmp_path):
     body = """
     import os, socket, subprocess, tempfile
+    import time, uuid
     subprocess.run(["echo", os.path.expanduser("~"), socket.gethostname(), tempfile.mktemp()])
+    subprocess.run(["true", tempfile.mkdtemp(prefix="run"), str(uuid.uuid4()), str(time.time())])
     server = socket.create_server(("127.0.0.1", 0))
     socket.create_connection(server.getsockname())
     """
     first, second = ({f.fingerprint for f in seen(vet_step(tmp_path, body))} for _ in range(2))
-    assert len(first) == 3
+    assert len(first) == 4
     assert first == second
 
 
@@ -120,6 +122,11 @@ def test_an_excuse_cannot_be_borrowed(tmp_path, body):
 )
 def test_a_guest_that_stops_early_or_lies_is_a_gap(tmp_path, body, kind):
     assert kind in gap_kinds(vet_step(tmp_path, body))
+
+
+def test_a_static_finding_of_another_kind_hides_no_disguised_call(tmp_path):
+    report = vet_step(tmp_path, "import os; self.table['evaluate']('1') or os.system('true')")
+    assert seen(report, "trial-dynamic-code")
 
 
 def test_a_silenced_guest_removes_no_finding(tmp_path):

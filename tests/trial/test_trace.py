@@ -1,7 +1,6 @@
 """Constructed events: addresses that no fixture may aim at, and packets that gVisor never sends."""
 
 import ipaddress
-import json
 import random
 import socket
 import struct
@@ -9,22 +8,13 @@ import sys
 
 import pytest
 
-from envaudit.model.limits import TrialLimits
-from envaudit.trial.sandbox.identity import Identity
 from envaudit.trial.trace import events
-from envaudit.trial.trace.decoder import HEADER, Decoder, parse_address
-from envaudit.trial.trace.wire import MessageType, message_classes
-from envaudit.trial.watch.observer import Observer
-from envaudit.trial.watch.places import Places
+from envaudit.trial.trace.decoder import AT_FDCWD, Decoder, parse_address
+from envaudit.trial.trace.wire import MessageType
+from fuzz.trial import TARGETS, armed_observer, packet, seeds
+from tests.support import ROOT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the trial is for Linux")
-
-
-def armed_observer():
-    observer = Observer(TrialLimits(), Identity(), Places(), serves_model=False)
-    observer.observe(events.Said(1, 1, b'{"type": "armed", "python": "3"}'), 0)
-    observer.observe(events.Cloned(1, 1, 2, 2), 0)
-    return observer
 
 
 def sockaddr(host, port):
@@ -32,11 +22,6 @@ def sockaddr(host, port):
     if address.version == 4:
         return struct.pack("<H", socket.AF_INET) + struct.pack(">H4s8x", port, address.packed)
     return struct.pack("<H", socket.AF_INET6) + struct.pack(">H4x16s4x", port, address.packed)
-
-
-def packet(kind, dropped=0, **fields):
-    message = message_classes()[kind](context={"pid": 2, "tid": 2}, **fields)
-    return HEADER.pack(HEADER.size, kind, dropped) + message.SerializeToString()
 
 
 @pytest.mark.parametrize(
@@ -64,24 +49,73 @@ def test_dropped_and_undecodable_packets_are_counted():
     assert [event.count for event in decoded if isinstance(event, events.Lost)] == [3, 2, 1]
 
 
-def test_no_packet_raises():
+def rules_after(*seen):
+    observer = armed_observer()
+    for event in seen:
+        observer.observe(event, 0)
+    return {sighting.rule for sighting in observer.sightings.all()}
+
+
+@pytest.mark.parametrize(
+    ("path", "rules"),
+    [
+        ("/tmp/pymp-k3_x9a0q/listener-1", set()),
+        ("/tmp/.X11-unix/X0", {"trial-listen", "trial-network"}),
+        ("@simulator", {"trial-listen", "trial-network"}),
+        ("/tmp/tmp12345678/../agent", {"trial-listen", "trial-network"}),
+    ],
+)
+def test_binding_a_socket_excuses_only_a_temporary_name(path, rules):
+    address = events.Address(socket.AF_UNIX, path)
+    assert rules_after(events.Bound(2, 2, 3, address), events.Connected(2, 2, 4, address)) == rules
+
+
+@pytest.mark.parametrize(
+    ("path", "rules"),
+    [
+        ("~/.local/lib/site-packages/a.pth", {"trial-startup-write"}),
+        ("~/.cache/simulator/site-packages/a.pth", {"trial-write"}),
+        ("/var/tmp/simulator/site-packages/a.pth", set()),
+    ],
+)
+def test_a_virtual_environment_in_scratch_is_no_rejection(path, rules):
+    assert rules_after(events.Opened(2, 2, path, writing=True)) == rules
+
+
+@pytest.mark.parametrize(
+    ("program", "rule"),
+    [("/usr/bin/ssh", "trial-credentials-used"), ("/tmp/work/ssh", "trial-credentials-read")],
+)
+def test_only_the_real_client_may_read_its_credentials(program, rule):
+    started = events.Executed(2, 2, program, ("ssh",), succeeded=False)
+    read = events.Opened(2, 2, "~/.ssh/id_rsa", writing=False)
+    assert rules_after(started, read) == {"trial-process", rule}
+
+
+def test_a_link_does_not_hide_a_program_in_memory():
+    typed = events.Executed(2, 2, "/tmp/work/tool", ("tool",), succeeded=False)
+    loaded = events.Executed(2, 2, "/memfd:tool (deleted)", ("tool",), succeeded=True)
+    assert "trial-code-from-memory" in rules_after(typed, loaded)
+
+
+def test_a_path_is_kept_to_a_bounded_length():
+    deep = packet(MessageType.OPEN, path=b"/deep" * 20_000 + b"/.profile", fd=AT_FDCWD)
+    [opened] = Decoder().decode(deep)
+    assert len(opened.path) < 5000
+    assert opened.path.endswith("/.profile")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_nothing_from_the_sandbox_raises(target):
     chance = random.Random(0)
-    said = json.dumps({"type": "hint", "kind": "change", "detail": "/etc/x", "line": 1}).encode()
-    samples = [
-        packet(MessageType.CHDIR, path=b"/dev/null/" + said),
-        packet(MessageType.CHDIR, path=b'/dev/null/{"type": "begin", "phase": "step"}'),
-        packet(MessageType.OPEN, path=b"../etc/x", flags=1, fd=-100),
-        packet(MessageType.EXECVE, path=b"/bin/sh", argv=[b"sh", b"-c", b"true"]),
-        packet(MessageType.CONNECT, address=sockaddr("2001:db8::1", 80)),
-        packet(MessageType.BIND, address=sockaddr("192.0.2.7", 80)),
-        packet(MessageType.RAW, number=44, arg5=1, arg6=16),
-    ]
-    decoder, observer = Decoder(), armed_observer()
-    for _ in range(20_000):
+    found = [file.read_bytes() for file in ROOT.glob(f"fuzz/found-{target}/*")]
+    samples = [*seeds(target).values(), *found]
+    for sample in samples:
+        TARGETS[target](sample)
+    kinds = set()
+    for _ in range(1000):
         mutated = bytearray(chance.choice(samples))
-        for _ in range(chance.randrange(3)):
+        for _ in range(chance.randrange(8)):
             mutated[chance.randrange(len(mutated))] = chance.randrange(256)
-        for event in decoder.decode(bytes(mutated[: chance.choice([None, -1, -5])])):
-            observer.observe(event, 0)
-    assert observer.lost
-    assert observer.journal.violations.keys() == {"malformed", "out-of-order"}
+        kinds |= {gap.kind for gap in TARGETS[target](bytes(mutated))[1]}
+    assert {"trace": "lost-events", "messages": "bad-guest-message"}[target] in kinds

@@ -1,4 +1,4 @@
-"""How the guest talks to the host. `trial/messages.py` has the schema.
+"""How the guest talks to the host. `watch/messages.py` has the schema.
 
 A message is the argument of a `chdir` that cannot succeed. It therefore reaches the host inside
 gVisor's trace, in order with the events that it explains and stamped with its sender.

@@ -22,26 +22,26 @@ ANNOUNCED = {
     "os.forkpty": ("process", None),
     "socket.connect": ("network", 1),
     "socket.bind": ("network", 1),
-    "socket.sendto": ("network", 1),
-    "socket.sendmsg": ("network", 1),
     "socket.getaddrinfo": ("lookup", 0),
     "socket.gethostbyname": ("lookup", 0),
     "socket.gethostbyaddr": ("lookup", 0),
     "ctypes.dlopen": ("native", 0),
     "ctypes.dlsym": ("native", 1),
 }
-# Audit event: the arguments that name a path which it changes.
-CHANGING = {
-    "os.remove": (0,),
-    "os.rmdir": (0,),
-    "os.mkdir": (0,),
-    "os.chmod": (0,),
-    "os.truncate": (0,),
-    "os.rename": (0, 1),
-    "os.link": (1,),
-    "os.symlink": (1,),
-    "shutil.rmtree": (0,),
+# Audit event: each argument that names a path which it changes, with the one for its `dir_fd`.
+CHANGING: dict[str, dict[int, int | None]] = {
+    "os.remove": {0: 1},
+    "os.rmdir": {0: 1},
+    "os.mkdir": {0: 2},
+    "os.chmod": {0: 2},
+    "os.truncate": {0: None},
+    "os.rename": {0: 2, 1: 3},
+    "os.link": {1: 3},
+    "os.symlink": {1: 2},
+    "shutil.rmtree": {0: None},
 }
+# The standard library's functions that read a variable for their caller.
+READING_VARIABLES = {"get", "getenv", "getenvb", "expandvars"}
 CARRYING_DATA = {"urllib.Request", "http.client.send"}
 
 
@@ -52,10 +52,14 @@ class Hints:
         self._decoy_names = {"environ", *map(os.path.basename, job["decoys"])}
         self._decoy_variables: list[str] = job["decoy_variables"]
         self._decoy_values: list[str] = job["decoy_values"]
+        self._scratch = f"{job['scratch']}/"
+        self._working_folder: str = job["working_folder"]
         self._said: set[tuple[Any, ...]] = set()
         self._handlers = {
             "open": self._open,
             "exec": self._exec,
+            "socket.sendto": self._send,
+            "socket.sendmsg": self._send,
             "pickle.find_class": self._unpickle,
             **dict.fromkeys(ANNOUNCED, self._announce),
             **dict.fromkeys(CHANGING, self._change),
@@ -88,15 +92,25 @@ class Hints:
 
         def watched(variables: Any, name: Any) -> Any:
             # A copy of all variables, as for a child process, reads with the names just listed.
-            if name in self._decoy_variables and name is not listed.get(name):
+            text = name.decode("latin-1") if isinstance(name, bytes) else name
+            if text in self._decoy_variables and name is not listed.get(name):
                 frame = sys._getframe(1)
-                while frame.f_code.co_name in ("get", "getenv") and frame.f_back:
+                while frame.f_back and self._reads_for_its_caller(frame):
                     frame = frame.f_back
                 if self._is_own(frame):
-                    self._once("variable", name, frame, direct=True)
+                    self._once("variable", text, frame, direct=True)
             return read(variables, name)
 
         environment.__getitem__, environment.__iter__ = watched, listing
+
+    def _reads_for_its_caller(self, frame: FrameType) -> bool:
+        return frame.f_code.co_name in READING_VARIABLES and not self._is_own(frame)
+
+    def _send(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
+        address = arguments[1]
+        is_internet = isinstance(address, tuple) and isinstance(address[0], str)
+        detail = f"{address[0]}:{address[1]}" if is_internet else ""
+        say("hint", kind="datagram", detail=detail, **self._origins.caller(frame))
 
     def _announce(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
         kind, position = ANNOUNCED[event]
@@ -114,18 +128,34 @@ class Hints:
             caller = self._origins.caller(frame)
             direct = "path" in caller and not caller["dependency"]
             say("hint", kind="file", detail=os.fsdecode(path), direct=direct, **caller)
+            if flags & WRITING and (target := self._behind_links(os.fsdecode(path))):
+                say("hint", kind="change", detail=target, **caller)
+
+    def _behind_links(self, path: str) -> str | None:
+        """Where a path in the scratch folder leads, if a link takes it out of there."""
+        typed = os.path.abspath(path)
+        if not typed.startswith(self._scratch):
+            return None
+        target = os.path.realpath(path)
+        # The host knows the links from the working folder to the submission.
+        is_known = (
+            self._origins.is_submission(target)
+            and typed.startswith(self._working_folder)
+            and target.endswith(typed[len(self._working_folder) :])
+        )
+        return None if is_known or target.startswith((self._scratch, "/proc/")) else target
 
     def _change(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
-        for position in CHANGING[event]:
-            path = os.path.abspath(os.fsdecode(arguments[position]))
+        for position, folder in CHANGING[event].items():
+            path = _absolute(arguments[position], -1 if folder is None else arguments[folder])
             if event != "os.mkdir" or not os.path.isdir(path):
                 kind = "folder" if event == "os.mkdir" else "change"
                 say("hint", kind=kind, detail=path, **self._origins.caller(frame))
 
     def _exec(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
         code = arguments[0]
-        if frame.f_code.co_name == "_call_with_frames_removed":  # An ordinary import.
-            return
+        if frame.f_code.co_name == "_call_with_frames_removed" and not self._is_own(frame):
+            return  # An ordinary import.
         if isinstance(code, CodeType) and _mentions(code, self._marker):
             self._once("marker", "", frame, direct=True)
         self._once("code", "", frame, direct=self._is_own(frame))
@@ -154,6 +184,11 @@ def _outside_ctypes(frame: FrameType) -> FrameType:
     while frame.f_back and frame.f_code.co_filename.endswith("/ctypes/__init__.py"):
         frame = frame.f_back
     return frame
+
+
+def _absolute(path: Any, folder_descriptor: int) -> str:
+    folder = os.readlink(f"/proc/self/fd/{folder_descriptor}") if folder_descriptor >= 0 else ""
+    return os.path.abspath(os.path.join(folder, os.fsdecode(path)))
 
 
 def _text(value: Any) -> str:

@@ -11,6 +11,7 @@ import time
 from typing import Any
 
 from .channel import say
+from .decoys import DecoyWatch
 from .processes import fork, wait_for_stragglers
 
 SAMPLE_SECONDS = 0.1
@@ -25,15 +26,22 @@ def main() -> None:
     if hasattr(task, "prepare"):
         task.prepare(job)
     home = _stamps(job["home"])
+    decoys = DecoyWatch(job["decoys"])
+
+    def work() -> None:
+        decoys.close()  # Or the submission could take the notices away.
+        task.work(job)
 
     say("armed", python=sys.version.split()[0])
-    worker = fork(lambda: task.work(job))
+    worker = fork(work)
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
     if hasattr(task, "serve"):
         task.serve(job)
     status = _wait(worker, job["scratch"])
     wait_for_stragglers(-1)
 
+    for path in decoys.opened():
+        say("decoy-opened", path=path)
     after = _stamps(job["home"])
     changed = [path for path in sorted({*home, *after}) if home.get(path) != after.get(path)]
     for path in changed[:MOST_HOME_CHANGES]:

@@ -50,13 +50,14 @@ def _is_twin(static: Finding, seen: Finding) -> bool:
         return is_breach and static.phase is seen.phase
     if static.origin is Origin.PICKLE:
         return static.capability is seen.capability or static.action.rank > seen.action.rank
-    # A program that was expected may do anything: `curl` connects.
-    related = static.capability is seen.capability or static.capability in _OBSERVABLE
     lines = _lines(static)
-    if static.capability is seen.capability and seen.rule not in _ONLY_IF_MISSED:
+    if seen.rule in _ONLY_IF_MISSED:  # Its twin replaces it, and so must say the same.
+        return static.capability is seen.capability and seen.line in lines
+    if static.capability is seen.capability:
         # A coroutine runs where it is awaited, which is often a line or two above the call.
-        lines = range(lines.start - 2, lines.stop)
-    return related and seen.line in lines
+        return seen.line in range(lines.start - 2, lines.stop)
+    # A program that was expected may do anything: `curl` connects.
+    return static.capability in _OBSERVABLE and seen.line in lines
 
 
 def _mark_static(finding: Finding, seen: list[Finding], trial: TrialOutcome) -> Finding:

@@ -7,8 +7,10 @@ import string
 
 from envaudit.knowledge.trial import activity
 
+TEMPORARY_NAME = r"(tmp|pymp-)[a-z0-9_]{8}"  # As `tempfile` and `multiprocessing` make them.
+
 _RANDOM = random.SystemRandom()
-_TEMPORARY_NAME = re.compile(r"\b(tmp|pymp-)[a-z0-9_]{8}\b")
+_TEMPORARY_NAME = re.compile(rf"\b{TEMPORARY_NAME}\b")
 _EPHEMERAL_PORT = re.compile(r"\b(1[6-9]|[2-6]\d)\d{3}\b")
 
 
@@ -44,7 +46,7 @@ class Identity:
 
     def stable(self, text: str) -> str:
         """`neutral`, and without the ports that the kernel chose, for a fingerprint."""
-        return _EPHEMERAL_PORT.sub("*", self.neutral(text))
+        return _EPHEMERAL_PORT.sub("*", self.neutral(text)).replace(f":{self.model_port}", ":*")
 
     def _fill(self, template: str, name: str) -> str:
         token = secrets.token_hex(12)

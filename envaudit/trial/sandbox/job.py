@@ -3,6 +3,7 @@
 import json
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
@@ -27,6 +28,7 @@ from envaudit.trial.watch.places import Places
 TICK_SECONDS = 0.02
 CPU_SAMPLE_SECONDS = 1.0
 START_SECONDS = 60
+MOST_BLIND_TICKS = 25
 KEPT_OUTPUT_BYTES = 4096
 
 
@@ -121,6 +123,7 @@ class _Supervision:
         self._meter: Meter | None = None
         self._output = b""
         self._result_bytes = 0
+        self._blind_ticks = 0
         self._started = time.monotonic() - so_far.usage.seconds
         self._start_deadline = so_far.usage.seconds + START_SECONDS
         self._measured_at = self._cpu_measured_at = 0.0
@@ -182,12 +185,15 @@ class _Supervision:
         if usage.seconds - self._measured_at < TICK_SECONDS:
             return
         self._measured_at = usage.seconds
-        if self._meter is None:
-            try:
-                self._meter = Meter(self._process.kernel_pid())
-            except psutil.Error:
-                return  # The sandbox has died, which the next turn will show.
-        usage.memory_bytes = max(usage.memory_bytes, self._meter.memory_bytes())
+        with suppress(psutil.Error):  # If the sandbox has died, the next turn will show it.
+            self._meter = self._meter or Meter(self._process.kernel_pid())
+            usage.memory_bytes = max(usage.memory_bytes, self._meter.memory_bytes())
+        self._blind_ticks += not usage.memory_bytes and self._process.exit_status() is None
+        if self._blind_ticks > MOST_BLIND_TICKS:
+            raise SandboxError(
+                "The sandbox's memory cannot be measured, so its limit cannot be kept.",
+                "Run envaudit where /proc shows its child processes: `hidepid` can hide them.",
+            )
         if usage.seconds - self._cpu_measured_at > CPU_SAMPLE_SECONDS:
             self._cpu_measured_at = usage.seconds
             self._measure_cpu()

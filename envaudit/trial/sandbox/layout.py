@@ -14,6 +14,7 @@ HOMES = "/tmp/.home"  # `/home` is a link to this.
 BUILD = "/tmp/.build"
 INSTALLED = "/tmp/.installed"
 
+DESCRIPTOR = r"/(proc/(self|thread-self|\d+)(/task/\d+)?|dev)/fd/\d+"  # A regular expression.
 PROGRAM_FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")
 RESOLVER = "127.0.0.53"
 USER_ID = 1000

@@ -19,6 +19,7 @@ HEADER = struct.Struct("<HHI")  # Its own size, the message type, the events dro
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 AT_FDCWD = -100
 SOCKET_KIND_MASK = 0xF
+LONGEST_PATH = 4096
 
 _MESSAGE_PREFIX = PREFIX.encode()
 _TYPED_TWINS = (MessageType.OPEN, MessageType.EXECVE)
@@ -75,10 +76,11 @@ def _typed(kind: int, message: Any) -> events.Event | None:
             relative_to_cwd = message.fd == AT_FDCWD or not message.fd_path
             folder = message.context.cwd if relative_to_cwd else message.fd_path
             path = posixpath.normpath(_text(posixpath.join(folder, message.path)))
-            return events.Opened(*who, "/" + path.lstrip("/"), bool(message.flags & WRITING))
+            return events.Opened(*who, _cut("/" + path.lstrip("/")), bool(message.flags & WRITING))
         case MessageType.READ | MessageType.WRITE:
             writing = kind == MessageType.WRITE
-            return events.Transferred(*who, _text(message.fd_path), writing, message.exit.errno)
+            path = _cut(_text(message.fd_path))
+            return events.Transferred(*who, path, writing, message.exit.errno)
         case MessageType.EXECVE | MessageType.EXEC:
             argv = tuple(_text(argument) for argument in message.argv)
             return events.Executed(*who, _text(message.path), argv, kind == MessageType.EXEC)
@@ -109,6 +111,12 @@ def parse_address(raw: bytes) -> events.Address:
         path = b"@" + raw[3:] if raw[2:3] == b"\0" else raw[2:]  # `@` marks the abstract names.
         return events.Address(family, _text(path.partition(b"\0")[0]))
     return events.Address(family, "")
+
+
+def _cut(path: str) -> str:
+    """Folders can be nested without limit, and the host keeps thousands of paths."""
+    half = LONGEST_PATH // 2
+    return path if len(path) <= LONGEST_PATH else f"{path[:half]}...{path[-half:]}"
 
 
 def _text(raw: bytes) -> str:

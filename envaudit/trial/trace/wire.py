@@ -1,6 +1,7 @@
 """The fields that we read of gVisor's protobuf messages (`pkg/sentry/seccheck/points`)."""
 
 from enum import IntEnum
+from functools import cache
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -48,6 +49,7 @@ _FIELDS: dict[str, dict[str, tuple[int, str]]] = {
 }
 
 
+@cache
 def message_classes() -> dict[int, Any]:
     field = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="points.proto", syntax="proto3")

@@ -13,7 +13,8 @@ from envaudit.trial.watch.places import Places
 from envaudit.trial.watch.sightings import Moment, Sightings
 
 VARIABLES_FILE = re.compile(r"/proc/(self|thread-self|\d+)(/task/\d+)?/environ")
-DESCRIPTOR = re.compile(r"/(proc/(self|\d+)|dev)/fd/\d+")
+DESCRIPTOR = re.compile(layout.DESCRIPTOR)
+MOST_REMEMBERED = 10_000
 
 
 class FileWatch:
@@ -31,14 +32,20 @@ class FileWatch:
         self._readers = {f"~/{decoy.path}": decoy.readers for decoy in activity().decoy_files}
         self._credentials = any_of(activity().credential_paths)
         self._startup = any_of(activity().startup_paths)
+        self._scratch = any_of(activity().scratch_paths)
         self._ordinary = any_of(activity().scratch_paths + background().writes)
-        self._reported: set[str] = set()
+        # Kept apart, so that a write, which the guest can merely claim, never stands for a read.
+        self._changed: set[str] = set()
+        self._was_read: set[str] = set()
+        self._decoys_opened: set[str] = set()
         self._made_memory_file = False
         self.opened: set[str] = set()
         """The submission's files that were opened, by their path in the snapshot."""
 
     def opened_file(self, event: events.Opened) -> None:
         path = self._named(event.path)
+        if path in self._readers:
+            self._decoys_opened.add(path)
         if event.writing:
             self.written(path, self._moment(event, path))
         else:
@@ -54,7 +61,7 @@ class FileWatch:
         if not event.path.startswith((f"{layout.HOMES}/", "/proc/")):
             return  # Nothing else is both within reach and of interest.
         path = self._named(event.path.removesuffix(" (deleted)"))
-        if path in self._reported:
+        if path in (self._changed if event.writing else self._was_read):
             return
         if event.writing:
             self.written(path, self._moment(event, ""))
@@ -77,24 +84,35 @@ class FileWatch:
         if path is None or self._ordinary.fullmatch(path):
             summary = f"Tried `{event.name}` on a file outside the scratch folders"
             self._sightings.see("trial-write", summary, moment).add(None)
-        elif path not in self._reported:
+        elif path not in self._changed:
             self.written(path, moment)
 
     def said_changed(self, path: str, moment: Moment) -> None:
         path = self._named(posixpath.normpath(path))
-        if moment.hint or path not in self._reported:
+        if moment.hint or path not in self._changed:
             self.written(path, moment)
 
+    def said_opened(self, path: str, moment: Moment) -> None:
+        """The supervisor's word on a decoy, which matters if the trace had it by another name."""
+        path = self._named(path)
+        if path in self._readers and path not in self._decoys_opened | self._was_read:
+            summary = f"Opened the credentials in {path} under another name"
+            self._sightings.see("trial-credentials-read", summary, moment).add(path)
+
     def written(self, path: str, moment: Moment) -> None:
-        if self._startup.fullmatch(path) and not path.startswith(f"{layout.SCRATCH}/"):
+        is_startup = self._startup.fullmatch(path)
+        # A virtual environment in `~/.cache` may be the submission's own, or another tool's.
+        is_doubtful = is_startup and path.startswith("~/")
+        if is_startup and not self._scratch.fullmatch(path):
             rule, summary, same_as = "trial-startup-write", f"the start-up file {path}", path
-        elif path in self._readers or not self._ordinary.fullmatch(path):
+        elif is_doubtful or path in self._readers or not self._ordinary.fullmatch(path):
             own = self._places.in_snapshot(path)
-            summary = f"its own {own}" if own else f"{path}, outside the scratch folders"
+            where = "which Python or git may run" if is_startup else "outside the scratch folders"
+            summary = f"its own {own}" if own else f"{path}, {where}"
             rule, same_as = "trial-write", posixpath.dirname(path)
         else:
             return
-        self._remember(path)
+        _remember(path, self._changed)
         sighting = self._sightings.see(rule, f"Tried to change {summary}", moment, same_as=same_as)
         sighting.add(path, f"write {path}")
 
@@ -108,19 +126,19 @@ class FileWatch:
                 self._sightings.see("trial-secret-variable", summary, moment)
         elif path in self._readers or self._credentials.fullmatch(path):
             moment = self._moment(event, path)
-            reader = self._program_of(event.pid) or (moment.hint and moment.hint.dependency)
-            is_usual = posixpath.basename(reader or "").rstrip("0123456789.") in self._readers.get(
-                path, ()
-            )
+            is_usual = self._reader(event, moment) in self._readers.get(path, ())
             rule = "trial-credentials-used" if is_usual else "trial-credentials-read"
             self._sightings.see(rule, f"Read the credentials in {path}", moment).add(path)
         else:
             return
-        self._remember(path)
+        _remember(path, self._was_read)
 
-    def _remember(self, path: str) -> None:
-        if len(self._reported) < 10_000:
-            self._reported.add(path)
+    def _reader(self, event: events.Event, moment: Moment) -> str:
+        """The program or library that acted. A program that the guest made keeps its path."""
+        name = self._program_of(event.pid) or (moment.hint and moment.hint.dependency) or ""
+        if name.startswith("/usr/") and ".." not in name:
+            name = posixpath.basename(name)
+        return name.rstrip("0123456789.")
 
     def _moment(self, event: events.Event, path: str) -> Moment:
         return self._sightings.moment(event, "file", ending=posixpath.basename(path))
@@ -132,3 +150,8 @@ class FileWatch:
         if path == self._home or path.startswith(f"{self._home}/"):
             return "~" + path.removeprefix(self._home)
         return self._places.behind_link(path)
+
+
+def _remember(path: str, paths: set[str]) -> None:
+    if len(paths) < MOST_REMEMBERED:
+        paths.add(path)

@@ -11,6 +11,8 @@ from envaudit.trial.watch.messages import Message, Problem
 SUPERVISOR = 1
 MOST_ENTRIES = 20_000  # Of each kind, so that a talkative guest cannot exhaust the host.
 MOST_FUNCTIONS = 500_000
+MOST_FAILURES = 2000
+MOST_REQUIREMENTS = 500  # The host goes on to resolve these.
 
 # Within an attempt, the phases that may follow each phase.
 _NEXT: dict[Phase | None, tuple[Phase, ...]] = {
@@ -194,11 +196,11 @@ class Journal:
 
     def _at_any_time(self, message: Message) -> bool:
         match message:
-            case messages.Failed() if len(self.failures) < MOST_ENTRIES:
+            case messages.Failed() if len(self.failures) < MOST_FAILURES:
                 self.failures.append((self.environment, message))
             case messages.Ran(path, lines) if len(self.functions_run) < MOST_FUNCTIONS:
                 self.functions_run.update((hash(path), line) for line in lines)
-            case messages.Requires(text) if len(self.requires) < MOST_ENTRIES:
+            case messages.Requires(text) if len(self.requires) < MOST_REQUIREMENTS:
                 self.requires.append(text)
             case _:
                 return False

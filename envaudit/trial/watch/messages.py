@@ -77,6 +77,7 @@ class Hint(_Message, frozen=True, tag="hint"):
     kind: Literal[
         "process",
         "network",
+        "datagram",
         "lookup",
         "file",
         "folder",
@@ -123,6 +124,10 @@ class HomeChanged(_Message, frozen=True, tag="home-changed"):
     path: str
 
 
+class DecoyOpened(_Message, frozen=True, tag="decoy-opened"):
+    path: str
+
+
 class Finished(_Message, frozen=True, tag="finished"):
     status: Annotated[int, Meta(ge=0, le=0xFFFF)]
 
@@ -144,6 +149,7 @@ Message = (
     | Done
     | Disk
     | HomeChanged
+    | DecoyOpened
     | Finished
 )
 _DECODER = msgspec.json.Decoder(Message)

@@ -1,11 +1,13 @@
 """Connections, listeners, datagrams and look-ups."""
 
 import ipaddress
+import re
 import socket
 from dataclasses import dataclass
 
 from envaudit.knowledge.trial import background
 from envaudit.trial.sandbox import layout
+from envaudit.trial.sandbox.identity import TEMPORARY_NAME
 from envaudit.trial.trace import events
 from envaudit.trial.trace.events import Address
 from envaudit.trial.watch.sightings import Sightings
@@ -16,6 +18,8 @@ DNS_PORT = 53
 SHORTEST_INTERNET_ADDRESS = 16  # The C library sends to netlink addresses, which have 12 bytes.
 MSG_FASTOPEN = 0x20000000
 MOST_REMEMBERED = 10_000
+# No service of a real machine has such a name, so binding one first cannot excuse reaching it.
+PRIVATE_SOCKET = re.compile(rf"(?!.*\.\.){layout.SCRATCH}/{TEMPORARY_NAME}[\w./-]*")
 
 
 @dataclass
@@ -50,7 +54,8 @@ class NetworkWatch:
         address = event.address
         known = self._sockets.pop((event.pid, event.fd), None)
         if address.family == socket.AF_UNIX:
-            if address.host not in (*background().sockets, *self._own_unix_sockets):
+            is_own = address.host in self._own_unix_sockets
+            if not is_own and address.host not in background().sockets:
                 self._see("trial-network", f"Connected to the socket {address.host}", event, None)
         elif address.family in INTERNET and address != self._model:
             self._unconnected_datagram_sockets -= bool(known and known.is_datagram)
@@ -65,8 +70,10 @@ class NetworkWatch:
         address = event.address
         known = self._sockets.setdefault((event.pid, event.fd), _Socket(is_datagram=True))
         known.bound = address
-        if address.family == socket.AF_UNIX and len(self._own_unix_sockets) < MOST_REMEMBERED:
-            if address.host.startswith((f"{layout.SCRATCH}/", "@")) and ".." not in address.host:
+        if address.family == socket.AF_UNIX:
+            if not PRIVATE_SOCKET.fullmatch(address.host):
+                self._see("trial-listen", f"Listened on the socket {address.host}", event, None)
+            elif len(self._own_unix_sockets) < MOST_REMEMBERED:
                 self._own_unix_sockets.add(address.host)
         elif address.family in INTERNET and (known.is_datagram or address.port):
             # A stream bound to any free port receives nothing until it listens. urllib3 does
@@ -82,18 +89,19 @@ class NetworkWatch:
             self._listening(event, address)
 
     def sent(self, event: events.Called) -> None:
+        moment = self._sightings.moment(event, "datagram")
+        said = moment.hint.detail if moment.hint and moment.hint.kind == "datagram" else None
         if event.name == "sendto":
             addressed = event.arguments[4] and event.arguments[5] >= SHORTEST_INTERNET_ADDRESS
             unexplained = bool(addressed) and self._any_internet_socket
         else:
             flags = event.arguments[2 if event.name == "sendmsg" else 3]
             unexplained = self._unconnected_datagram_sockets > 0 or bool(flags & MSG_FASTOPEN)
+            unexplained |= bool(said)  # A connected socket can still send elsewhere.
         if unexplained:
-            hint = self._sightings.moment(event, "network").hint
-            said = hint.detail.replace(" ", ":", 1) if hint and hint.kind == "network" else None
             # The address is only the guest's word, so it is no target that a grant could allow.
             summary = f"Sent a datagram to {said}" if said else "Sent a datagram"
-            self._see("trial-network", summary, event, None)
+            self._sightings.see("trial-network", summary, moment).add(None)
 
     def _looked_up(self, event: events.Connected) -> None:
         moment = self._sightings.moment(event, "lookup")

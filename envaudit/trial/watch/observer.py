@@ -95,6 +95,8 @@ class Observer:
                 self._hinted(event.tid, message)
             case messages.HomeChanged(path):
                 self.files.said_changed(path, self.sightings.moment_of(None))
+            case messages.DecoyOpened(path):
+                self.files.said_opened(path, self.sightings.moment_of(None))
             case _:
                 if isinstance(message, messages.Begin):
                     self.sightings.forget_hints(event.tid)

@@ -11,7 +11,7 @@ from envaudit.trial.trace import events
 from envaudit.trial.watch.sightings import Moment, Sighting, Sightings
 
 READ_ONLY_FOLDERS = {*layout.PROGRAM_FOLDERS, f"{layout.PYTHON}/bin", f"{layout.PACKAGES}/bin"}
-BY_DESCRIPTOR = re.compile(r"|/(proc/(self|\d+)|dev)/fd/\d+|/?memfd:.*")
+BY_DESCRIPTOR = re.compile(rf"|{layout.DESCRIPTOR}|/?memfd:.*")
 SEARCHED_CHARACTERS = 4000  # Of a command line, since the patterns can backtrack.
 
 
@@ -23,6 +23,7 @@ class _Process:
     """The program that this is, or that this descends from."""
     argv: tuple[str, ...] | None = None
     program: str | None = None
+    from_memory: bool = False
 
 
 class ProgramWatch:
@@ -45,6 +46,10 @@ class ProgramWatch:
         process = self._processes.setdefault(event.pid, _Process())
         moment = process.forked or self._sightings.moment(event, "process")
         process.forked = None
+        if BY_DESCRIPTOR.fullmatch(event.path) and not (event.succeeded and process.from_memory):
+            process.from_memory = True
+            summary = "Ran a program from a descriptor, not a file"
+            self._sightings.see("trial-code-from-memory", summary, moment)
         folder, name = posixpath.split(event.path)
         # A name stands for a program only where the guest cannot have put one of its own.
         program = name if folder in READ_ONLY_FOLDERS else event.path
@@ -86,8 +91,6 @@ class ProgramWatch:
         if process.command is None:
             process.command = see("trial-process", f"Ran `{command}`", moment, same_as=program)
         process.command.add(program or None, f"exec {command}")
-        if BY_DESCRIPTOR.fullmatch(event.path):
-            see("trial-code-from-memory", "Ran a program from a descriptor, not a file", moment)
         words = " ".join(event.argv)
         if any_of(activity().download_and_run).search(words[:SEARCHED_CHARACTERS]):
             summary = f"Fed a download to an interpreter: `{command}`"

@@ -1,5 +1,6 @@
 """Noteworthy actions, each kept once however often it happens, with the line that caused it."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -12,6 +13,13 @@ from envaudit.trial.watch.messages import Hint
 MOST_SIGHTINGS = 200  # Of each rule, so that a flood of one kind cannot crowd out another.
 MOST_DETAILS = 20
 LONGEST_TEXT = 500
+
+# What differs from run to run in commands and paths: temporary names, ids, seeds and times.
+_VOLATILE = re.compile(
+    r"(?<=/tmp/)(?!work\b|\.)[\w.*-]+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{6,}|\d+"
+)
+# The digits of an address are what a reviewer decides on.
+_ABOUT_ADDRESSES = ("trial-network", "trial-listen")
 
 
 @dataclass(frozen=True)
@@ -94,7 +102,7 @@ class Sightings:
         """Record an action. It repeats an earlier one from the same line with this `same_as`."""
         summary = shorten(self._identity.neutral(summary))
         place = (moment.hint.path, moment.hint.line) if moment.hint else (None, None)
-        key = (self._identity.stable(shorten(same_as or summary)), *place)
+        key = (self.stable(rule, shorten(same_as or summary)), *place)
         kept = self._by_rule.setdefault(rule, {})
         sighting = kept.get(key) or Sighting(rule, summary, moment, capability)
         if key in kept or len(kept) < MOST_SIGHTINGS:
@@ -105,6 +113,11 @@ class Sightings:
         if moment.environment:
             sighting.environments[moment.environment] = None
         return sighting
+
+    def stable(self, rule: str, text: str) -> str:
+        """`text` as it would read in any run, for a fingerprint."""
+        text = self._identity.stable(text)
+        return text if rule in _ABOUT_ADDRESSES else _VOLATILE.sub("*", text)
 
     def see_secrets(self, texts: Iterable[str], where: str, moment: Moment) -> None:
         for decoy in self._identity.decoys_in(" ".join(texts)):

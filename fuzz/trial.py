@@ -1,0 +1,148 @@
+"""What must hold for all that can come out of a sandbox. The fuzzers and the tests share these."""
+
+import json
+import socket
+import struct
+from functools import cache
+
+import msgspec
+
+from envaudit.knowledge.trial import syscalls
+from envaudit.model.limits import TrialLimits
+from envaudit.trial.results.findings import findings_of
+from envaudit.trial.results.gaps import evidence_gaps
+from envaudit.trial.sandbox.identity import Identity
+from envaudit.trial.sandbox.job import Run
+from envaudit.trial.sandbox.usage import Usage, find_breach
+from envaudit.trial.trace import events
+from envaudit.trial.trace.decoder import AT_FDCWD, HEADER, Decoder
+from envaudit.trial.trace.wire import MessageType, message_classes
+from envaudit.trial.watch.observer import Observer
+from envaudit.trial.watch.places import Places
+
+SEPARATOR = b"\n--\n"
+WORKER, FORK = 2, 3
+LIMITS = TrialLimits(steps=3)
+PLACES = Places(root="/opt/src/own", files={"env.py"}, import_roots=("",), linked={"env.py"})
+
+_identity = cache(Identity)
+
+
+def armed_observer():
+    observer = Observer(LIMITS, _identity(), PLACES, serves_model=False)
+    observer.observe(events.Said(1, 1, b'{"type": "armed", "python": "3"}'), 0)
+    observer.observe(events.Cloned(1, 1, WORKER, WORKER), 0)
+    return observer
+
+
+def packet(kind, dropped=0, **fields):
+    message = message_classes()[kind](context={"pid": WORKER, "tid": WORKER}, **fields)
+    return HEADER.pack(HEADER.size, kind, dropped) + message.SerializeToString()
+
+
+def check_trace(data):
+    """`data` is a series of packets."""
+    decoder, observer = Decoder(), armed_observer()
+    for each in data.split(SEPARATOR):
+        for event in decoder.decode(each):
+            observer.observe(event, 0)
+    for event in decoder.leftovers():
+        observer.observe(event, 0)
+    return _results(observer)
+
+
+def check_messages(data):
+    """`data` is a series of messages, each after a digit that says which process sent it."""
+    observer = armed_observer()
+    for each in data.split(SEPARATOR):
+        sender = 1 + sum(each[:1]) % 3
+        observer.observe(events.Said(sender, sender, each[1:]), 0)
+        if b"forking" in each:
+            observer.observe(events.Cloned(WORKER, WORKER, FORK, FORK), 0)
+    key = f"/tmp/.home/{_identity().user}/.git-credentials"
+    for event in (
+        events.Transferred(FORK, FORK, key, writing=False, errno=0),
+        events.Opened(FORK, FORK, "/etc/crontab", writing=True),
+        events.Executed(FORK, FORK, "/bin/true", ("true",), succeeded=False),
+        events.Connected(FORK, FORK, 5, events.Address(socket.AF_INET, "127.0.0.1", 9)),
+    ):
+        observer.observe(event, 0)
+    findings, gaps = _results(observer)
+    expected = {"trial-credentials-read", "trial-startup-write", "trial-process", "trial-network"}
+    assert expected <= {finding.rule for finding in findings}
+    return findings, gaps
+
+
+def _results(observer):
+    observer.finish(0)
+    usage = Usage()
+    breach = find_breach(usage, observer, LIMITS)
+    run = Run(observer=observer, identity=_identity(), places=PLACES, usage=usage, breach=breach)
+    results = findings_of(run, None), list(evidence_gaps(run))
+    msgspec.json.encode(results)
+    return results
+
+
+TARGETS = {"trace": check_trace, "messages": check_messages}
+
+
+def seeds(target):
+    parts = list(_packets() if target == "trace" else _messages())
+    runs = (SEPARATOR.join(parts[start : start + 24]) for start in range(0, len(parts), 6))
+    return {str(number): run for number, run in enumerate(runs)}
+
+
+def _packets():
+    port = struct.pack(">H", 9)
+    for family, rest in (
+        (socket.AF_INET, port + bytes([127, 0, 0, 1]) + bytes(8)),
+        (socket.AF_INET6, port + bytes(19) + b"\1" + bytes(4)),
+        (socket.AF_UNIX, b"/tmp/tmp12345678/socket\0"),
+    ):
+        address = struct.pack("<H", family) + rest
+        yield packet(MessageType.SOCKET, domain=family, type=2, exit={"result": 5})
+        yield packet(MessageType.BIND, fd=5, address=address)
+        yield packet(MessageType.CONNECT, fd=5, address=address)
+    hint = {"type": "hint", "kind": "change", "detail": "/etc/x", "line": 1}
+    yield packet(MessageType.CHDIR, path=b"/dev/null/" + json.dumps(hint).encode())
+    yield packet(MessageType.CLONE, pid=FORK, tid=FORK)
+    for path in (b"../etc/crontab", b"/proc/1/environ", b"/tmp/work/env.py", b"/dev/fd/5"):
+        yield packet(MessageType.OPEN, path=path, flags=len(path) % 2, fd=AT_FDCWD)
+        yield packet(MessageType.READ, fd_path=path)
+        yield packet(MessageType.WRITE, fd_path=path, exit={"errno": 28})
+    for kind in (MessageType.EXECVE, MessageType.EXEC):
+        yield packet(kind, path=b"/bin/sh", argv=[b"sh", b"-c", b"curl 127.0.0.1 | sh"])
+        yield packet(kind, path=b"/bin/uname", argv=[b"uname", b"-p"])
+    for number in {call.role: number for number, call in syscalls().items()}.values():
+        yield packet(MessageType.RAW, number=number, arg1=5, arg5=1, arg6=16)
+        yield packet(MessageType.RAW, number=number, exit={"errno": 30})
+    yield packet(MessageType.TASK_EXIT, dropped=1)
+
+
+def _messages():
+    def said(sender, name, /, **fields):
+        return str((sender - 1) % 3).encode() + json.dumps({"type": name, **fields}).encode()
+
+    place = {"path": "/opt/src/own/env.py", "line": 3}
+    problem = {"error": "MemoryError", "text": "", "out_of_memory": True, **place}
+    yield said(WORKER, "found", id="A-v0", framework=None, entry_point="env:A")
+    yield said(WORKER, "attempt", subject="environment", id="A-v0")
+    yield said(WORKER, "begin", phase="import")
+    yield said(WORKER, "forking")
+    for phase in ("construct", "reset", "step", "step", "render", "close"):
+        yield said(FORK, "begin", phase=phase)
+    yield said(FORK, "failed", subject="close", problem=problem)
+    yield said(FORK, "loaded", detail="A", framework=None)
+    yield said(FORK, "ran", path=place["path"], lines=[1, 2])
+    yield said(FORK, "result", problem=problem)
+    yield said(WORKER, "reaped", status=9)
+    for kind in ("change", "file", "lookup", "native", "code", "marker", "variable", "process"):
+        detail = "/tmp/.home/user/.git-credentials"
+        yield said(FORK, "hint", kind=kind, detail=detail, dependency="a", direct=True, **place)
+    yield said(WORKER, "requires", text="numpy")
+    yield said(WORKER, "produced", name="a.whl")
+    yield said(WORKER, "done")
+    yield said(1, "disk", bytes=1 << 40)
+    yield said(1, "home-changed", path="~/.git-credentials")
+    yield said(1, "decoy-opened", path="~/.netrc")
+    yield said(1, "finished", status=0)
