@@ -47,7 +47,7 @@ def _version(runsc: Runsc) -> Check:
 
 
 def _sandbox(runsc: Runsc) -> Check:
-    job = Job(task="self_test", contents=Contents(interpreter=own_interpreter()))
+    job = Job(task="self_test", contents=Contents(interpreter=own_interpreter()), keeps_log=True)
     run = run_job(runsc, job, TrialLimits(total_seconds=60))
     remedy = "Run `envaudit setup --force` for another runsc."
     if gap := next(evidence_gaps(run), None):

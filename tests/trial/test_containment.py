@@ -13,6 +13,12 @@ import psutil
 import pytest
 
 from envaudit.folders import cache_root
+from envaudit.model.errors import SandboxError
+from envaudit.model.limits import TrialLimits
+from envaudit.trial.gvisor.runsc import find_runsc
+from envaudit.trial.runtime.interpreter import own_interpreter
+from envaudit.trial.sandbox.bundle import Contents
+from envaudit.trial.sandbox.job import Job, run_job
 from tests.support import ENVAUDIT, FIXTURES, run_json, write_files
 from tests.trial.support import vet_step
 
@@ -172,6 +178,13 @@ def test_a_killed_runsc_is_a_gap(endless_vet, victim):
     assert vet.returncode == 3
     assert "early-exit" in {gap["kind"] for gap in report["gaps"]}
     assert not survivors(family)
+
+
+def test_the_log_explains_a_failure_to_start(tmp_path):
+    contents = Contents(interpreter=own_interpreter(), folders={"/opt/data": tmp_path / "absent"})
+    job = Job(task="self_test", contents=contents, keeps_log=True)
+    with pytest.raises(SandboxError, match="absent"):
+        run_job(find_runsc(), job, TrialLimits(total_seconds=60))
 
 
 def test_a_long_temporary_path_and_a_strict_umask_do_no_harm(tmp_path):

@@ -33,7 +33,8 @@ def test_what_only_the_trial_saw_ranks_first(tmp_path):
     body = """
     import os
     os.system("true")
-    open(os.path.join(os.path.dirname(__file__), os.listdir(".")[0]), "a")
+    import dbm.dumb
+    dbm.dumb.open("/etc/scores")
     """
     first, *rest = [f for f in vet_step(tmp_path, body).findings if f.action == "review"]
     assert (first.rule, first.confirmation) == ("trial-write", "trial-only")
@@ -125,8 +126,13 @@ def test_a_guest_that_stops_early_or_lies_is_a_gap(tmp_path, body, kind):
 
 
 def test_a_static_finding_of_another_kind_hides_no_disguised_call(tmp_path):
-    report = vet_step(tmp_path, "import os; self.table['evaluate']('1') or os.system('true')")
-    assert seen(report, "trial-dynamic-code")
+    body = """
+    import os, queue
+    waiting = queue.SimpleQueue()
+    waiting.put(self.table["evaluate"])
+    waiting.get()("1"), os.system("true")
+    """
+    assert seen(vet_step(tmp_path, body), "trial-dynamic-code")
 
 
 def test_a_silenced_guest_removes_no_finding(tmp_path):

@@ -1,6 +1,7 @@
 """Why a sandbox would not start on this machine, and what to do about it."""
 
 import os
+import re
 from pathlib import Path
 
 # Setting: the value that keeps an ordinary user from making user namespaces, and one that lets.
@@ -25,17 +26,23 @@ def explain_failure(output: str, system: Path = Path("/")) -> tuple[str, str]:
             )
     if (system / ".dockerenv").exists() or (system / "run/.containerenv").exists():
         return message, (
-            "This is a container, and gVisor needs to make namespaces of its own. "
-            "Start the container with `--privileged`, or run envaudit on the host."
+            "This is a container, which may keep gVisor from making namespaces of its own. "
+            "If so, start the container with `--privileged`, or run envaudit on the host."
         )
     if _setting(system, "kernel.yama.ptrace_scope") in ("2", "3"):
         return message, "gVisor needs ptrace. Set kernel.yama.ptrace_scope to 1."
     if "permission denied" in output.lower():
         return message, (
             "runsc and Python must be readable by all users, and TMPDIR must allow programs. "
-            "Check them, then run `envaudit doctor`."
+            "Check them."
         )
-    return message, "Run `envaudit setup --force` for another runsc, then `envaudit doctor`."
+    return message, "Run `envaudit setup --force` for another runsc."
+
+
+def first_fatal_error(log: str) -> str | None:
+    """When one of runsc's processes fails, the others print only that it went away."""
+    errors = re.findall(r"^.\d{4} ([\d:.]+) .*?FATAL ERROR: (.*)", log, re.MULTILINE)
+    return min(errors)[1] if errors else None
 
 
 def _setting(system: Path, name: str) -> str | None:

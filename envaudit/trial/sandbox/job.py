@@ -13,7 +13,7 @@ import psutil
 from envaudit.model.errors import SandboxError
 from envaudit.model.limits import TrialLimits
 from envaudit.model.progress import Progress, silent
-from envaudit.trial.gvisor.diagnosis import explain_failure
+from envaudit.trial.gvisor.diagnosis import explain_failure, first_fatal_error
 from envaudit.trial.gvisor.runsc import Runsc
 from envaudit.trial.sandbox import layout
 from envaudit.trial.sandbox.bundle import Contents, write_bundle
@@ -41,6 +41,8 @@ class Job:
     """What the task is told, as JSON."""
     places: Places = field(default_factory=Places)
     serves_model: bool = False
+    keeps_log: bool = False
+    """Explains a failure to start. Only for our own code, since nothing limits the log's size."""
     result: IO[bytes] | None = None
     """Takes the guest's result stream, up to the disk limit. Without it, that is mere output."""
 
@@ -82,7 +84,7 @@ def run_job(
         bundle = Path(folder).resolve()
         write_bundle(bundle, job.contents, so_far.identity, limits)
         (bundle / "job.json").write_text(json.dumps(_instructions(job, so_far.identity)))
-        with start(runsc, bundle, bundle / "job.json") as process:
+        with start(runsc, bundle, bundle / "job.json", keep_log=job.keeps_log) as process:
             return _Supervision(process, job, so_far, limits, progress).run()
 
 
@@ -132,7 +134,7 @@ class _Supervision:
     def run(self) -> Run:
         breach = self._watch()
         if self._journal.python is None:
-            raise SandboxError(*explain_failure(self._output.decode("utf-8", "replace")))
+            raise self._failure_to_start()
         self._measure_cpu()
         if breach is None:
             for event in self._decoder.leftovers():
@@ -140,6 +142,13 @@ class _Supervision:
         self._observer.finish(self._usage.seconds)
         output = self._output.decode("utf-8", "replace")
         return replace(self._so_far, breach=breach, last_output=output)
+
+    def _failure_to_start(self) -> SandboxError:
+        output = self._output.decode("utf-8", "replace")
+        message, remedy = explain_failure(first_fatal_error(self._process.log()) or output)
+        if not self._job.keeps_log:
+            remedy += " `envaudit doctor` can tell more of the cause."
+        return SandboxError(message, remedy)
 
     def _watch(self) -> Breach | None:
         while True:

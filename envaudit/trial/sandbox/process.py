@@ -38,6 +38,7 @@ class SandboxProcess:
         self._child = child
         self._listener = listener
         self._pid_file = folder / "pid"
+        self._log_folder = folder / "log"
         self._trace: socket.socket | None = None
         self._family: set[psutil.Process] = set()
         self._selector = selectors.DefaultSelector()
@@ -64,6 +65,11 @@ class SandboxProcess:
         """The host process in which gVisor's kernel runs. Ask only once the guest has started."""
         self._remember_family()
         return int(self._pid_file.read_text())
+
+    def log(self) -> str:
+        """What runsc's processes logged, if they were asked to."""
+        files = sorted(self._log_folder.glob("*"))
+        return "\n".join(file.read_text("utf-8", "replace") for file in files)
 
     def end(self) -> None:
         """Kill runsc and all that it started. `runsc delete` is slower, and can itself hang."""
@@ -109,7 +115,7 @@ class SandboxProcess:
 
 
 @contextmanager
-def start(runsc: Runsc, bundle: Path, stdin: Path) -> Iterator[SandboxProcess]:
+def start(runsc: Runsc, bundle: Path, stdin: Path, *, keep_log: bool) -> Iterator[SandboxProcess]:
     with ExitStack() as stack:
         # A socket's path is limited to 108 bytes, and TMPDIR may be long. So runsc, which starts
         # in the bundle, gets a relative one, and we go through a descriptor.
@@ -121,7 +127,7 @@ def start(runsc: Runsc, bundle: Path, stdin: Path) -> Iterator[SandboxProcess]:
         (bundle / "trace.json").write_text(json.dumps(trace_session(runsc.points, "trace.sock")))
         prctl = ctypes.CDLL(None).prctl
         child = subprocess.Popen(
-            _command(runsc, bundle),
+            _command(runsc, bundle, keep_log),
             stdin=stack.enter_context(stdin.open("rb")),
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -137,10 +143,12 @@ def start(runsc: Runsc, bundle: Path, stdin: Path) -> Iterator[SandboxProcess]:
         yield process
 
 
-def _command(runsc: Runsc, bundle: Path) -> list[str]:
+def _command(runsc: Runsc, bundle: Path, keep_log: bool) -> list[str]:
     # The default platform: KVM can spin for ever under nested virtualisation.
     flags = [f"--root={bundle}/state", "--network=none", "--ignore-cgroups"]
     flags.append(f"--pod-init-config={bundle}/trace.json")
+    if keep_log:
+        flags.append(f"--debug-log={bundle}/log/")
     if os.geteuid() != 0:
         flags.append("--rootless")
     if "gofer-network-namespace" in runsc.flags:
