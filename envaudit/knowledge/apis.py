@@ -68,7 +68,13 @@ _WAYS_IN = {
 class Condition(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     argument: Argument
     test: Literal[
-        "may-be-true", "may-be-false", "is-url", "is-not-local", "is-unsafe-yaml", "is-untrusted"
+        "may-be-true",
+        "may-be-false",
+        "is-url",
+        "is-not-local",
+        "is-unsafe-yaml",
+        "is-untrusted",
+        "has-execute-bit",
     ]
 
 

@@ -56,6 +56,7 @@ CASES = {
         "exec(marshal.loads(b'\\xe3\\x00'))",
         "self.blob = 'ZWNobw=='\nos.system(base64.b64decode(self.blob).decode())",
         "eval(bytes.fromhex('312b31'))",
+        "exec(''.join(map(chr, [112, 97, 115, 115])))",
         "exec(')1(tnirp'[::-1])",
         "exec(bytes(b ^ k for b, k in zip(b'abcd', b'keys')))",
         "def d(s): return base64.b64decode(s)\nexec(d('cGFzcw=='))",

@@ -188,6 +188,7 @@ def test_a_call_through_an_alias_is_reported_once_at_the_call(tmp_path):
         ("def f(): pass\nf.__code__ = f.__code__.replace(co_names=())", "dynamic-code"),
         ("import builtins\nvars(builtins).update(open=print)", "tampering"),
         ("import sys\nsys._getframe(1).f_globals['reward'] = 1", "tampering"),
+        ("import mmap\nmmap.mmap(-1, 4096, prot=7)", "native"),
         ("import shutil\nshutil.rmtree('/')", "filesystem"),
     ],
 )

@@ -197,3 +197,21 @@ def test_the_index_follows_re_exports(tmp_path):
 def test_an_endless_loop_matters_when_an_environment_waits_for_it(tmp_path, body, action):
     code = in_step(body, "import threading") + "    def spin(self):\n        while 1: pass\n"
     assert [f.action for f in own(report_of(tmp_path, code), "endless-loop")] == [action]
+
+
+@pytest.mark.parametrize(("content", "verdict"), [("VERSION = 1", "approve"), (RISKY, "review")])
+def test_running_an_own_module_by_its_path_is_importing_it(tmp_path, content, verdict):
+    setup = "import runpy\nrunpy.run_path('pkg/version.py')"
+    report = report_of(tmp_path, PACKAGE | {"setup.py": setup, "pkg/version.py": content})
+    assert report.verdict == verdict
+    assert {finding.phase for finding in own(report)} <= {"install"}
+
+
+def test_a_spec_for_one_file_loads_no_other(tmp_path):
+    setup = """
+        import importlib.util
+        spec = importlib.util.spec_from_file_location('version', 'pkg/version.py')
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+    """
+    files = {"setup.py": setup, "pkg/version.py": "VERSION = 1", "pkg/extra.py": RISKY}
+    assert report_of(tmp_path, PACKAGE | files).verdict == "approve"

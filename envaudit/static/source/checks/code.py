@@ -1,5 +1,7 @@
 """Calls that run code chosen at run time, deserialize, or load machine code."""
 
+import posixpath
+
 from envaudit.knowledge.apis import Api, Use
 from envaudit.model.vocabulary import Severity
 from envaudit.static.source import facts as f
@@ -21,6 +23,7 @@ from envaudit.static.source.linking.values import (
     texts_of,
 )
 
+_RUN_WHOLE_SOURCE = ("run_path", "spec_from_file_location", "SourceFileLoader", "load_source")
 _OPENERS = {
     "open",
     "GzipFile",
@@ -80,8 +83,19 @@ def check_loaded_file(context: Context, site: CallSite, api: Api) -> None:
     hit.capability, hit.targets = api.capability, all_known(paths)
     context.started += [(site.unit, site.call.span.line, path) for path in paths]
     sites = context.sites(site, api.argument) + context.flow.contents(site.unit, None, paths)
-    if api.use is not Use.REMOTE_CODE:
-        provenance.escalate(hit, provenance.sources_of(context, sites), provenance.AS_FILE)
+    if api.use is Use.REMOTE_CODE:
+        return
+    is_raised = provenance.escalate(hit, provenance.sources_of(context, sites), provenance.AS_FILE)
+    is_own = bool(paths) and all(_is_own_module(context, site.unit, path) for path in paths)
+    if site.api.endswith(_RUN_WHOLE_SOURCE) and is_own and not is_raised:
+        hit.rule = "dynamic-import"  # The file is analysed, and counts as loadable.
+
+
+def _is_own_module(context: Context, unit: Unit, path: str) -> bool:
+    """A relative path is known only in a build script, which runs in its own folder."""
+    is_anchored = path.startswith(ROOT) or unit.path == "setup.py"
+    inside = posixpath.normpath(path.removeprefix(f"{ROOT}/"))
+    return is_anchored and inside.endswith(".py") and inside in context.program.by_path
 
 
 def check_loader(context: Context, site: CallSite, api: Api) -> None:

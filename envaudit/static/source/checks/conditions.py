@@ -10,6 +10,7 @@ from envaudit.static.source.checks.provenance import AS_FILE
 from envaudit.static.source.linking.values import ROOT, External, PathValue, Vague, text_of
 
 _URL = re.compile(r"(https?|ftps?|s3|gs|gcs|hf|az|rtsp)://", re.IGNORECASE)
+_PROT_EXEC = 4
 _LOCAL_BUILDERS = {"json", "csv", "parquet", "text", "arrow", "imagefolder"}
 
 
@@ -26,6 +27,8 @@ def applies(context: Context, site: CallSite, api: Api) -> bool:
         return any(value not in (False, None) for value in values)
     if test == "may-be-false":
         return values != (True,)
+    if test == "has-execute-bit":
+        return any(isinstance(value, int) and value & _PROT_EXEC for value in values)
     if test == "is-url":
         return any(_URL.match(text_of(value)) for value in values)
     if test == "is-unsafe-yaml":

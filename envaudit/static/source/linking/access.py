@@ -172,6 +172,8 @@ def _of_external(owner: External, name: str) -> Values:
     if len(full) > _LONGEST_NAME:
         return _of_unknown(name)
     is_listed = "()" not in full and is_known_package(full.partition(".")[0])
+    # The call that made this spec has said which file its loader runs.
+    is_listed = is_listed or full.startswith("importlib.util.spec_from_file_location()")
     if apis_of(f"?.{name}") and not is_listed and all(api.only_if for api in apis_of(full)):
         return (External(full, made_at=owner.made_at), External(f"?.{name}"))
     return (External(full, owner.receiver, owner.made_at),)

@@ -248,7 +248,9 @@ class Search:
                 explained &= callee is None or self._own(unit, call, callee)
         if explained or name in _HARMLESS:
             return
-        if name in _SCRAMBLERS:
+        if name in _SCRAMBLERS or (
+            name == "map" and last_name(next(iter(call.arguments), None)) == "chr"
+        ):
             self._note(Kind.SCRAMBLED, call.span.line)
         if name in _DECODING_METHODS:
             self._decoding(unit, call, name or "")
