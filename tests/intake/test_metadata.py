@@ -89,6 +89,12 @@ def as_notepad_saves(text):
     return "\ufeff" + text.replace("\n", "\r\n")
 
 
+def test_a_placeholder_is_not_the_version(tmp_path):
+    setup = "version = 'unknown'\nversion = read()\nsetup(name='maze', version=version)"
+    taken = take(write_files(tmp_path, {"setup.py": setup, "PKG-INFO": CORE}))
+    assert taken.project.version == "1.0"
+
+
 @pytest.mark.parametrize("save", [str, as_notepad_saves])
 @pytest.mark.parametrize("files", FORMS.values(), ids=FORMS)
 def test_every_form_gives_the_same_project(tmp_path, files, save):

@@ -115,16 +115,20 @@ class _Literals:
     def __init__(self, module: ast.Module) -> None:
         self._steps = 0
         self._assigned: dict[str, ast.expr] = {}
+        self._reassigned: set[str] = set()
         for node in ast.walk(module):
             match node:
                 case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(
                     ast.Name(name), _, ast.expr() as value
                 ):
-                    self._assigned.setdefault(name, value)
+                    if self._assigned.setdefault(name, value) is not value:
+                        self._reassigned.add(name)
 
     def keywords(self, call: ast.Call, depth: int = 0) -> dict[str, object]:
         found: dict[str, object] = {}
         for keyword in call.keywords:
+            if keyword.arg == "version" and getattr(keyword.value, "id", "") in self._reassigned:
+                continue  # Its first value is only a placeholder.
             value = self._value(keyword.value, depth)
             found |= {keyword.arg: value} if keyword.arg else table(value)
         return found

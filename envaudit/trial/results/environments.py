@@ -166,9 +166,9 @@ def _gap(plan: Plan, run: Run, group: list[EnvironmentResult]) -> Gap:
     ids = tuple(result.id for result in group)
     attempts = run.observer.journal.attempts
     attempt = attempts.get(("environment", ids[0])) or attempts.get(("pickle", ids[0]))
-    named = ", ".join(ids[:IDS_NAMED])
-    if len(ids) > IDS_NAMED:
-        named += f" and {len(ids) - IDS_NAMED} more"
+    named = ", ".join(ids)
+    if len(ids) > IDS_NAMED + 1:
+        named = f"{', '.join(ids[:IDS_NAMED])} and {len(ids) - IDS_NAMED} more"
     return gap_for(
         plan,
         run,
