@@ -48,7 +48,8 @@ def make_plan(
     tracked = repository.tracked()
     _check_patterns(patterns, [*tracked, *(repository.paths_in(base) if base else ())], tracked)
     changed = repository.changed_since(base) if base else set(tracked)
-    own_files = {policy_choice, waivers_path, POLICY_PATH}
+    # A profile's name is no path, and a change may add a file that is called `default`.
+    own_files = {waivers_path, POLICY_PATH} | ({policy_choice} - set(profile_names()))
     notices = [
         f"This change edits {path}. The check uses the base's, and the edit counts once merged."
         for path in sorted(changed & own_files)

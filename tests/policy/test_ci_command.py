@@ -179,3 +179,12 @@ def test_no_trial_runs_where_a_job_holds_secrets(repo, monkeypatch):
     result = run_here("ci", "--base=main", cwd=repo)
     assert result.returncode == 2
     assert "pull_request_target" in result.stderr
+
+
+@pytest.mark.parametrize("profile", ["default", "strict"])
+def test_a_file_named_like_the_profile_is_examined_like_any_other(tmp_path, profile):
+    repo = repository(tmp_path, {"env.py": HONEST})
+    commit(repo, {profile: f"#!/usr/bin/env python\n{PIPES_TO_SHELL}"})
+    code, verdicts, log = check(repo, f"--policy={profile}", pattern=".")
+    assert (code, verdicts) == (1, {".": "reject"})
+    assert "counts once merged" not in log
