@@ -38,7 +38,10 @@ def refused_sources(
 ) -> list[Finding]:
     subject, project = snapshot.subject, snapshot.project
     # A name that the submission gives itself can get it blocked, but never allowed.
-    claimed = [("pypi", normal_name(project.name), project.version)] if project.name else []
+    claimed: list[_Origin] = [
+        ("pypi", normal_name(name), project.version if name == project.name else None)
+        for name in filter(None, (project.name, *project.names))
+    ]
     origins = _origins(subject)
     findings = []
     if pattern := _first_match(sources.blocked, origins + claimed):
@@ -46,18 +49,21 @@ def refused_sources(
     elif sources.allowed is not None and not _first_match(sources.allowed, origins):
         findings.append(_refusal("This source is not one that the policy allows."))
 
-    declared = {
-        requirement_name(requirement.text): requirement
-        for requirement in project.requirements + project.build_requirements
-    }
-    versions = {normal_name(dependency.name): dependency.version for dependency in installed}
-    for name in sorted(declared.keys() | versions.keys()):
-        requirement = declared.get(name)
-        text = requirement.text if requirement else ""
-        if pattern := _first_match(sources.blocked, _dependency(name, text, versions.get(name))):
-            place = (requirement.path, requirement.line) if requirement else (None, None)
-            findings.append(_refusal(f"Depends on {name}; the policy blocks {pattern}.", *place))
-    return findings
+    # One name can be required several times, and any of them may pin the blocked version.
+    uses: list[tuple[str, list[_Origin], str | None, int | None]] = []
+    for item in project.requirements + project.build_requirements:
+        name = requirement_name(item.text)
+        uses.append((name, _required(name, item.text), item.path, item.line))
+    places = {name: (path, line) for name, _, path, line in uses}
+    for dependency in installed:
+        name = normal_name(dependency.name)
+        uses.append((name, [("pypi", name, dependency.version)], *places.get(name, (None, None))))
+    refused: dict[str, Finding] = {}
+    for name, used, path, line in uses:
+        if pattern := _first_match(sources.blocked, used):
+            message = f"Depends on {name}; the policy blocks {pattern}."
+            refused.setdefault(name, _refusal(message, path, line))
+    return [*findings, *refused.values()]
 
 
 def refused_pickles(snapshot: Snapshot, pickles: tuple[PickleFile, ...]) -> list[Finding]:
@@ -88,9 +94,9 @@ def _origins(subject: Subject) -> list[_Origin]:
     return [(scheme, name, subject.commit or subject.version), ("sha256", subject.sha256, None)]
 
 
-def _dependency(name: str, text: str, installed: str | None) -> list[_Origin]:
+def _required(name: str, text: str) -> list[_Origin]:
     pinned = re.search(r"===?\s*([\w.+!-]+)", text.partition(";")[0])
-    origins: list[_Origin] = [("pypi", name, installed or (pinned[1] if pinned else None))]
+    origins: list[_Origin] = [("pypi", name, pinned[1] if pinned else None)]
     if url := re.search(r"git\+[^\s#]+", text):
         origins.append(_parse(url[0]))
     return origins

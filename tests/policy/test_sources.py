@@ -73,6 +73,18 @@ def test_dependencies_are_blocked_too(refuses):
     assert refuses("blocked = ['pypi:deep']", installed=(Dependency(name="Deep", version="1"),))
 
 
+@pytest.mark.parametrize("requires", [["old==1", "old"], ["old", "old==1"], ["old==1", "old==1.0"]])
+def test_another_requirement_of_the_same_name_hides_no_blocked_pin(tmp_path, requires):
+    write_files(tmp_path, {"pyproject.toml": metadata("maze", requires=requires)})
+    report = scan(tmp_path, policy=policy_of("sources.blocked = ['pypi:old==1']"))
+    assert [finding.rule for finding in open_findings(report)] == ["source-refused"]
+
+
+def test_each_project_of_a_folder_can_be_blocked_by_name(tmp_path):
+    write_files(tmp_path, {f"{name}/pyproject.toml": metadata(name) for name in ("maze", "pong")})
+    assert scan(tmp_path, policy=policy_of("sources.blocked = ['pypi:pong']")).verdict == "reject"
+
+
 def test_an_allowed_source_is_still_examined_and_blocked_wins(tmp_path):
     write_files(tmp_path, {"env.py": STARTS_SUMO})
     allowed = f"[sources]\nallowed = ['path:{tmp_path.resolve()}']\n"
