@@ -1,5 +1,6 @@
 """Running jobs in worker processes, so that a crash or a hang costs one submission only."""
 
+import math
 import os
 import signal
 import subprocess
@@ -89,7 +90,8 @@ def _run(job: Job, progress: Progress, stop: Callable[[], bool], errors: IO[byte
     results: list[Result] = []
     reader = threading.Thread(target=_read, args=(worker.stdout, progress, results), daemon=True)
     reader.start()
-    deadline = time.monotonic() + (job.timeout_seconds or float("inf"))
+    seconds = math.inf if job.timeout_seconds is None else job.timeout_seconds
+    deadline = time.monotonic() + seconds
     try:
         with suppress(BrokenPipeError):
             worker.stdin.write(job.encode() + b"\n")
@@ -97,7 +99,7 @@ def _run(job: Job, progress: Progress, stop: Callable[[], bool], errors: IO[byte
         while worker.poll() is None and not results and not stop():
             if time.monotonic() > deadline:
                 return Failed(
-                    message=f"Vetting took over {job.timeout_seconds:g} s and was stopped.",
+                    message=f"Vetting took over {seconds:g} s and was stopped.",
                     remedy="Raise --timeout.",
                 )
             time.sleep(_POLL_SECONDS)

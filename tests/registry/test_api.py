@@ -82,3 +82,8 @@ def test_the_upload_handler_serves_only_what_is_approved(site, call):
 
     site.signed("revoke", json.loads(body)["sha256"], "--reason=It leaks.")
     assert json.loads(call("env.py")[1]) == {"causes": ["revoked", "unknown"]}
+
+
+def test_a_timeout_that_is_used_up_is_not_taken_for_none(site):
+    with pytest.raises(envaudit.EnvauditError, match="took over 0 s"):
+        envaudit.scan(site.submit("env.py"), timeout=0)
