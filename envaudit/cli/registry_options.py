@@ -78,7 +78,7 @@ def statement(context: click.Context, parameter: click.Parameter, text: str | No
 
 
 def open_registry(key: "SigningKey", given: Mapping[str, Any], create: bool = False) -> "Registry":
-    from envaudit.registry.errors import Refusal, StoreError
+    from envaudit.registry.errors import damage_as_failure
     from envaudit.registry.registry import Registry
     from envaudit.registry.revocation_list import read_revocations
     from envaudit.registry.store import Store
@@ -93,11 +93,9 @@ def open_registry(key: "SigningKey", given: Mapping[str, Any], create: bool = Fa
         warning = f"other users may read {key.path}. Run `chmod 600` on it."
         click.echo(f"Warning: {inert(warning)}", err=True)
     trusted = key.with_others(given["trust"])
-    try:
+    with damage_as_failure():
         revocations = read_revocations(given["revocation_list"], trusted)
         store = Store.open_or_create(root) if create else Store.open(root)
-    except Refusal as damage:  # Its exit code would read as a verdict.
-        raise StoreError(damage.message, damage.remedy) from damage
     return Registry(store, key, trusted, revocations)
 
 

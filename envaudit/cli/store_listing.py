@@ -14,7 +14,7 @@ from envaudit.model.vocabulary import Action
 from envaudit.policy.names import normal_name
 from envaudit.registry.attestation import Attestation
 from envaudit.registry.decision import Decision, Status
-from envaudit.registry.errors import Cause, Refusal, never_vetted
+from envaudit.registry.errors import Cause, Refusal, damage_as_failure, never_vetted
 from envaudit.registry.history import History, read_history, read_report, untrusted
 from envaudit.registry.identity import SHORT_DIGEST
 from envaudit.registry.keys import load_public_keys
@@ -29,9 +29,10 @@ class Listing:
         self, root: Path, *, keys: tuple[Path, ...], revocation_list: Path | None, as_json: bool
     ) -> None:
         self._keys = load_public_keys(keys)
-        self._revocations = read_revocations(revocation_list, self._keys)
+        with damage_as_failure():
+            self._revocations = read_revocations(revocation_list, self._keys)
+            self.store = Store.open(root)
         self._as_json = as_json
-        self.store = Store.open(root)
         self.exit_code = 0
 
     def show_queue(self) -> None:
@@ -81,7 +82,8 @@ class Listing:
             raise never_vetted(sha256)
         if not record.trusted:
             raise untrusted(record, "Give that key with --key.")
-        report = read_report(self.store, record.decision)
+        with damage_as_failure():
+            report = read_report(self.store, record.decision)
         format_name = "json" if self._as_json else "terminal"
         write_output(render(report, format_name, display=report_display(verbose=True)), None)
         if not self._as_json:

@@ -1,5 +1,7 @@
 """What can go wrong with a store, or with a request to it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 
 from envaudit.model.errors import EnvauditError
@@ -30,6 +32,15 @@ class Refusal(EnvauditError):
 
 class StoreError(EnvauditError):
     """The store cannot be read or written."""
+
+
+@contextmanager
+def damage_as_failure() -> Iterator[None]:
+    """For where no submission is judged, so that a refusal's exit code would pass for a verdict."""
+    try:
+        yield
+    except Refusal as damage:
+        raise StoreError(damage.message, damage.remedy) from damage
 
 
 def tampered(place: str, fault: str) -> Refusal:

@@ -52,7 +52,9 @@ def test_a_swapped_report_is_neither_shown_nor_approved(site):
     *_, honest = recorded(site, "honest.py")
     target, digest, folder = recorded(site, "env.py", DOUBTFUL)
     shutil.copy(honest / "000001/report.json", folder / "000001")
-    assert "not the report that was signed" in site.reading("history", digest, "--report").stderr
+    shown = site.reading("history", digest, "--report")
+    assert (shown.returncode, shown.stdout) == (4, "")
+    assert "not the report that was signed" in shown.stderr
     with pytest.raises(Refusal, match="not the report that was signed"):
         site.registry().approve(digest, reviewer="reviewer", reason="Fine.")
     assert not site.record(target).earlier
@@ -149,3 +151,14 @@ def test_a_listing_shows_the_rest_of_a_damaged_store(site):
     assert result.returncode == 4
     assert "waiting.py" in result.stdout
     assert "tampered" in result.stderr
+
+
+@pytest.mark.parametrize("command", ["queue", "history"])
+@pytest.mark.parametrize("damaged", ["store/store.json", "revoked.jsonl"])
+def test_a_listing_gives_no_verdict_on_a_damaged_marker_or_list(site, command, damaged):
+    recorded(site, "env.py")
+    (site.folder / "revoked.jsonl").touch()
+    (site.folder / damaged).write_text("{")
+    result = site.reading(command, "--revocation-list", site.folder / "revoked.jsonl")
+    assert result.returncode == 4
+    assert "damaged or tampered with" in result.stderr
