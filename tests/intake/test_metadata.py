@@ -237,8 +237,10 @@ def test_build_scripts(tmp_path, settings):
         ("pyproject.toml", "a." * 500_000 + "a = 1"),
         ("setup.cfg", "[options]\n" + "name\n" * 400_000),
         ("requirements.txt", "a" * 1_000_000),
+        ("setup.py", "setup(install_requires=['numpy'])\n" + "#" * 300_000),
+        ("setup.py", "setup(install_requires=['numpy']"),
     ],
-    ids=["toml", "deep", "cfg", "dotted", "bad-lines", "long"],
+    ids=["toml", "deep", "cfg", "dotted", "bad-lines", "long", "long-script", "bad-script"],
 )
 def test_unreadable_metadata_is_a_gap(tmp_path, path, text):
     assert take(write_files(tmp_path, {path: text})).gaps == [("unread-metadata", path)]
@@ -264,3 +266,25 @@ def test_an_old_sdist_keeps_its_requirements_in_the_egg_info(tmp_path):
     files = {"setup.py": "setup(install_requires=read())", "maze.egg-info/requires.txt": listed}
     found = take(write_files(tmp_path, files)).subject.requirements
     assert found == ("numpy", "colorama; os_name == 'nt'")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"pyproject.toml": "tool.poetry.plugins.console_scripts.walk = 'maze:main'"},
+        {"pyproject.toml": "tool.poetry.scripts.walk = {callable = 'maze:main'}"},
+        {"pyproject.toml": "tool.poetry.scripts.walk = {reference = 'maze:main'}"},
+        {"pyproject.toml": "project.entry-points.console_scripts.walk = 'maze:main'"},
+        {"pyproject.toml": "tool.setuptools.dynamic.entry-points.file = 'points.ini'"},
+        {"setup.cfg": "[options]\nentry_points = file: points.ini"},
+        {"setup.cfg": "[options]\nentry_points =\n  [console_scripts]\n  walk = maze:main"},
+        {
+            "setup.py": "# coding: gbk\n# 走\n".encode("gbk")
+            + b"setup(entry_points={'console_scripts': ['walk = maze:main']})"
+        },
+    ],
+)
+def test_less_usual_ways_to_declare_a_command(tmp_path, files):
+    taken = take(write_files(tmp_path, files | {"points.ini": "[console_scripts]\nwalk=maze:main"}))
+    found = [(entry.group, entry.name, entry.value) for entry in taken.project.entry_points]
+    assert (found, taken.gaps) == ([("console_scripts", "walk", "maze:main")], [])

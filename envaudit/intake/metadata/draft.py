@@ -56,14 +56,17 @@ class Draft:
             return None
         return "" if path == "." else reportable(path)
 
+    def existing(self, relatives: Iterable[str]) -> list[str]:
+        """The snapshot's paths for those of these files that it has."""
+        return [path for path in map(self.locate, relatives) if path and path in self.files]
+
     def text(self, path: str) -> str:
         if path not in self._texts:
             if self.files[path].size > _MAX_BYTES:
                 raise Unreadable(f"it is larger than {_MAX_BYTES // MIB} MiB")
             content = (self.root / path).read_bytes()
-            wide = content.startswith(
-                (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-            )  # PowerShell's `>`.
+            # PowerShell's `>` writes UTF-16.
+            wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
             text = content.decode("utf-16" if wide else "utf-8-sig", "replace")
             self._texts[path] = re.sub(r"\r\n?", "\n", text)
         return self._texts[path]

@@ -24,15 +24,19 @@ def read_poetry(draft: Draft, poetry: dict[str, object], path: str) -> None:
                     draft.requirement(text, path, wanted_by, written_as=f"\n{name} ")
                 )
 
-    groups = table(poetry, "plugins") | {"console_scripts": poetry.get("scripts")}
-    for group, entries in groups.items():
-        lines = [
-            f"{name}={value}" for name, value in table(entries).items() if isinstance(value, str)
-        ]
+    groups = [*table(poetry, "plugins").items(), ("console_scripts", poetry.get("scripts"))]
+    for group, entries in groups:
+        lines = [f"{name}={_target(value)}" for name, value in table(entries).items()]
         draft.add_entry_points(group, lines, path)
     for package in tables(poetry.get("packages")):
         for folder in lines_of(package.get("from")):
             draft.add_import_root(folder)
+
+
+def _target(script: object) -> object:
+    """A script is its target, or a table that names it."""
+    details = table(script)
+    return details.get("callable") or details.get("reference") or script
 
 
 def specifier(constraint: str) -> str:

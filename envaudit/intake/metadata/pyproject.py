@@ -3,6 +3,7 @@
 import posixpath
 import re
 
+from envaudit.intake.metadata.core import read_entry_points
 from envaudit.intake.metadata.draft import Draft, lines_of, table
 from envaudit.intake.metadata.poetry import read_poetry
 from envaudit.intake.metadata.requirements import read_requirements
@@ -37,11 +38,11 @@ def _read_project(draft: Draft, project: dict[str, object], path: str) -> None:
     draft.require(lines_of(project.get("dependencies")), path)
     for extra, items in table(project, "optional-dependencies").items():
         draft.require(lines_of(items), path, extra)
-    groups = table(project, "entry-points") | {
-        "console_scripts": project.get("scripts"),
-        "gui_scripts": project.get("gui-scripts"),
-    }
-    for group, entries in groups.items():
+    for group, entries in (
+        *table(project, "entry-points").items(),
+        ("console_scripts", project.get("scripts")),
+        ("gui_scripts", project.get("gui-scripts")),
+    ):
         lines = [f"{name}={value}" for name, value in table(entries).items()]
         draft.add_entry_points(group, lines, path)
 
@@ -57,9 +58,10 @@ def _read_setuptools(draft: Draft, settings: dict[str, object]) -> None:
         *table(dynamic, "optional-dependencies").items(),
     ]
     for extra, source in sources:
-        for name in lines_of(table(source).get("file")):
-            if (path := draft.locate(name)) and path in draft.files:
-                read_requirements(draft, path, extra)
+        for path in draft.existing(lines_of(table(source).get("file"))):
+            read_requirements(draft, path, extra)
+    for path in draft.existing(lines_of(table(dynamic, "entry-points").get("file"))):
+        read_entry_points(draft, path)
 
 
 def _read_layout(draft: Draft, tool: dict[str, object]) -> None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 from envaudit.intake import syntax
-from envaudit.intake.metadata.core import add_entry_point_sections
+from envaudit.intake.metadata.core import add_entry_point_sections, read_entry_points
 from envaudit.intake.metadata.draft import Draft, Unreadable, lines_of, table
 from envaudit.intake.metadata.requirements import read_requirements
 
@@ -42,8 +42,8 @@ def read_setup_cfg(draft: Draft, path: str) -> None:
     pairs = (line.rpartition("=") for line in lines_of(options.get("package_dir")))
     options["package_dir"] = {package.strip(): folder.strip() for package, _, folder in pairs}
     options["extras_require"] = table(sections, "options.extras_require")
-    options["entry_points"] = table(sections, "options.entry_points")
     _apply(draft, options, path)
+    _add_entry_points(draft, table(sections, "options.entry_points"), path)
     for key, value in table(sections, "easy_install").items():
         if (option := key.replace("_", "-")) in ("index-url", "find-links"):
             for location in lines_of(value):
@@ -54,9 +54,11 @@ def read_setup_cfg(draft: Draft, path: str) -> None:
 
 def read_setup_py(draft: Draft, path: str) -> None:
     draft.buildable = True
-    module = syntax.parse(draft.text(path).encode())
-    if module is None:
-        return  # The source analysis reports it.
+    if draft.files[path].size > syntax.MAX_BYTES:
+        raise Unreadable(f"it is larger than {syntax.MAX_BYTES // 1024} KiB")
+    module = syntax.parse((draft.root / path).read_bytes())
+    if module is None:  # The source analysis reads newer syntax too, so it may report nothing.
+        raise Unreadable("the Python that runs envaudit cannot parse it")
     literals = _Literals(module)
     for node in ast.walk(module):
         if isinstance(node, ast.Call) and _called_name(node) == "setup":
@@ -86,23 +88,34 @@ def _apply(draft: Draft, options: Mapping[str, object], path: str) -> None:
     draft.require_for_build(lines_of(options.get("setup_requires")), path)
     for link in lines_of(options.get("dependency_links")):
         draft.add_source("--find-links", link, path)
-    entry_points = options.get("entry_points")
-    if isinstance(entry_points, str):
-        add_entry_point_sections(draft, entry_points, path)
-    for group, lines in table(entry_points).items():
-        draft.add_entry_points(group, lines_of(lines), path)
+    _add_entry_points(draft, options.get("entry_points"), path)
     for package, folder in table(options.get("package_dir")).items():
         if isinstance(folder, str):
             draft.add_package_folder(package, folder)
 
 
 def _require(draft: Draft, value: object, path: str, extra: str | None) -> None:
-    if isinstance(value, str) and value.strip().startswith("file:"):
-        for name in value.strip().removeprefix("file:").split(","):
-            if (listed := draft.locate(name.strip())) and listed in draft.files:
-                read_requirements(draft, listed, extra)
+    if names := _file_directive(value):
+        for listed in draft.existing(names):
+            read_requirements(draft, listed, extra)
     else:
         draft.require(lines_of(value), path, extra)
+
+
+def _add_entry_points(draft: Draft, value: object, path: str) -> None:
+    for listed in draft.existing(_file_directive(value)):
+        read_entry_points(draft, listed)
+    if isinstance(value, str):
+        add_entry_point_sections(draft, value, path)
+    for group, lines in table(value).items():
+        draft.add_entry_points(group, lines_of(lines), path)
+
+
+def _file_directive(value: object) -> list[str]:
+    """The names in `file: NAME, NAME`, with which `setup.cfg` takes a value from other files."""
+    if isinstance(value, str) and value.strip().startswith("file:"):
+        return [name.strip() for name in value.strip().removeprefix("file:").split(",")]
+    return []
 
 
 def _called_name(call: ast.Call) -> str:
