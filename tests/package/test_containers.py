@@ -82,3 +82,12 @@ def test_aliases_that_multiply_and_broken_files_are_gaps(tmp_path):
 )
 def test_dockerfiles_and_tasks(tmp_path, path, text, capability):
     assert capabilities(scan_with(tmp_path, {path: text})) == ([capability] if capability else [])
+
+
+def test_a_file_of_services_that_is_too_long_to_read_is_a_gap_under_any_name(tmp_path):
+    files = {
+        "stack.yml": f"services:\n  main:\n    privileged: true\n{'#' * 300_000}\n",
+        "template.yml": "services:\n  {% for name in names %}\n",
+        "levels.yml": "- wall\n" * 50_000,
+    }
+    assert [gap.path for gap in scan_with(tmp_path, files).gaps] == ["stack.yml"]

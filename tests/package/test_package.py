@@ -138,3 +138,14 @@ def test_a_url_in_a_requirements_file(tmp_path, path, action):
         path: "git+https://code.invalid/a",
     }
     assert actions(scan_with(tmp_path, files)) == {("direct-url-dependency", action)}
+
+
+@pytest.mark.parametrize("comment", ["#", "# \ufffd", "# \0\ufffd"])
+def test_a_start_up_file_that_is_too_long_to_read_is_a_gap(tmp_path, comment):
+    text = f"{comment}\n{'#' * 3_000_000}\nimport maze\n"
+    gaps = scan_with(tmp_path, {"maze.pth": text}).gaps
+    assert [(gap.kind, gap.path) for gap in gaps] == [("oversized-file", "maze.pth")]
+
+
+def test_a_large_checkpoint_is_no_gap(tmp_path):
+    assert scan_with(tmp_path, {"agent.pth": pickle.dumps(bytes(3_000_000))}).gaps == ()

@@ -1,12 +1,13 @@
 """What installing the package runs, and what it leaves behind outside the package's own folder."""
 
+import codecs
 import posixpath
 import re
 from collections.abc import Iterator
 
 from envaudit.knowledge.catalogue import rule
 from envaudit.model.finding import Finding, Gap
-from envaudit.model.snapshot import FileKind
+from envaudit.model.snapshot import FileKind, SnapshotFile
 from envaudit.model.vocabulary import Phase, Severity
 from envaudit.static.package.submission import MAX_TEXT_BYTES, Submission, line_at, too_large
 
@@ -100,7 +101,7 @@ def _path_files(submission: Submission) -> Iterator[Finding | Gap]:
         elif is_installed and file.kind is FileKind.TEXT and (line := _PATH_LINE.search(text)):
             effect, severity = "imports from the folders listed here", Severity.MEDIUM
         else:
-            if file.size > MAX_TEXT_BYTES and "\ufffd" not in text[:-4]:  # `site` could decode it.
+            if file.size > MAX_TEXT_BYTES and _starts_as_utf8(submission, file):
                 yield too_large(file)
             continue
         yield rule("startup-hook").finding(
@@ -111,3 +112,12 @@ def _path_files(submission: Submission) -> Iterator[Finding | Gap]:
             phase=Phase.INSTALL,
             severity=severity,
         )
+
+
+def _starts_as_utf8(submission: Submission, file: SnapshotFile) -> bool:
+    """`site` gives up on a file that it cannot decode, such as a checkpoint."""
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(submission.head(file, MAX_TEXT_BYTES))
+    except UnicodeDecodeError:
+        return False
+    return True

@@ -33,9 +33,11 @@ def check(submission: Submission) -> Iterator[Finding | Gap]:
         text = submission.text(file)
         if _COMPOSE_NAME.search(file.path):
             yield from _document(file, text, _compose_values, reach.of_compose_value)
-        elif _SERVICES.search(text):  # Perhaps a template, or not for Compose at all.
+        elif _SERVICES.search(text):
+            # One that does not parse is a template, or is not for Compose at all.
+            is_unread = len(text) > _MAX_YAML_BYTES
             seen = _document(file, text, _compose_values, reach.of_compose_value)
-            yield from (item for item in seen if isinstance(item, Finding))
+            yield from (item for item in seen if is_unread or isinstance(item, Finding))
 
 
 def _compose_values(text: str) -> list[Value]:
