@@ -191,3 +191,17 @@ def test_nothing_around_the_members_is_copied():
     assert b"system" not in output.getvalue()
     output.seek(0)
     assert numpy.load(output)["a"].tolist() == [0, 1, 2]
+
+
+@pytest.mark.gvisor
+@pytest.mark.parametrize(
+    ("other", "code"),
+    [(b"Saved by hand.", 0), (pickle.dumps([3.5] * 9)[:-5], 4)],
+    ids=["text", "cut-short"],
+)
+def test_no_pickle_of_an_archive_is_dropped_in_silence(tmp_path, other, code):
+    members = {"other": other, "a.pkl": pickle.dumps([1, 2])}
+    write_files(tmp_path, {"in.zip": stored(members)})
+    result = convert(tmp_path / "in.zip", tmp_path / "out.json")
+    assert result.returncode == code, result.stderr
+    assert (tmp_path / "out.json").exists() == (code == 0)

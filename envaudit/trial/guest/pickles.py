@@ -21,6 +21,7 @@ COMPRESSED = {
     b"]\x00\x00": "lzma",
     b'\x04"M\x18': "lz4.frame",
 }
+PROTOCOL_MARKS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
 
 def load(path: str, loader: str) -> list[Any]:
@@ -65,14 +66,21 @@ def _load_stream(file: IO[bytes], loader: str) -> list[Any]:
 
 
 def _members(members: list[IO[bytes]], loader: str) -> list[Any]:
-    """An archive holds other files too, so it fails only if no member loads."""
+    """An archive holds other files too. It fails if no member loads, or an evident pickle fails."""
     objects: list[Any] = []
     failure: Exception = pickle.UnpicklingError("the archive is empty")
+    failed_pickles: list[Exception] = []
     for member in members:
+        is_pickle = member.read(2) in PROTOCOL_MARKS
+        member.seek(0)
         try:
             objects += _load_stream(member, loader)
         except Exception as error:
             failure = error
+            if is_pickle:
+                failed_pickles.append(error)
+    if failed_pickles:
+        raise failed_pickles[0]
     if not objects:
         raise failure
     return objects
