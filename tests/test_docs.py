@@ -39,7 +39,9 @@ def test_the_readme_names_every_command_and_page():
 
 @pytest.mark.gvisor
 def test_the_demo_is_approved():
-    [arguments] = re.findall(r"^demo:.*\n\t\S+/envaudit (.+)", (ROOT / "Makefile").read_text(), re.M)
+    [arguments] = re.findall(
+        r"^demo:.*\n\t\S+/envaudit (.+)", (ROOT / "Makefile").read_text(), re.M
+    )
     result = run(*shlex.split(arguments), cwd=ROOT)
     assert result.returncode == 0
     assert "stepped 1 environment" in result.stdout

@@ -73,7 +73,7 @@ def advise(
 
 
 def _other_python(project: Project, version: str | None) -> str | None:
-    """A submission that fails on a Python which it disowns needs no other explanation."""
+    """The likeliest cause of an unknown error, on a Python that the submission disowns."""
     try:
         supported = SpecifierSet(project.requires_python or "")
         if not version or supported.contains(version, prereleases=True):
@@ -81,8 +81,8 @@ def _other_python(project: Project, version: str | None) -> str | None:
     except (InvalidSpecifier, InvalidVersion):
         return None
     return (
-        f"It asks for Python {supported}, and the trial had {version}. Run envaudit on such a"
-        " Python, or name one that has the dependencies with `--python`."
+        f"The cause may be that it asks for Python {supported}, and the trial had {version}."
+        " Run envaudit on such a Python, or name one that has the dependencies with `--python`."
     )
 
 
