@@ -34,7 +34,9 @@ class TrialLimits(Record, frozen=True, kw_only=True, forbid_unknown_fields=True)
     import_seconds: Seconds = 180
     install_seconds: Seconds = 600
     total_seconds: Seconds = 900
-    """For one sandbox, from start to end."""
+    """For one trial, from start to end."""
+    cpu_seconds: Seconds = 1800
+    """For one trial, over all its processes."""
     steps: Count = 200
     step_budget_seconds: Seconds = 5
     """An environment is stepped no further after this long."""

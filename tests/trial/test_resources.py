@@ -47,6 +47,7 @@ BREACHES = {
     "zombies": ("import os\nfor _ in range(40): os.fork() or os._exit(0)", {"processes": 16}),
     "output": ("while True: print('x' * 10_000)", {"output_mib": 1}),
     "events": ("while True: open('/dev/null').close()", {"events": 5000}),
+    "cpu": ("while True: pass", {"cpu_seconds": 2}),
     "sleep": ("import time; time.sleep(100)", {"call_seconds": 2}),
     "whole-run": ("import time; time.sleep(100)", {"total_seconds": 5}),
 }

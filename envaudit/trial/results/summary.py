@@ -79,6 +79,7 @@ def _resources(run: Run, limits: TrialLimits) -> Iterator[ResourceUse]:
         ("processes", "count", observer.peak_tasks, "processes", "the trace and RLIMIT_NPROC"),
         ("output", "bytes", usage.output_bytes, "output_mib", "the host's watch"),
         ("time", "seconds", usage.seconds, "total_seconds", "the host's clock"),
+        ("CPU time", "seconds", usage.cpu_seconds, "cpu_seconds", "the host's watch"),
     ]
     for name, unit, used, key, enforced_by in rows:
         yield ResourceUse(
@@ -89,7 +90,6 @@ def _resources(run: Run, limits: TrialLimits) -> Iterator[ResourceUse]:
             enforced_by=enforced_by,
             breached=any(limit == key for limit, _ in breached),
         )
-    yield ResourceUse(name="CPU time", unit="seconds", used=round(usage.cpu_seconds, 2))
     for phase in (Phase.CONSTRUCT, Phase.RESET, Phase.STEP, Phase.RENDER):
         if phase in observer.journal.slowest:
             yield ResourceUse(

@@ -1,5 +1,6 @@
 """The OCI bundle: an almost empty root, read-only binds, and one writable tmpfs."""
 
+import compileall
 import json
 import os
 import shutil
@@ -46,6 +47,8 @@ class Contents:
 def write_bundle(bundle: Path, contents: Contents, identity: Identity, limits: TrialLimits) -> None:
     root = bundle / "root"
     _write_files(root, _etc_files(identity))
+    # The guest cannot keep bytecode. Where this fails, it compiles its code each time.
+    compileall.compile_dir(GUEST_CODE, quiet=2)
     shutil.copytree(GUEST_CODE, root / layout.HARNESS[1:] / GUEST_PACKAGE)
     binds = _system_binds(root, contents.rootfs)
     python, python_binds = _python_binds(root, contents.interpreter)

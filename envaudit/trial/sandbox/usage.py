@@ -35,18 +35,20 @@ def _exceeded(usage: Usage, observer: Observer, limits: TrialLimits) -> tuple[st
     journal = observer.journal
     call_limit, call_seconds = journal.call_limit
     if usage.memory_bytes > limits.memory_mib * MIB:
-        return ("memory_mib", f"went over the memory limit of {limits.memory_mib} MiB")
+        return "memory_mib", f"went over the memory limit of {limits.memory_mib} MiB"
     if observer.out_of_disk or journal.disk_bytes >= limits.disk_mib * MIB:
-        return ("disk_mib", f"filled the disk limit of {limits.disk_mib} MiB")
+        return "disk_mib", f"filled the disk limit of {limits.disk_mib} MiB"
     if observer.out_of_processes or observer.peak_tasks > limits.processes:
-        return ("processes", f"went over the limit of {limits.processes} processes and threads")
+        return "processes", f"went over the limit of {limits.processes} processes and threads"
     if usage.output_bytes > limits.output_mib * MIB:
-        return ("output_mib", f"went over the output limit of {limits.output_mib} MiB")
+        return "output_mib", f"went over the output limit of {limits.output_mib} MiB"
+    if usage.cpu_seconds > limits.cpu_seconds:
+        return "cpu_seconds", f"went over the limit of {limits.cpu_seconds:g} s of CPU time"
     if usage.events > limits.events:
-        return ("events", f"went over the limit of {limits.events:,} trace events")
+        return "events", f"went over the limit of {limits.events:,} trace events"
     if usage.seconds - journal.call_started > call_seconds:
-        return (call_limit, f"did not return within the time limit of {call_seconds:g} s")
+        return call_limit, f"did not return within the time limit of {call_seconds:g} s"
     if usage.seconds > limits.total_seconds:
         seconds = limits.total_seconds
-        return ("total_seconds", f"ran past the time limit of {seconds:g} s for a whole trial")
+        return "total_seconds", f"ran past the time limit of {seconds:g} s for a whole trial"
     return None
