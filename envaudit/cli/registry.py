@@ -47,7 +47,7 @@ def keygen(path: Path) -> None:
 @signing_options
 @options.policy_option
 @options.trial_options
-@click.option("--static-only", is_flag=True, help="Run no trial. The policy must allow this.")
+@click.option("--static", is_flag=True, help="Run no trial. The policy must allow this.")
 @click.option("--again", is_flag=True, help="Vet also what is already decided.")
 @click.option("--scheduler", metavar="ADDRESS", help="Vet on the workers of this Dask scheduler.")
 @click.option(
@@ -87,11 +87,9 @@ def gate(
     trial = {
         name: given[name] for name in ("env", "env_kwargs", "requirements", "python", "rootfs")
     }
-    if given["static_only"] and any(trial.values()):
-        raise UsageError("--static-only runs no trial, so it takes none of a trial's options.")
     chosen = GateOptions(
         policy=load_policy(policy),
-        trial=None if given["static_only"] else options.trial_request(**trial),
+        trial=options.trial_request_unless(given["static"], **trial),
         again=given["again"],
         jobs=given["jobs"],
         scheduler=given["scheduler"],

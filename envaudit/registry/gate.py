@@ -39,7 +39,7 @@ class GateOptions:
         elif not self.policy.registry.sign_static:
             raise UsageError(
                 "The policy does not let a result without a trial be signed.",
-                "Leave out --static-only, or set `sign_static = true` under [registry].",
+                "Leave out --static, or set `sign_static = true` under [registry].",
             )
 
 

@@ -36,7 +36,7 @@ class Site:
         return write_files(self.folder / "in", {name: text}) / name
 
     def gate_words(self, *words):
-        own = ["--store", self.store, "--key", self.key, "--policy", self.policy, "--static-only"]
+        own = ["--store", self.store, "--key", self.key, "--policy", self.policy, "--static"]
         return [str(word) for word in ("gate", *words, *own)]
 
     def gate(self, *words, **options):
