@@ -15,6 +15,7 @@ from envaudit.cli.console import (
 from envaudit.cli.options import Destination
 from envaudit.model.errors import EnvauditError
 from envaudit.model.report import Failure, Report, combined_exit_code
+from envaudit.model.text import encodable
 from envaudit.model.trial import TrialRequest
 from envaudit.render import load_report, render, render_many
 
@@ -94,9 +95,9 @@ class Batch:
         if not self._several:
             # The error says it all, but a file must not keep an earlier run's approval.
             self._destinations = [each for each in self._destinations if each.file]
-        message = error.message.encode("utf-8", "backslashreplace").decode()
-        remedy = error.remedy and error.remedy.encode("utf-8", "backslashreplace").decode()
-        report = unexamined_report(target, Failure(message=message, remedy=remedy), options.policy)
+        remedy = error.remedy and encodable(error.remedy)
+        failure = Failure(message=encodable(error.message), remedy=remedy)
+        report = unexamined_report(target, failure, options.policy)
         self._add(report, target, code=None if self._several else error.exit_code)
 
     def _add(self, report: Report, target: str, *, code: int | None = None) -> None:

@@ -35,7 +35,7 @@ _PRIVILEGED_EVENTS = ("pull_request_target", "workflow_run", "issue_comment")
     help="Where environments lie, such as 'envs/*'. Repeatable. Without it, the whole repository"
     " is one.",
 )
-@click.option("--all", "everything", is_flag=True, help="Examine unchanged environments too.")
+@click.option("--all", "unchanged_too", is_flag=True, help="Examine unchanged environments too.")
 @click.option("--static", is_flag=True, help="Scan only, with no trial.")
 @click.option(
     "--policy",
@@ -55,7 +55,7 @@ def ci(
     base: str | None,
     staged: bool,
     patterns: tuple[str, ...],
-    everything: bool,
+    unchanged_too: bool,
     static: bool,
     policy: str | None,
     waivers: str | None,
@@ -88,9 +88,14 @@ def ci(
     destinations = options.destinations(format_name, output, also, [repository.root])
     commit = _base_commit(repository, base, staged)
     if staged and commit and not repository.staged_since(commit):
-        everything = True  # As under `pre-commit run --all-files`.
+        unchanged_too = True  # As under `pre-commit run --all-files`.
     plan = make_plan(
-        repository, commit, patterns=patterns, policy=policy, waivers=waivers, everything=everything
+        repository,
+        commit,
+        patterns=patterns,
+        policy=policy,
+        waivers=waivers,
+        unchanged_too=unchanged_too,
     )
     amount = count(len(plan.environments), "environment")
     for notice in (*plan.notices, f"{amount} to examine, under the policy {plan.policy.name}."):

@@ -44,6 +44,10 @@ def show_error(error: BaseException) -> None:
         click.echo(f"  {line}", err=True)
 
 
+def warn(message: str) -> None:
+    click.echo(f"Warning: {inert(message)}", err=True)
+
+
 @contextmanager
 def progress_display() -> Iterator[Progress]:
     """A spinner on a terminal, and in a log, a line now and then."""
@@ -150,6 +154,11 @@ def write_output(text: str, output: Path | None) -> None:
             f"Cannot write to {output or 'stdout'}: {error.strerror}.",
             "Choose another place with --output.",
         ) from error
+
+
+def write_line(line: str) -> None:
+    """Write one line to stdout. It may hold submitted text."""
+    write_output(f"{inert(line)}\n", None)
 
 
 def _write_stdout(text: str) -> None:

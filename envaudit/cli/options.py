@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 import click
 
+from envaudit.cli.console import warn
 from envaudit.model.errors import EnvauditError, UsageError
 from envaudit.model.trial import TrialRequest
 from envaudit.render import FORMATS
-from envaudit.render.text import inert
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -160,8 +160,7 @@ def warn_if_submitted(files: Iterable[str | Path | None], targets: Iterable[str]
         if file and os.path.isfile(file):
             places = (Path(file).resolve(), Path(os.path.abspath(file)))
             if any(place.is_relative_to(folder) for place in places for folder in folders):
-                warning = f"{file} is inside the target, so its author may have written it."
-                click.echo(f"Warning: {inert(warning)}", err=True)
+                warn(f"{file} is inside the target, so its author may have written it.")
 
 
 def carried(**options: str | Path | bool | None) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from envaudit.cli import options
-from envaudit.cli.console import progress_display, write_output
+from envaudit.cli.console import progress_display, write_line, write_output
 from envaudit.cli.registry_options import (
     format_option,
     open_registry,
@@ -19,7 +19,6 @@ from envaudit.cli.registry_options import (
 )
 from envaudit.model.errors import UsageError
 from envaudit.model.report import combined_exit_code
-from envaudit.render.text import inert
 
 if TYPE_CHECKING:  # Everything else is imported late, which keeps `--help` quick.
     from envaudit.registry.store import Store
@@ -32,8 +31,8 @@ def keygen(path: Path) -> None:
     from envaudit.registry.keys import generate
 
     key_id = generate(path)
-    _say(f"Wrote the signing key {path} (key id {key_id[:16]}). Keep it secret.")
-    _say(f"Give {path}.pub to those who run `envaudit verify`.")
+    write_line(f"Wrote the signing key {path} (key id {key_id[:16]}). Keep it secret.")
+    write_line(f"Give {path}.pub to those who run `envaudit verify`.")
 
 
 @click.command()
@@ -130,7 +129,7 @@ def approve(target: str, reviewer: str, reason: str, policy: str | None, **given
     sha256 = _digest(target, registry.store, policy, whole=True)
     decision, new = registry.approve(sha256, reviewer=reviewer, reason=reason)
     state = "Approved" if new else "Already approved:"
-    _say(
+    write_line(
         f"{state} {decision.submission.label} (sha256 {sha256}) until {decision.expires:%Y-%m-%d}."
     )
 
@@ -158,7 +157,9 @@ def revoke(
         add_revocation(given["revocation_list"], envelope)
     decision = attestation.read(envelope, registry.trusted, "The revocation").decision
     when = f"{decision.created:%Y-%m-%d}"
-    _say(f"Revoked {decision.submission.label} (sha256 {sha256}) on {when}: {decision.reason}")
+    write_line(
+        f"Revoked {decision.submission.label} (sha256 {sha256}) on {when}: {decision.reason}"
+    )
 
 
 @click.command()
@@ -202,7 +203,7 @@ def verify(
     if format_name == "json":
         write_output(inert_json(msgspec.to_builtins(result)), None)
     else:
-        _say(f"{'Verified' if result else 'Not verified'}: {result.message}")
+        write_line(f"{'Verified' if result else 'Not verified'}: {result.message}")
     raise click.exceptions.Exit(0 if result else 1)
 
 
@@ -263,7 +264,3 @@ def _digest(target: str, store: "Store", policy: str | None, *, whole: bool = Fa
     from envaudit.registry.identity import digest_of
 
     return digest_of(target, store, load_policy(policy).input, whole=whole)
-
-
-def _say(line: str) -> None:
-    write_output(f"{inert(line)}\n", None)

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from envaudit.cli.console import warn
 from envaudit.cli.options import Command
 from envaudit.model.errors import UsageError
-from envaudit.render.text import inert
+from envaudit.model.text import encodable
 
 if TYPE_CHECKING:
     from envaudit.registry.keys import SigningKey
@@ -74,7 +75,7 @@ def statement(context: click.Context, parameter: click.Parameter, text: str | No
         return None
     if not 0 < len(text.strip()) <= _LONGEST_STATEMENT:
         raise click.BadParameter(f"write 1 to {_LONGEST_STATEMENT} characters.")
-    return text.strip().encode("utf-8", "backslashreplace").decode()
+    return encodable(text.strip())
 
 
 def open_registry(key: "SigningKey", given: Mapping[str, Any], create: bool = False) -> "Registry":
@@ -90,8 +91,7 @@ def open_registry(key: "SigningKey", given: Mapping[str, Any], create: bool = Fa
         message = f"The signing key {key.path} is inside the store, which is made to be published."
         raise UsageError(message, "Keep it elsewhere.")
     if os.name == "posix" and key.path.is_file() and key.path.stat().st_mode & 0o077:
-        warning = f"other users may read {key.path}. Run `chmod 600` on it."
-        click.echo(f"Warning: {inert(warning)}", err=True)
+        warn(f"other users may read {key.path}. Run `chmod 600` on it.")
     trusted = key.with_others(given["trust"])
     with damage_as_failure():
         revocations = read_revocations(given["revocation_list"], trusted)

@@ -13,10 +13,10 @@ import click
 
 from envaudit.cli import options
 from envaudit.cli.batch import audit_options
-from envaudit.cli.console import display_for, progress_display, write_output
+from envaudit.cli.console import display_for, progress_display, write_line
 from envaudit.model.errors import EnvauditError, UsageError
 from envaudit.model.vocabulary import Verdict
-from envaudit.render.text import count, inert
+from envaudit.render.text import count
 
 
 @click.command()
@@ -101,21 +101,23 @@ def review(
         remedy = f"{report.failure.remedy or ''}\nTo review without a trial, add --static."
         raise EnvauditError(report.failure.message, remedy)
 
-    session = Review(report, file, reviewer=name, expires=last_day)
+    decisions = Review(report, file, reviewer=name, expires=last_day)
     display = display_for(None, verbose=True)
     try:
         if list_only:
-            show_open(session, display)
+            show_open(decisions, display)
         elif waive or waive_all:
-            items = session.waivable if waive_all else session.select(waive)
-            session.waive(items, reason or "")
+            items = decisions.waivable if waive_all else decisions.select(waive)
+            decisions.waive(items, reason or "")
             for item in items:
-                _say(f"Waived {item.fingerprint[:8]}  {session.describe(item)}")
+                write_line(f"Waived {item.fingerprint[:8]}  {decisions.describe(item)}")
         else:
-            walk_through(session, display, reason)
+            walk_through(decisions, display, reason)
     finally:  # Also on Ctrl-C, when the reviewer most wants to know that nothing was lost.
-        if session.saved:
-            _say(f"Saved {count(session.saved, 'waiver')} in {file}, valid through {last_day}.")
+        if decisions.saved:
+            write_line(
+                f"Saved {count(decisions.saved, 'waiver')} in {file}, valid through {last_day}."
+            )
 
     # A waiver file that was never written would be a missing path to `vet`.
     kept = waivers if waivers and waivers.exists() else None
@@ -123,24 +125,22 @@ def review(
     words += options.carried(
         policy=policy, waivers=kept, baseline=baseline, leave_nothing_out=leave_nothing_out
     )
-    if session.verdict == Verdict.APPROVE:
-        _say("Nothing is open. This now approves:")
-        _say(f"  {shlex.join(['envaudit', 'scan' if static else 'vet', *words])}")
-    elif session.verdict == Verdict.REJECT:
-        _say(f"Rejected for {count(len(session.rejected), 'finding')}, which no waiver can lift:")
-        for finding in session.rejected[:5]:
-            _say(f"  {session.describe(finding)}")
-        _say("The author has to change the code, or the operator that rule's action in the policy.")
+    if decisions.verdict == Verdict.APPROVE:
+        write_line("Nothing is open. This now approves:")
+        write_line(f"  {shlex.join(['envaudit', 'scan' if static else 'vet', *words])}")
+    elif decisions.verdict == Verdict.REJECT:
+        write_line(
+            f"Rejected for {count(len(decisions.rejected), 'finding')}, which no waiver can lift:"
+        )
+        for finding in decisions.rejected[:5]:
+            write_line(f"  {decisions.describe(finding)}")
+        write_line("The code has to change, or that rule's action in the policy.")
     else:
         words += options.carried(waivers=None if kept else waivers, static=static)
-        _say(f"{len(session.waivable):,} still open. To go on:")
-        _say(f"  {shlex.join(['envaudit', 'review', *words])}")
-        _say("Without prompts, add --waive ID or --waive-all, and --reason TEXT.")
-    raise click.exceptions.Exit(session.exit_code)
-
-
-def _say(line: str) -> None:
-    write_output(f"{inert(line)}\n", None)
+        write_line(f"{len(decisions.waivable):,} still open. To go on:")
+        write_line(f"  {shlex.join(['envaudit', 'review', *words])}")
+        write_line("Without prompts, add --waive ID or --waive-all, and --reason TEXT.")
+    raise click.exceptions.Exit(decisions.exit_code)
 
 
 def _check_mode(*, list_only: bool, waiving: bool, reason: str | None) -> None:

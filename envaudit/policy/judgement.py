@@ -16,6 +16,7 @@ from envaudit.model.finding import Finding, Gap, Observations
 from envaudit.model.inventory import Declaration, DeclaredEnvironment, Inventory
 from envaudit.model.report import Failure, PolicyIdentity, Report, RuleSummary, Tool
 from envaudit.model.snapshot import Snapshot, Subject, SubjectKind
+from envaudit.model.text import encodable
 from envaudit.model.trial import EnvironmentResult, TrialOutcome
 from envaudit.model.vocabulary import EnvironmentStatus, Scope
 from envaudit.policy.baseline import accept_unchanged, compare
@@ -80,7 +81,7 @@ def judge(
 
 def unexamined_report(target: str, failure: Failure, policy: Policy) -> Report:
     """Stands for a target that could not be read, so that no document passes over it."""
-    shown = re.sub(r"(?<=://)[^/]*@", "", target).encode("utf-8", "backslashreplace").decode()
+    shown = encodable(re.sub(r"(?<=://)[^/]*@", "", target))
     gaps = (Gap(path=None, kind="unread-target", reason=failure.message, remedy=failure.remedy),)
     kind = SubjectKind.FOLDER if os.path.isdir(target) else SubjectKind.FILE
     return Report(

@@ -16,6 +16,7 @@ import msgspec
 from envaudit.model.decisions import Waiver
 from envaudit.model.errors import EnvauditError, UsageError
 from envaudit.model.record import Record
+from envaudit.model.text import encodable
 from envaudit.policy.document import Document, parse_document, read_document
 from envaudit.policy.loading import config_folder
 
@@ -84,7 +85,7 @@ def _entry(waiver: Waiver) -> str:
     lines = ["[[waiver]]"]
     for key, value in msgspec.structs.asdict(waiver).items():
         if isinstance(value, str):
-            value = value.encode("utf-8", "backslashreplace").decode()
+            value = encodable(value)
         if value:
             # JSON's strings and booleans are TOML's too, but for this one character.
             spelled = str(value) if key == "expires" else json.dumps(value, ensure_ascii=False)

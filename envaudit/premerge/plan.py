@@ -37,7 +37,7 @@ def make_plan(
     patterns: tuple[str, ...],
     policy: str | None,
     waivers: str | None,
-    everything: bool,
+    unchanged_too: bool,
 ) -> Plan:
     """`base` is a commit's hash, or None before a repository's first commit."""
     patterns = tuple(map(_pattern, patterns))
@@ -60,7 +60,7 @@ def make_plan(
         more = f" and {len(outside) - 3} more" if len(outside) > 3 else ""
         notices.append(f"In no environment, so not examined: {', '.join(outside[:3])}{more}.")
     touched = {name for names in owners.values() for name in names}
-    chosen = existing if everything else existing & touched
+    chosen = existing if unchanged_too else existing & touched
     return Plan(
         environments=sorted(name for name in chosen if not _is_empty_file(repository.root / name)),
         tracked=tracked,

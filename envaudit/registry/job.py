@@ -9,6 +9,7 @@ import msgspec
 from envaudit.model.errors import EnvauditError, SandboxError, TargetError, UsageError
 from envaudit.model.record import Record
 from envaudit.model.report import Report
+from envaudit.model.text import encodable
 from envaudit.model.trial import TrialRequest
 from envaudit.policy import Policy
 
@@ -74,10 +75,6 @@ def decode_message(line: bytes) -> Result | Working:
     except (msgspec.DecodeError, TypeError, UnicodeError, RecursionError) as error:
         return Failed(message=f"The worker's answer is not valid: {error}.", remedy="Try again.")
     return message
-
-
-def encodable(text: str) -> str:
-    return text.encode("utf-8", "backslashreplace").decode()
 
 
 def _path(kind: type, value: Any) -> Path:

@@ -20,8 +20,9 @@ from envaudit.model.finding import Observations
 from envaudit.model.progress import Progress
 from envaudit.model.report import Report
 from envaudit.model.snapshot import Snapshot
+from envaudit.model.text import encodable
 from envaudit.registry.dependencies import unknown_dependencies
-from envaudit.registry.job import Failed, Finished, Job, Result, Working, encodable
+from envaudit.registry.job import Failed, Finished, Job, Result, Working
 from envaudit.registry.scratch import scratch_folder
 
 
