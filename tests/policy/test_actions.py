@@ -10,7 +10,7 @@ from envaudit.model.inventory import Inventory
 from envaudit.model.report import combined_exit_code
 from envaudit.model.vocabulary import Action, Capability, Confirmation, Phase, Severity
 from envaudit.policy import judge, verdict_of
-from tests.policy.helpers import HONEST, STARTS_SUMO, metadata, policy_of, waiver_for
+from tests.policy.support import HONEST, STARTS_SUMO, metadata, policy_of, waiver_for
 from tests.support import scan, write_files
 
 GAP = Gap(path=None, kind="test", reason="Not read.")

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from envaudit.model.vocabulary import Verdict
 from envaudit.policy import compare
-from tests.policy.helpers import (
+from tests.policy.support import (
     CONNECTS,
     HONEST,
     STARTS_SUMO,

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from tests.policy.helpers import (
+from tests.policy.support import (
     CONNECTS,
     HONEST,
     PIPES_TO_SHELL,

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.policy.helpers import HONEST, PIPES_TO_SHELL, STARTS_SUMO, commit, git, repository
+from tests.policy.support import HONEST, PIPES_TO_SHELL, STARTS_SUMO, commit, git, repository
 from tests.support import ENVAUDIT, ROOT, write_files
 
 POLICY = ".envaudit/policy.toml"

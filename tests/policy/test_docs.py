@@ -10,7 +10,7 @@ import yaml
 from envaudit.policy import default_policy
 from envaudit.policy.document import parse_document
 from envaudit.policy.waiver_file import waivers_in
-from tests.policy.helpers import CONNECTS, HONEST, STARTS_SUMO, commit, policy_of, repository
+from tests.policy.support import CONNECTS, HONEST, STARTS_SUMO, commit, policy_of, repository
 from tests.support import ROOT, run, write_files
 
 

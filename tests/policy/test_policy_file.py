@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from envaudit.model.errors import UsageError
 from envaudit.policy import default_policy, load_policy
-from tests.policy.helpers import policy_of
+from tests.policy.support import policy_of
 
 SAMPLE = Path(__file__).parent / "samples" / "policy-v1.toml"
 

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from envaudit.policy import load_waivers
-from tests.policy.helpers import (
+from tests.policy.support import (
     CONNECTS,
     PIPES_TO_SHELL,
     STARTS_SUMO,

@@ -10,7 +10,7 @@ from envaudit.intake import open_snapshot
 from envaudit.model.trial import Dependency
 from envaudit.policy import load_policy
 from envaudit.policy.sources import refused_sources
-from tests.policy.helpers import HONEST, STARTS_SUMO, metadata, open_findings, policy_of
+from tests.policy.support import HONEST, STARTS_SUMO, metadata, open_findings, policy_of
 from tests.support import scan, write_files
 
 COMMIT = "a" * 40

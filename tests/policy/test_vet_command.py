@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from envaudit.render import FORMATS
-from tests.policy.helpers import HONEST, PIPES_TO_SHELL, STARTS_SUMO, run_here
+from tests.policy.support import HONEST, PIPES_TO_SHELL, STARTS_SUMO, run_here
 from tests.support import ENVAUDIT, run, run_json, write_files
 
 REGISTERS = """\

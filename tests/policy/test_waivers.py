@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from envaudit.model.errors import EnvauditError, UsageError
 from envaudit.policy import load_waivers
 from envaudit.policy.waiver_file import add_waivers
-from tests.policy.helpers import (
+from tests.policy.support import (
     CONNECTS,
     HONEST,
     PIPES_TO_SHELL,
