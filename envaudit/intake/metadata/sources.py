@@ -1,8 +1,7 @@
 """Reads the settings with which uv, Poetry and PDM are sent to other indexes and to URLs."""
 
-import re
-
 from envaudit.intake.metadata.draft import Draft, lines_of, table, tables
+from envaudit.model.names import leading_name
 
 
 def read_tool_sources(draft: Draft, tool: dict[str, object], path: str) -> None:
@@ -32,14 +31,10 @@ def _read_uv(draft: Draft, settings: dict[str, object], path: str) -> None:
 
     # A source for a package that only developers or an extra need is not used by a plain install.
     declared = [item for item in draft.requirements if not item.extra]
-    needed = {_name(item.text) for item in (*declared, *draft.build_requirements)}
+    needed = {leading_name(item.text) for item in (*declared, *draft.build_requirements)}
     for name, choices in table(settings, "sources").items():
-        extra = "optional" if declared and _name(name) not in needed else None
+        extra = "optional" if declared and leading_name(name) not in needed else None
         for source in tables(choices):
             for key in ("git", "url", "path"):
                 for location in lines_of(source.get(key)):
                     draft.add_source(f"{name} @", location, path, extra)
-
-
-def _name(requirement: str) -> str:
-    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement, maxsplit=1)[0]).lower()

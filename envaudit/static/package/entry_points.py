@@ -8,9 +8,10 @@ from envaudit.knowledge.apis import capability_of
 from envaudit.knowledge.catalogue import rule
 from envaudit.knowledge.packaging import packaging
 from envaudit.model.finding import Finding
+from envaudit.model.names import normal_name
 from envaudit.model.snapshot import EntryPoint
 from envaudit.model.vocabulary import Phase
-from envaudit.static.package.submission import Submission, line_at, normal_name
+from envaudit.static.package.submission import Submission, line_at
 
 _COMMAND_GROUPS = ("console_scripts", "gui_scripts")
 _WHEEL_SCRIPT = re.compile(r"(?:.*/)?[^/]+\.data/scripts/([^/]+)")

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from envaudit.knowledge.catalogue import rule
 from envaudit.knowledge.packaging import packaging
 from envaudit.model.finding import Finding
+from envaudit.model.names import normal_name
 from envaudit.model.snapshot import Snapshot, SnapshotFile, SubjectKind
 from envaudit.model.vocabulary import Phase
-from envaudit.static.package.submission import Submission, normal_name
+from envaudit.static.package.submission import Submission
 
 _MODULE = re.compile(r"(\w+)(?:/__init__)?(?:\.pyc?|(?:\.[^/]*)?\.(?:so|pyd))")
 

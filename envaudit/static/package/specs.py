@@ -10,9 +10,10 @@ from envaudit.knowledge.catalogue import rule
 from envaudit.knowledge.packaging import packaging
 from envaudit.model.finding import Finding
 from envaudit.model.limits import MIB
+from envaudit.model.names import leading_name, normal_name
 from envaudit.model.snapshot import FileKind, SnapshotFile
 from envaudit.model.vocabulary import Capability
-from envaudit.static.package.submission import Submission, normal_name
+from envaudit.static.package.submission import Submission
 
 # Searched as text, because Minari keeps a spec as JSON inside a JSON string or an HDF5 attribute.
 _GAP = rb"(?:\s|\\++[nrt])*+"
@@ -82,10 +83,7 @@ def _is_expected(submission: Submission, named: _Named) -> bool:
     top = named.module.partition(".")[0]
     if top in sys.stdlib_module_names or not re.fullmatch(r"[A-Z]\w*", named.name):
         return False
-    required = {
-        normal_name(re.split(r"[^\w.-]", text)[0])
-        for text in submission.snapshot.subject.requirements
-    }
+    required = set(map(leading_name, submission.snapshot.subject.requirements))
     return top in packaging().environment_libraries or normal_name(top) in required
 
 

@@ -62,7 +62,3 @@ def too_large(file: SnapshotFile) -> Gap:
 
 def line_at(text: str, position: int) -> int:
     return text.count("\n", 0, position) + 1
-
-
-def normal_name(project: str) -> str:
-    return re.sub(r"[-_.]+", "-", project).lower()
