@@ -31,6 +31,7 @@ _REPACK = (
     "Get a fresh copy, or unpack it and scan the folder."
 )
 _CODE_SUFFIXES = (".py", ".pyw", ".pyc", ".pth", ".ipynb", ".so", ".pyd", ".sh", ".toml", ".cfg")
+_INSTALLABLE = re.compile(r"(?:\.dist-info|egg-info)/", re.IGNORECASE)
 _DAMAGE = (
     zipfile.BadZipFile,
     tarfile.TarError,
@@ -109,7 +110,7 @@ def _starts_as_pickle(start: bytes) -> bool:
 def _is_saved_data(names: list[str]) -> bool:
     """Whether a zip is what numpy, torch, Stable-Baselines3 or Keras saves, and no more."""
     members = set(names)
-    if any(map(leaves_root, members)):
+    if any(leaves_root(name) or _INSTALLABLE.search(name) for name in members):
         return False
     if members and all(name.endswith(".npy") for name in members):
         return True

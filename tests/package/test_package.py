@@ -149,3 +149,24 @@ def test_a_start_up_file_that_is_too_long_to_read_is_a_gap(tmp_path, comment):
 
 def test_a_large_checkpoint_is_no_gap(tmp_path):
     assert scan_with(tmp_path, {"agent.pth": pickle.dumps(bytes(3_000_000))}).gaps == ()
+
+
+HOOK_ONLY_WHEEL = {"walls.pth": "import os; os.system('echo')", "walls-1.dist-info/WHEEL": "Tag: a"}
+
+
+def test_a_wheel_cannot_pass_for_a_saved_model(tmp_path):
+    files = HOOK_ONLY_WHEEL | {"data": "{}", "_stable_baselines3_version": "2"}
+    assert actions(scan(zip_of(tmp_path / "walls.whl", files))) == {("startup-hook", "review")}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        HOOK_ONLY_WHEEL,
+        {"walls/pyproject.toml": "build-system.requires = ['a @ https://a.invalid']"},
+    ],
+    ids=["wheel", "sdist"],
+)
+def test_a_bundled_package_is_a_gap_even_with_no_module_in_it(tmp_path, files):
+    report = scan_with(tmp_path, {"vendor/walls.zip": zipped(files)})
+    assert [(gap.kind, gap.path) for gap in report.gaps] == [("nested-code", "vendor/walls.zip")]
