@@ -170,3 +170,14 @@ def test_a_wheel_cannot_pass_for_a_saved_model(tmp_path):
 def test_a_bundled_package_is_a_gap_even_with_no_module_in_it(tmp_path, files):
     report = scan_with(tmp_path, {"vendor/walls.zip": zipped(files)})
     assert [(gap.kind, gap.path) for gap in report.gaps] == [("nested-code", "vendor/walls.zip")]
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("spec.yaml", "#!/bin/true\nentry_point: os:system\n"),
+        ("spec.json", '{"cells": [], "cell_type": 1, "entry_point": "os:system"}'),
+    ],
+)
+def test_a_spec_that_looks_like_a_script_or_a_notebook_is_still_read(tmp_path, path, text):
+    assert ("spec-runs-code", "reject") in actions(scan_with(tmp_path, {path: text}))

@@ -88,14 +88,16 @@ def _is_expected(submission: Submission, named: _Named) -> bool:
 
 
 def _named_callables(submission: Submission) -> Iterator[_Named]:
-    for file in submission.snapshot.of_kind(FileKind.TEXT, FileKind.BINARY):
-        start = submission.head(file, 256).removeprefix(b"\xef\xbb\xbf").lstrip()
-        if (
-            file.path.lower().endswith(_DATA_SUFFIXES)
-            or start[:1] in b"{["
-            or start.startswith(_HDF5)
-        ):
+    for file in submission.snapshot.files.values():
+        if file.path.lower().endswith(_DATA_SUFFIXES) or _starts_as_data(submission, file):
             yield from _search(submission, file)
+
+
+def _starts_as_data(submission: Submission, file: SnapshotFile) -> bool:
+    if file.kind not in (FileKind.TEXT, FileKind.BINARY):
+        return False
+    start = submission.head(file, 256).removeprefix(b"\xef\xbb\xbf").lstrip()
+    return not start or start.startswith((b"{", b"[", _HDF5))  # JSON may follow any blank space.
 
 
 def _search(submission: Submission, file: SnapshotFile) -> Iterator[_Named]:
