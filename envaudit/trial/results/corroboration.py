@@ -6,8 +6,8 @@ from envaudit.model.finding import Finding, Location, Observations
 from envaudit.model.trial import TrialOutcome
 from envaudit.model.vocabulary import Capability, Confirmation, Origin
 
-# The trial would have shown these, had the line run.
-_OBSERVABLE = {
+# A line with one of these can lead to any action in the trial.
+_FAR_REACHING = {
     Capability.PROCESS,
     Capability.NETWORK,
     Capability.DYNAMIC_CODE,
@@ -57,16 +57,23 @@ def _is_twin(static: Finding, seen: Finding) -> bool:
         # A coroutine runs where it is awaited, which is often a line or two above the call.
         return seen.line in range(lines.start - 2, lines.stop)
     # A program that was expected may do anything: `curl` connects.
-    return static.capability in _OBSERVABLE and seen.line in lines
+    return static.capability in _FAR_REACHING and seen.line in lines
 
 
 def _mark_static(finding: Finding, seen: list[Finding], trial: TrialOutcome) -> Finding:
     reached = any((finding.capability, finding.path, n) in trial.reached for n in _lines(finding))
     if seen or reached:
         return replace(finding, confirmation=Confirmation.CONFIRMED)
-    if finding.origin is Origin.SOURCE and finding.capability in _OBSERVABLE:
+    if finding.origin is Origin.SOURCE and _would_have_shown(finding):
         return replace(finding, confirmation=Confirmation.NOT_REACHED)
     return finding
+
+
+def _would_have_shown(finding: Finding) -> bool:
+    """Imports and the loading of plain data leave no sign, so silence says nothing of them."""
+    if finding.capability is Capability.DYNAMIC_CODE:
+        return "import" not in (finding.api or "import")
+    return finding.capability in (Capability.PROCESS, Capability.NETWORK)
 
 
 def _mark_trial(finding: Finding, twin: Finding) -> Finding:
