@@ -9,9 +9,9 @@ import msgspec
 
 from envaudit.cli.columns import table
 from envaudit.cli.console import display_for, show_error, write_output
+from envaudit.model.names import normal_name
 from envaudit.model.report import Report
 from envaudit.model.vocabulary import Action
-from envaudit.policy.names import normal_name
 from envaudit.registry.attestation import Attestation
 from envaudit.registry.decision import Decision, Status
 from envaudit.registry.errors import Cause, Refusal, damage_as_failure, never_vetted

@@ -5,9 +5,9 @@ import re
 from fnmatch import fnmatchcase
 
 from envaudit.model.finding import Finding
+from envaudit.model.names import normal_name
 from envaudit.model.snapshot import Snapshot
 from envaudit.model.vocabulary import Severity
-from envaudit.policy.names import normal_name
 from envaudit.policy.settings import Grant
 
 _SYSTEM_PROGRAM_FOLDERS = {"/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin"}

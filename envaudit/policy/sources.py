@@ -9,9 +9,9 @@ from urllib.parse import unquote
 from envaudit.knowledge.catalogue import rule
 from envaudit.model.finding import Finding
 from envaudit.model.inventory import PickleFile
+from envaudit.model.names import normal_name, requirement_name
 from envaudit.model.snapshot import Snapshot, Subject
 from envaudit.model.trial import Dependency
-from envaudit.policy.names import normal_name, requirement_name
 from envaudit.policy.settings import Sources
 
 _PATTERN = re.compile(

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from envaudit.model.decisions import Waiver, WaiverStatus
 from envaudit.model.finding import Finding, Gap
+from envaudit.model.names import normal_name
 from envaudit.model.vocabulary import Action
-from envaudit.policy.names import normal_name
 
 
 def can_waive(item: Finding | Gap) -> bool:

@@ -5,10 +5,10 @@ from packaging.requirements import InvalidRequirement, Requirement
 from envaudit.knowledge.catalogue import rule
 from envaudit.knowledge.files import load
 from envaudit.model.finding import Finding, Observations
+from envaudit.model.names import normal_name
 from envaudit.model.record import Record
 from envaudit.model.snapshot import Project
 from envaudit.policy import RegistryPolicy
-from envaudit.policy.names import normal_name
 
 
 class _KnownFile(Record, frozen=True, forbid_unknown_fields=True):

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, TypeVar
 
+from envaudit.model.names import normal_name
 from envaudit.model.report import Report
-from envaudit.policy.names import normal_name
 from envaudit.registry import attestation
 from envaudit.registry.attestation import Attestation
 from envaudit.registry.decision import Decision, Status, Submission, now
