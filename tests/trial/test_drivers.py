@@ -1,6 +1,7 @@
 """Each driver against its real framework, in gVisor."""
 
 import shutil
+import sys
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests.trial.support import gap_kinds, seen, statuses, vet
 
 pytestmark = pytest.mark.gvisor
 heavy = pytest.mark.heavy
+old_python = pytest.mark.skipif(sys.version_info >= (3, 12), reason="gym 0.21 does not import")
 FRAMEWORKS = FIXTURES / "honest/frameworks"
 SLOW = {"total_seconds": 600}
 COINS = ["EarlyCoin-v0", "OldCoin-v0", "NewCoin-v0"]
@@ -19,7 +21,7 @@ CASES = [
     pytest.param("gymnasium-vector", [], ["Lanes-v0"]),
     pytest.param("gymnasium-vector", ["gymnasium==0.29.1"], ["Lanes-v0"]),
     pytest.param("gym", [], COINS),
-    pytest.param("gym", ["gym==0.21.0"], COINS, marks=heavy),
+    pytest.param("gym", ["gym==0.21.0"], COINS, marks=[heavy, old_python]),
     pytest.param("pettingzoo", [], ["claims_v0:env", "claims_v0:parallel_env"]),
     pytest.param("dm_env", [], ["lever:Lever"]),
     pytest.param("lerobot", [], ["env:make_env"]),
