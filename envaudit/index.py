@@ -18,11 +18,11 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from envaudit.index_setting import index_setting
 from envaudit.model.errors import EnvauditError
 from envaudit.model.limits import MIB
 from envaudit.model.record import Record
 
-INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
 _CERTIFICATE_VARIABLES = ("REQUESTS_CA_BUNDLE", "PIP_CERT", "SSL_CERT_FILE")
 _HASHES = ("sha512", "sha384", "sha256", "sha1", "md5")
 _SILENCE_SECONDS = 60
@@ -123,7 +123,7 @@ def is_public_index(url: str) -> bool:
 
 
 def _index_url() -> str:
-    chosen = next(filter(None, map(os.environ.get, INDEX_VARIABLES)), None)
+    chosen = index_setting()
     url = re.sub(r"^[\w.-]+=", "", chosen or pypi_simple.PYPI_SIMPLE_ENDPOINT)  # uv's NAME=URL.
     return url if "://" in url else Path(url).absolute().as_uri()
 

@@ -9,6 +9,7 @@ import threading
 import pytest
 
 from envaudit import index
+from envaudit.index_setting import INDEX_VARIABLES
 from envaudit.model.errors import TargetError, UsageError
 from envaudit.model.limits import MIB
 from tests.intake.builders import take, tar_of, zip_of
@@ -30,7 +31,7 @@ def server(tmp_path, monkeypatch):
         running.logins = []
         running.address = f"127.0.0.1:{running.server_port}"
         threading.Thread(target=running.serve_forever, args=(0.01,)).start()
-        for name in index.INDEX_VARIABLES:
+        for name in INDEX_VARIABLES:
             monkeypatch.delenv(name, raising=False)
         monkeypatch.setenv("PIP_INDEX_URL", f"http://{running.address}/simple")
         monkeypatch.setenv("no_proxy", "127.0.0.1")

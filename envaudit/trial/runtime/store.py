@@ -15,9 +15,10 @@ from pathlib import Path
 import msgspec
 
 from envaudit.folders import write_atomically
+from envaudit.index_setting import index_setting
 from envaudit.model.progress import Progress
 from envaudit.model.record import Record
-from envaudit.trial.runtime.uv import Uv, index_setting
+from envaudit.trial.runtime.uv import Uv
 
 DAY = 24 * 3600
 RESOLUTION_SECONDS = DAY

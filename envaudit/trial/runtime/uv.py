@@ -10,8 +10,9 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
+from envaudit.index_setting import index_setting
+
 UV_SECONDS = 1800
-INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
 # The operator's network settings. No other variable reaches uv: some would make it build.
 _PASSED_ON = re.compile(
     r"(https?|all|no)_proxy|SSL_(CERT_(FILE|DIR)|CLIENT_CERT)|HOME|NETRC|TMPDIR"
@@ -22,10 +23,6 @@ _PASSED_ON = re.compile(
 
 class UvError(Exception):
     """What uv said, on one line."""
-
-
-def index_setting() -> str:
-    return next(filter(None, map(os.environ.get, INDEX_VARIABLES)), "")
 
 
 class Uv:
