@@ -3,13 +3,14 @@
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import psutil
 import pytest
 
 from envaudit.static.cache import Cache
 from envaudit.static.source import analysis
-from envaudit.static.source.reading import gathering, workers
+from envaudit.static.source.reading import gathering, tasks, workers
 from envaudit.static.source.reading.parsing import Form
 from tests.source.cases import in_step, report_of
 from tests.support import run_json, write_files
@@ -26,6 +27,15 @@ def cache_folder(tmp_path, monkeypatch):
 
 def outcome(report):
     return report.findings, report.gaps, report.environments
+
+
+def job_for(file):
+    return tasks.Job(tasks.Task.FACTS, file.name, bytes(file), Form.MODULE, file.stat().st_size)
+
+
+def replies_to(jobs):
+    with closing(workers.Workers()) as pool:
+        return dict(pool.start(jobs, 1))
 
 
 def test_the_number_of_workers_changes_nothing(tmp_path, monkeypatch):
@@ -54,8 +64,34 @@ def test_a_killed_worker_is_replaced_once_for_each_file(tmp_path, monkeypatch, k
 
 def test_a_worker_that_takes_too_long_is_ended(tmp_path, monkeypatch):
     monkeypatch.setattr(workers, "SECONDS_FOR_A_FILE", 0)
-    job = workers.Job("a", write_files(tmp_path, {"a.py": "a = 1"}) / "a.py", Form.MODULE)
-    assert list(workers.read_in_workers([job], 1)) == [(job, None)]
+    job = job_for(write_files(tmp_path, {"a.py": "a = 1"}) / "a.py")
+    assert replies_to([job]) == {job: None}
+
+
+def test_a_file_that_ends_its_worker_costs_no_other_file_of_its_batch(tmp_path):
+    folder = write_files(tmp_path, {f"{n}.py": f"a = {n}" for n in range(40)})
+    jobs = [job_for(folder / f"{n}.py") for n in range(40)]
+    (folder / "37.py").unlink()
+    replies = replies_to(jobs)
+    assert replies.keys() == set(jobs)
+    assert [job for job in jobs if replies[job] is None] == [jobs[37]]
+
+
+def test_a_worker_that_dies_in_the_checks_leaves_a_gap_that_is_not_cached(
+    tmp_path, cache_folder, monkeypatch
+):
+    start_checks = gathering.Gathering.start_checks
+
+    def lose_a_file(self):
+        (self._snapshot.root / "part0.py").unlink()
+        return start_checks(self)
+
+    files = LARGE | {"part0.py": "a = 1"}
+    with monkeypatch.context() as patch:
+        patch.setattr(gathering.Gathering, "start_checks", lose_a_file)
+        report = report_of(tmp_path / "a", files, use_cache=True)
+    assert ("part0.py", "analysis-failed") in [(gap.path, gap.kind) for gap in report.gaps]
+    assert not report_of(tmp_path / "a", files, use_cache=True).gaps
 
 
 def test_workers_import_nothing_from_the_working_folder(tmp_path, monkeypatch):
@@ -71,7 +107,7 @@ def test_workers_import_nothing_from_the_working_folder(tmp_path, monkeypatch):
 def test_a_repeat_scan_reads_no_source(tmp_path, cache_folder, monkeypatch):
     files = {"maze.py": in_step("eval(action)"), "a.pkl": b"\x80\x02cmaze\nMaze\n."}
     first = outcome(report_of(tmp_path / "a", files, use_cache=True))
-    monkeypatch.delattr(analysis, "gather_facts")
+    monkeypatch.delattr(analysis, "Gathering")
     assert outcome(report_of(tmp_path / "a", files, use_cache=True)) == first
 
 
@@ -81,9 +117,9 @@ def test_only_a_changed_file_is_read_again(tmp_path, cache_folder, monkeypatch):
         {"a.py": "from b import run\nrun('1')", "b.py": "run = print"},
         use_cache=True,
     )
-    read, contents = gathering.read_facts, []
+    read, contents = tasks.read_facts, []
     monkeypatch.setattr(
-        gathering, "read_facts", lambda c, *a, **k: contents.append(c) or read(c, *a, **k)
+        tasks, "read_facts", lambda c, *a, **k: contents.append(c) or read(c, *a, **k)
     )
     report = report_of(tmp_path / "a", {"b.py": "run = eval"}, use_cache=True)
     assert contents == [b"run = eval"]

@@ -4,7 +4,7 @@ from envaudit.static.second_opinion.choice import can_fire
 from envaudit.static.second_opinion.merging import merge
 from envaudit.static.second_opinion.opinion import Opinion
 
-__all__ = ["Opinion", "examine", "merge"]
+__all__ = ["Opinion", "can_fire", "examine", "merge"]
 
 
 def examine(path: str, text: str) -> Opinion:

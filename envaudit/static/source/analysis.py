@@ -5,7 +5,7 @@ import gc
 import hashlib
 import sys
 from collections.abc import Iterator, Set
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cached_property
 
 import msgspec
@@ -21,7 +21,7 @@ from envaudit.static.source.conclusions import conclude, meaning_of
 from envaudit.static.source.linking.evaluation import FRAMES_NEEDED, Evaluator
 from envaudit.static.source.linking.program import Program
 from envaudit.static.source.linking.uses import closure
-from envaudit.static.source.reading.gathering import gather_facts, is_lasting
+from envaudit.static.source.reading.gathering import Gathering
 from envaudit.static.source.reading.parsing import recursion_limit
 from envaudit.static.source.summary import Draft, Meaning, Summary
 
@@ -47,6 +47,9 @@ class SourceAnalysis:
         described = (snapshot.subject.sha256, snapshot.project, list(snapshot.files.values()))
         self._key = hashlib.sha256(msgspec.msgpack.encode(described)).hexdigest()
         self._meanings: dict[str, Meaning] = {}
+        self._program: Program | None = None
+        """Not needed when the summary is cached."""
+        self._is_lasting = True
         self._summary = self._summarise()
         self._loaded: dict[frozenset[str], set[str]] = {}
         self.environments = self._summary.environments
@@ -101,27 +104,32 @@ class SourceAnalysis:
         )
 
     def _summarise(self) -> Summary:
-        snapshot, key = self._snapshot, f"{self._key} summary"
+        key = f"{self._key} summary"
         if encoded := self._cache.get(key):
             return msgspec.msgpack.decode(encoded, type=Summary)
-        with _room_to_work():
-            program = self._program
+        with self._gathering() as gathering:
+            program = self._program = self._program_from(gathering)
             self._progress("Following names and calls")
-            summary = conclude(snapshot, program)
-        if self._cache.enabled and self._is_lasting:
-            self._cache.put(key, msgspec.msgpack.encode(summary))
+            summary = conclude(self._snapshot, program, gathering.start_checks())
+        self._keep(key, summary, program)
         self._cache.trim()
         return summary
 
-    @cached_property
-    def _program(self) -> Program:
-        """Not needed when the summary is cached."""
-        with _room_to_work():
-            facts = gather_facts(self._snapshot, self._cache, self._jobs, self._progress)
-            return Program(facts, self._snapshot.files, self._snapshot.project)
+    @contextmanager
+    def _gathering(self) -> Iterator[Gathering]:
+        gathering = Gathering(self._snapshot, self._cache, self._jobs, self._progress)
+        with _room_to_work(), closing(gathering):
+            yield gathering
+        self._is_lasting = gathering.is_lasting
+
+    def _program_from(self, gathering: Gathering) -> Program:
+        return Program(gathering.facts(), self._snapshot.files, self._snapshot.project)
 
     @cached_property
     def _evaluator(self) -> Evaluator:
+        if self._program is None:
+            with self._gathering() as gathering:
+                self._program = self._program_from(gathering)
         # Questions come after other scans, whose time must not count against them.
         self._program.renew_budget()
         return Evaluator(self._program)
@@ -135,15 +143,14 @@ class SourceAnalysis:
             else:
                 with _room_to_work():
                     self._meanings[key] = meaning_of(self._evaluator, module, qualified_name)
-                is_wanted = self._cache.enabled and len(self._meanings) <= _MOST_CACHED_MEANINGS
-                if is_wanted and self._is_lasting:
-                    self._cache.put(key, msgspec.msgpack.encode(self._meanings[key]))
+                if len(self._meanings) <= _MOST_CACHED_MEANINGS:
+                    self._keep(key, self._meanings[key], self._evaluator.program)
         return self._meanings[key]
 
-    @property
-    def _is_lasting(self) -> bool:
-        program = self._program
-        return not program.budget.is_spent and all(is_lasting(m.facts) for m in program.modules)
+    def _keep(self, key: str, result: Summary | Meaning, program: Program) -> None:
+        """Cache a result, unless another run could give another."""
+        if self._cache.enabled and self._is_lasting and not program.budget.is_spent:
+            self._cache.put(key, msgspec.msgpack.encode(result))
 
 
 @contextmanager

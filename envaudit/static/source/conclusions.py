@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
@@ -24,6 +24,7 @@ from envaudit.static.source.linking.reach import Reach, is_main_guard
 from envaudit.static.source.linking.uses import EVERY_MODULE, Uses, closure, files_of, main_guard_of
 from envaudit.static.source.linking.values import External, Method, Values
 from envaudit.static.source.places import Places
+from envaudit.static.source.reading.file_checks import FileChecks
 from envaudit.static.source.summary import Draft, Meaning, Summary
 
 _RUN_FILES = (Capability.PROCESS, Capability.DYNAMIC_CODE, Capability.NATIVE)
@@ -36,8 +37,12 @@ _REMEDIES = {
 }
 
 
-def conclude(snapshot: Snapshot, program: Program) -> Summary:
-    return _Conclusion(snapshot, program).summary()
+def conclude(
+    snapshot: Snapshot, program: Program, wait_for_checks: Callable[[], dict[str, FileChecks]]
+) -> Summary:
+    conclusion = _Conclusion(snapshot, program)
+    drafts = conclusion.drafts()
+    return conclusion.summary(drafts, dict(sorted(wait_for_checks().items())))
 
 
 def meaning_of(evaluator: Evaluator, module: str, qualified_name: str) -> Meaning:
@@ -85,15 +90,17 @@ class _Conclusion:
         self._phases = self._file_phases()
         self._on_import: dict[Module, frozenset[Unit]] = {}
 
-    def summary(self) -> Summary:
+    def drafts(self) -> list[Draft]:
+        return [self._draft(hit) for hit in self._hits]
+
+    def summary(self, drafts: list[Draft], checks: dict[str, FileChecks]) -> Summary:
         modules = self._program.modules
         outside = self._graph.outside_imports
         loadable = [module for module in modules if module.path in self._phases]
-        opinions = [(module, module.facts.second_opinion) for module in modules]
         return Summary(
-            drafts=(*map(self._draft, self._hits), *self._hidden_text()),
-            gaps=tuple(self._gaps()),
-            opinions=tuple(replace(o, path=module.top.path) for module, o in opinions if o),
+            drafts=(*drafts, *self._hidden_text(checks)),
+            gaps=tuple(self._gaps(checks)),
+            opinions=tuple(replace(c.opinion, path=p) for p, c in checks.items() if c.opinion),
             environments=tuple(self._discovery.declared),
             external_imports=tuple(sorted({name for m in loadable for name in outside.get(m, ())})),
             phases=self._phases,
@@ -119,7 +126,7 @@ class _Conclusion:
         spans = []
         for unit in module.units:
             if is_main_guard(unit) and unit not in self._reach.first:
-                lines = [call.span.end_line for _, call in unit.calls()]
+                lines = [call.span.end_line for call in unit.calls()]
                 spans.append((unit.scope.line + 1, max(lines, default=0)))
         return tuple(spans)
 
@@ -177,16 +184,15 @@ class _Conclusion:
 
         return code_digest(hit, self._evaluator, digests_of) or self._snapshot.subject.sha256
 
-    def _hidden_text(self) -> Iterator[Draft]:
-        for module in self._program.modules:
-            path = module.top.path
-            for found in module.facts.hidden_text.findings:
+    def _hidden_text(self, checks: dict[str, FileChecks]) -> Iterator[Draft]:
+        for path, checked in checks.items():
+            for found in checked.hidden_text.findings:
                 phase = self._phases.get(path, Phase.UNUSED)
                 related = tuple(self._places.location(replace(r, path=path)) for r in found.related)
                 finding: Finding = replace(found, path=path, phase=phase, related=related)
                 yield Draft(self._places.finding(finding), Phase.IMPORT)
 
-    def _gaps(self) -> Iterator[Gap]:
+    def _gaps(self, checks: dict[str, FileChecks]) -> Iterator[Gap]:
         if self._program.budget.is_spent:
             reason = "Following the names in this source takes more work than is allowed."
             yield Gap(
@@ -197,7 +203,8 @@ class _Conclusion:
             )
         too_deep = self._graph.evaluator.too_deep
         for module in self._program.modules:
-            problems = list(module.facts.problems)
+            checked = checks.get(module.top.path)
+            problems = module.facts.problems + (checked.problems if checked else [])
             if module in too_deep:
                 reason = "Its names depend on each other too deeply to be resolved."
                 problems.append(f.Problem("source-too-deep", reason))

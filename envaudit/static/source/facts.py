@@ -1,15 +1,13 @@
 """What is kept of one file: a small form of its syntax tree, which the cache can hold.
 
 Facts depend on the file's bytes alone. What a name means is worked out later, across files.
+No node has subclasses, so hot code asks `type(node) is ...`, which is quicker than `isinstance`.
 """
 
 from enum import IntEnum
 from typing import TypeAlias
 
-from msgspec import Struct, field
-
-from envaudit.model.finding import Observations
-from envaudit.static.second_opinion import Opinion
+from msgspec import Struct
 
 HOLE = "\uf8ff"
 """Stands for the part of a string that is not known."""
@@ -104,14 +102,14 @@ OPAQUE = Operation("Opaque", ())
 
 
 def last_name(expression: Expr) -> str | None:
-    if isinstance(expression, Attribute):
+    if type(expression) is Attribute:
         return expression.name
-    return expression.id if isinstance(expression, Name) else None
+    return expression.id if type(expression) is Name else None
 
 
 def root_of(expression: Expr) -> Expr:
     """What a chain of attributes starts with."""
-    while isinstance(expression, Attribute):
+    while type(expression) is Attribute:
         expression = expression.owner
     return expression
 
@@ -222,5 +220,3 @@ class Facts(Struct, gc=False, omit_defaults=True):
     problems: list[Problem] = []
     places: list[Place] = []
     """For a notebook, by line of the code less one."""
-    hidden_text: Observations = field(default_factory=Observations)
-    second_opinion: Opinion | None = None

@@ -149,7 +149,7 @@ def _check_sources(
 
 
 def _standard_input(context: Context, site: CallSite) -> list[Site]:
-    redirects = [call for _, call in site.unit.calls() if f.last_name(call.function) == "dup2"]
+    redirects = [call for call in site.unit.calls() if f.last_name(call.function) == "dup2"]
     found = [Site(site.unit, descriptor) for call in redirects for descriptor in call.arguments[:1]]
     return found + context.sites(site, ("input",)) + context.sites(site, ("stdin",))
 

@@ -135,7 +135,7 @@ def _contents(site: CallSite, api: Api) -> list[Site]:
         return [Site(unit, value) for value in call.arguments[:1] if api.argument == ("self",)]
     stores = [store for store in unit.scope.stores if store.is_item]
     found = [Site(unit, store.value) for store in stores if _is(unit, store.owner, opened)]
-    for _, other in unit.calls():
+    for other in unit.calls():
         is_copy = last_name(other.function) == "copyfileobj" and len(other.arguments) > 1
         if is_copy and _is(unit, other.arguments[1], opened):
             found.append(Site(unit, other.arguments[0]))

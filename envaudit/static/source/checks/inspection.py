@@ -124,7 +124,7 @@ class Inspection:
     def _is_thorough(self, unit: Unit) -> bool:
         """Whether to follow arguments into every call. That is slow, and seldom tells more."""
         if unit not in self._thorough:
-            calls = [call for _, call in unit.calls() if last_name(call.function) in _PICKERS]
+            calls = [call for call in unit.calls() if last_name(call.function) in _PICKERS]
             self._thorough[unit] = any(self._picks_from_module(unit, call) for call in calls)
         return self._thorough[unit] or unit.module in self._handling
 
@@ -137,7 +137,7 @@ class Inspection:
         )
 
     def _inspect(self, unit: Unit) -> None:
-        for index, call in unit.calls():
+        for index, call in zip(unit.scope.calls, unit.calls(), strict=True):
             self._call(unit, index, call)
         for mention in unit.scope.mentions:
             is_likely = may_be_api(last_name(mention.value) or "")

@@ -41,13 +41,13 @@ def check_sleep(context: Context, site: CallSite, api: Api) -> None:
 
 def check_unit(context: Context, unit: Unit) -> None:
     for span in unit.scope.endless_loops:
-        calls = [call for _, call in unit.calls() if span.line <= call.span.line <= span.end_line]
+        calls = [call for call in unit.calls() if span.line <= call.span.line <= span.end_line]
         message = "Nothing in this loop ends it."
         context.hits.append(
             Hit(rule="endless-loop", unit=unit, span=span, message=message, code=tuple(calls))
         )
     sizes = [(located, _repeated(context, unit, located.value)) for located in unit.scope.repeats]
-    for _, call in unit.calls():
+    for call in unit.calls():
         if last_name(call.function) in ("list", "tuple", "set") and call.arguments:
             size = _range(context, unit, call.arguments[0]) * _POINTER_BYTES
             sizes.append((f.Located(call.arguments[0], call.span), size))

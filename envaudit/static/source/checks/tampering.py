@@ -37,19 +37,12 @@ def check_patcher(context: Context, site: CallSite) -> None:
 def check_stores(context: Context, unit: Unit) -> None:
     own = unit.scope.bindings if unit.is_function else {}
     for store in unit.scope.stores:
-        root = store.owner
-        while isinstance(root, f.Attribute | f.Item):
-            root = root.owner
-        if isinstance(root, f.Name) and unit.module not in context.graph.handles_modules:
-            bindings = own.get(root.id)
-            if (
-                bindings
-                and not isinstance(bindings[0].value, f.Import | f.Attribute)
-                and root is store.owner
-            ):
+        if type(store.owner) is f.Name and unit.module not in context.graph.handles_modules:
+            bindings = own.get(store.owner.id)
+            if bindings and type(bindings[0].value) not in (f.Import, f.Attribute):
                 continue
-        owners = context.graph.evaluator.values(unit, store.owner)
-        if any(isinstance(owner, External | Namespace) for owner in owners):
+        owners = context.graph.evaluator.holders(unit, store.owner)
+        if not {External, Namespace}.isdisjoint(map(type, owners)):
             _check_store(context, unit, store, owners)
 
 

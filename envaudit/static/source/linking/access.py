@@ -1,5 +1,7 @@
 """The values of `owner.name`, `owner[key]` and `getattr(owner, name)`."""
 
+from collections.abc import Callable
+from functools import lru_cache, partial
 from operator import getitem
 from typing import TYPE_CHECKING, Any
 
@@ -47,6 +49,16 @@ _TELLING = {
     **{name: name for name in ("os", "sys", "subprocess", "builtins")},
     **{name: f"builtins.{name}" for name in ("exec", "eval", "__import__")},
     **{name: f"os.{name}" for name in ("system", "execv", "execve", "fork")},
+}
+_OWN_TYPES = frozenset({Module, Unit, Instance, Super})
+_INTERNALS: dict[str, Callable[[Any], Any]] = {
+    "__dict__": Namespace,
+    "__code__": lambda owner: External("types.CodeType()"),
+    **dict.fromkeys(("__builtins__", "f_builtins"), lambda owner: External("builtins")),
+    **dict.fromkeys(
+        ("__globals__", "f_globals", "f_locals"),
+        lambda owner: Namespace(owner.module if isinstance(owner, Unit) else Vague.ANY_MODULE),
+    ),
 }
 
 
@@ -132,33 +144,35 @@ def returned_by(evaluator: "Evaluator", function: Unit) -> Values:
 
 
 def _attribute(evaluator: "Evaluator", owner: Any, name: str, guess: bool) -> Values:
-    if name == "__dict__":
-        return (Namespace(owner),)
-    if name == "__code__":
-        return (External("types.CodeType()"),)
-    if name in ("__builtins__", "f_builtins"):
-        return (External("builtins"),)
-    if name in ("__globals__", "f_globals", "f_locals"):
-        return (Namespace(owner.module if isinstance(owner, Unit) else Vague.ANY_MODULE),)
-    if isinstance(owner, External):
-        return _of_external(owner, name)
-    if isinstance(owner, Module | Unit | Instance | Super):
-        own = evaluator.remember((owner, name), lambda: _of_own(evaluator, owner, name))
+    if name in _INTERNALS:
+        return (_INTERNALS[name](owner),)
+    kind = type(owner)
+    if kind in _OWN_TYPES:
+        own = evaluator.remember((owner, name), partial(_of_own, evaluator, owner, name))
         return own or (_of_unknown(name) if guess else ())
-    if isinstance(owner, PathValue):
+    if kind is External:
+        is_plain = owner.receiver is None and owner.made_at is None
+        return _of_named(owner.name, name) if is_plain else _of_external(owner, name)
+    if kind is PathValue:
         folded = folding.path_attribute(owner, name)
         return (folded or External(f"pathlib.Path().{name}", receiver=owner),)
-    if owner is Vague.ANY_MODULE and name in _TELLING:
+    if name in _TELLING and owner is Vague.ANY_MODULE:
         return (External(_TELLING[name]),)
-    if isinstance(owner, Vague) and guess:
+    if kind is Vague and guess:
         return _of_unknown(name, owner if owner is Vague.FOREIGN else Vague.UNKNOWN)
     return (owner,) if name == "__call__" else ()
 
 
+@lru_cache(maxsize=1 << 16)
 def _of_unknown(name: str, otherwise: Vague = Vague.UNKNOWN) -> Values:
     if apis_of(f"?.{name}") or name.lstrip("_") in ("os", "subprocess"):
         return (External(f"?.{name}"), otherwise)
     return (otherwise,)
+
+
+@lru_cache(maxsize=1 << 16)
+def _of_named(owner: str, name: str) -> Values:
+    return _of_external(External(owner), name)
 
 
 def _of_external(owner: External, name: str) -> Values:

@@ -1,13 +1,13 @@
 """Matching the arguments of a call to parameters."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from envaudit.knowledge.apis import Argument
 from envaudit.static.source import facts as f
 from envaudit.static.source.linking.program import Unit
 
 
-class Caller(NamedTuple):
+class Caller(Struct, frozen=True, gc=False):
     """One call of one of the submission's functions."""
 
     unit: Unit

@@ -15,11 +15,12 @@ from envaudit.static.source.linking.access import attribute_of, item_of
 from envaudit.static.source.linking.arguments import Caller, argument_for
 from envaudit.static.source.linking.frames import Frame
 from envaudit.static.source.linking.members import Members
-from envaudit.static.source.linking.names import Site, additions_to, bindings_of, home_of, sites_of
+from envaudit.static.source.linking.names import Site, additions_to, bindings_of, home_of
 from envaudit.static.source.linking.program import BUILTINS, Module, Program, Unit
 from envaudit.static.source.linking.results import result_of
 from envaudit.static.source.linking.values import (
     CONSTANTS,
+    CONTAINER_TYPES,
     ROOT,
     UNKNOWN,
     External,
@@ -40,6 +41,7 @@ FRAMES_NEEDED = _DEEPEST * 16
 _CHARACTERS_A_STEP = 64
 _MOST_STEPS_IN_CONTEXT = 20_000
 
+_Kinds = dict[type, Callable[[Frame, Any], Values]]
 CallersOf = Callable[[Unit], tuple[list[Caller], bool]]
 """The known calls of a function, and whether there can be others."""
 
@@ -55,7 +57,7 @@ class Evaluator:
         self._steps_in_context = 0
         self._settled: dict[tuple[Module, str], Values] = {}
         self._remembered: dict[Any, Values] = {}
-        self._kinds: dict[type, Callable[[Frame, Any], Values]] = {
+        self._kinds: _Kinds = {
             f.Bytes: lambda frame, node: (node.value,),
             f.Name: self._name,
             f.Attribute: self._attribute,
@@ -71,15 +73,24 @@ class Evaluator:
             f.Import: lambda frame, node: self.imported(node, frame.unit.module),
             f.Passed: self._passed,
         }
+        self._kinds_of_holder: _Kinds = {
+            **self._kinds,
+            f.Name: self._bound,
+            f.Attribute: self._member,
+        }
 
     def values(self, unit: Unit, expression: f.Expr) -> Values:
         return self.within(self.frame(unit), expression)
 
+    def holders(self, unit: Unit, expression: f.Expr) -> Values:
+        """As `values`, without working out what is later put into a container."""
+        return self.within(self.frame(unit), expression, self._kinds_of_holder)
+
     def values_at(self, sites: list[Site]) -> Values:
         return union([self._once(self.frame(unit), value) for unit, value in sites])
 
-    def within(self, frame: Frame, expression: f.Expr) -> Values:
-        evaluate = self._kinds.get(type(expression))
+    def within(self, frame: Frame, expression: f.Expr, kinds: _Kinds | None = None) -> Values:
+        evaluate = (kinds or self._kinds).get(type(expression))
         if evaluate is None:
             return (expression,)
         if not self.program.budget.spend(1):
@@ -145,7 +156,7 @@ class Evaluator:
                         found.append(value)
             return union([tuple(found)])
 
-        if "*" not in module.top.scope.bindings:
+        if not module.has_stars:
             return ()
         return self.remember((module, name, unbound), search)
 
@@ -163,33 +174,36 @@ class Evaluator:
         if frame.fixed and name.id in frame.fixed:
             return frame.fixed[name.id]
         module = frame.unit.module
-        if module.settled.get(name.id, name.at + 1) > name.at:
-            return self._unsettled(frame, name)
+        if module.settled_from.get(name.id, 0) > name.at:
+            return self._with_additions(frame, name, self._unsettled(frame, name))
         values = self._settled.get((module, name.id))
         if values is None:
-            values = self._unsettled(frame, name)
+            values = self._with_additions(frame, name, self._unsettled(frame, name))
             if Vague.UNKNOWN not in values:  # That can be the mark of a value that is under way.
                 self._settled[module, name.id] = values
         return values
 
+    def _bound(self, frame: Frame, name: f.Name) -> Values:
+        is_local = frame.unit.module.settled_from.get(name.id, 0) > name.at and not frame.fixed
+        return self._unsettled(frame, name) if is_local else self._name(frame, name)
+
     def _unsettled(self, frame: Frame, name: f.Name) -> Values:
-        unit = frame.unit
+        unit, module = frame.unit, frame.unit.module
         bindings, may_be_builtin = bindings_of(unit, name)
         if self._depth > _DEEPEST // 4 and not frame.is_warm:
             self._warm(frame, name.at)
-        groups = [
-            self._once(frame if home is unit else self.frame(home), value)
-            for home, value in sites_of(unit.module, bindings)
-        ]
-        self.program.budget.spend(len(bindings))
-        is_builtin = name.id in BUILTINS
-        if "*" in unit.module.top.scope.bindings and home_of(unit, name.id).parent is None:
-            unbound = not bindings and not is_builtin
-            groups.append(self.from_stars(unit.module, name.id, unbound=unbound))
+        groups = []
+        for binding in bindings:
+            home = module.units[binding.scope]
+            groups.append(self._once(frame if home is unit else self.frame(home), binding.value))
+        if len(bindings) > 1:
+            self.program.budget.spend(len(bindings))
+        if module.has_stars and home_of(unit, name.id).parent is None:
+            unbound = not bindings and name.id not in BUILTINS
+            groups.append(self.from_stars(module, name.id, unbound=unbound))
         if may_be_builtin:
-            groups.append(self._builtin(unit.module, name.id))
-        values = groups[0] if len(groups) == 1 else union(groups)
-        return self._with_additions(frame, name, values) or UNKNOWN
+            groups.append(self._builtin(module, name.id))
+        return (groups[0] if len(groups) == 1 else union(groups)) or UNKNOWN
 
     def _warm(self, frame: Frame, until: int) -> None:
         """Evaluate earlier bindings from the first, so that a long chain of them stays shallow."""
@@ -212,12 +226,14 @@ class Evaluator:
         return (External(canonical(f"builtins.{name}")),) if name in BUILTINS else ()
 
     def _attribute(self, frame: Frame, node: f.Attribute) -> Values:
-        values = attribute_of(self, self.within(frame, node.owner), node.name)
-        return self._with_additions(frame, node, values) or UNKNOWN
+        return self._with_additions(frame, node, self._member(frame, node))
+
+    def _member(self, frame: Frame, node: f.Attribute) -> Values:
+        owners = self.within(frame, node.owner, self._kinds_of_holder)
+        return attribute_of(self, owners, node.name) or UNKNOWN
 
     def _with_additions(self, frame: Frame, name: f.Name | f.Attribute, values: Values) -> Values:
-        is_filled = f.last_name(name) in frame.unit.module.item_stores
-        if not is_filled or not any(isinstance(value, Row | Table) for value in values):
+        if CONTAINER_TYPES.isdisjoint(map(type, values)):
             return values
         stores = additions_to(frame.unit, name)
         if not stores:
@@ -253,7 +269,7 @@ class Evaluator:
 
     def _sequence(self, frame: Frame, node: f.Sequence) -> Values:
         cells = [self.within(frame, item) for item in node.items]
-        spread = (index for index, item in enumerate(node.items) if isinstance(item, f.Each))
+        spread = (index for index, item in enumerate(node.items) if type(item) is f.Each)
         known = next(spread, len(cells))
         return (Row(tuple(cells[:known]), union(cells[known:])),)
 

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from envaudit.knowledge.apis import apis_of, is_sensitive_module, may_be_api
 from envaudit.static.source import facts as f
@@ -11,7 +13,7 @@ from envaudit.static.source.linking.access import UNRESOLVED, attribute_of
 from envaudit.static.source.linking.arguments import Caller
 from envaudit.static.source.linking.evaluation import Evaluator
 from envaudit.static.source.linking.members import is_self
-from envaudit.static.source.linking.program import Module, Program, Unit
+from envaudit.static.source.linking.program import BUILTINS, Module, Program, Unit
 from envaudit.static.source.linking.values import (
     External,
     Instance,
@@ -56,7 +58,7 @@ class Link(IntEnum):
     MAYBE = 2  # A function that is handed on, or a method matched by its name alone.
 
 
-class Edge(NamedTuple):
+class Edge(Struct, frozen=True, gc=False):
     target: Unit
     line: int
     link: Link
@@ -115,15 +117,15 @@ class CallGraph:
 
     def add_callee(self, unit: Unit, call: f.Call, callee: Any) -> None:
         line = call.span.line
-        if isinstance(callee, Instance):
+        if type(callee) is Instance:
             for method in attribute_of(self.evaluator, (callee,), "__call__"):
                 if isinstance(method, Method):
                     self.add_callee(unit, call, method)
-        elif isinstance(callee, Method):
+        elif type(callee) is Method:
             self._add_call(Caller(unit, call, True), callee.function)
-        elif isinstance(callee, Unit) and not callee.is_class:
+        elif type(callee) is Unit and not callee.is_class:
             self._add_call(Caller(unit, call, False), callee)
-        elif isinstance(callee, Unit):
+        elif type(callee) is Unit:
             for name in _CONSTRUCTORS:
                 for function in self.methods(callee, name):
                     self.edges[unit].append(Edge(function, line, Link.CALL, makes=callee))
@@ -153,7 +155,7 @@ class CallGraph:
     def _add_call(self, caller: Caller, function: Unit) -> None:
         unit, callee = caller.unit, caller.call.function
         method, keeps_self = None, False
-        if isinstance(callee, f.Attribute) and function.owner:
+        if type(callee) is f.Attribute and function.owner:
             method = callee.name if is_self(unit, callee.owner) else None
             keeps_self = bool(method) or not caller.skips_self or _is_super(unit, callee.owner)
         link = Link.MAYBE if caller.guessed else Link.CALL
@@ -181,10 +183,10 @@ class CallGraph:
             self.edges[unit.parent].append(Edge(unit, scope.line, Link.MAYBE))
         for located in scope.imports:
             self._link_import(unit, located)
-        for _, call in unit.calls():
+        for call in unit.calls():
             self._link_call(unit, call)
         for mention in scope.mentions:
-            for value in self.evaluator.values(unit, mention.value):
+            for value in self.evaluator.holders(unit, mention.value):
                 self._link_mention(unit, mention, value)
 
     def _link_import(self, unit: Unit, located: f.Located) -> None:
@@ -225,15 +227,13 @@ class CallGraph:
             return
         if not self.is_worth_resolving(unit, function):
             return
-        values = self.evaluator.values(unit, function)
+        values = self.evaluator.holders(unit, function)
         for value in values:
-            if not isinstance(value, External):
+            if type(value) is not External:
                 self.add_callee(unit, call, value)
             elif is_telling(value) or value.name.rpartition(".")[2] in _CLOSER_LOOK:
                 self.of_interest[unit] = None
-        if Vague.UNKNOWN not in values:
-            return
-        if not isinstance(function, f.Attribute):
+        if type(function) is not f.Attribute or Vague.UNKNOWN not in values:
             return
         if may_be_api(function.name) and len(values) == 1:
             self.unexplained.append((unit, call))
@@ -246,7 +246,7 @@ class CallGraph:
 
     def _link_mention(self, unit: Unit, mention: f.Located, value: Any) -> None:
         line = mention.span.line
-        if isinstance(value, Method | Unit):
+        if type(value) is Method or type(value) is Unit:
             target = value.function if isinstance(value, Method) else value
             if target.is_class:
                 for function in self.methods(target, "__init__"):
@@ -267,7 +267,7 @@ class CallGraph:
 
     def is_worth_resolving(self, unit: Unit, function: f.Expr) -> bool:
         """Most method calls are on lists and arrays, and can lead nowhere."""
-        if not isinstance(function, f.Attribute):
+        if type(function) is not f.Attribute:
             return True
         name = function.name
         if name in _CONTAINER_METHODS:
@@ -277,10 +277,10 @@ class CallGraph:
         if is_own or (may_be_api(name) and name not in _ONLY_ON_IMPORTS):
             return True
         root = f.root_of(function)
-        if not isinstance(root, f.Name):
+        if type(root) is not f.Name:
             return False
         bindings = unit.scope.bindings.get(root.id) if unit.is_function else None
-        return not bindings or isinstance(bindings[0].value, f.Import | f.Attribute)
+        return not bindings or type(bindings[0].value) in (f.Import, f.Attribute)
 
     def _names_worth_resolving(self) -> set[str]:
         names = {
@@ -290,7 +290,7 @@ class CallGraph:
             if not unit.is_function
             for name in unit.scope.bindings
         }
-        return names | _CLOSER_LOOK | {name for name, _ in self.members.stored_attributes()}
+        return names | _CLOSER_LOOK | self.members.stored_names()
 
 
 def is_telling(value: External) -> bool:
@@ -300,16 +300,17 @@ def is_telling(value: External) -> bool:
 
 def is_sensitive(value: Any) -> bool:
     """Whether this is a sensitive module, or a way to pick from one."""
-    if isinstance(value, Namespace):
+    if type(value) is Namespace:
         return value.owner is Vague.ANY_MODULE or is_sensitive(value.owner)
-    return isinstance(value, External) and (
+    return type(value) is External and (
         is_sensitive_module(value.name) or value.name == "sys.modules"
     )
 
 
 def _is_plain_builtin(module: Module, name: str) -> bool:
     """Such as `len` and `range`, which make up much of any code."""
-    return module.settled.get(name) == 0 and not may_be_api(name)
+    is_builtin = name in BUILTINS and name not in module.settled_from and not module.has_stars
+    return is_builtin and not may_be_api(name)
 
 
 def _is_super(unit: Unit, expression: f.Expr) -> bool:

@@ -36,9 +36,9 @@ class Members:
             for ancestor in self.ancestry(unit)[1:]:
                 self._subclasses[ancestor].append(unit)
 
-    def stored_attributes(self) -> list[tuple[str, f.Expr]]:
-        own = [(name, site.value) for (_, name), sites in self._on_self.items() for site in sites]
-        return own + [(name, s.value) for name, group in self._on_others.items() for _, s in group]
+    def stored_names(self) -> set[str]:
+        """The attributes that are assigned to, on any object."""
+        return {name for _, name in self._on_self} | self._on_others.keys()
 
     def stored_by(self, unit: Unit, name: str) -> list[Site]:
         """What the class's own methods assign to this attribute of `self`."""
@@ -110,7 +110,7 @@ class Members:
 
 def is_self(unit: Unit, expression: f.Expr) -> bool:
     """Whether this is the first parameter of the method that `unit` is, or is nested in."""
-    if not isinstance(expression, f.Name):
+    if type(expression) is not f.Name:
         return False
     method: Unit | None = unit
     while method and expression.id not in method.scope.bindings:

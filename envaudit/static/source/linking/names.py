@@ -1,11 +1,14 @@
 """Which bindings a name refers to, by Python's rules of scope and order."""
 
 from bisect import bisect_right
+from operator import attrgetter
 from typing import NamedTuple
 
 from envaudit.static.source import facts as f
 from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.program import BUILTINS, Module, Unit, container_of
+
+_position = attrgetter("at")
 
 
 class Site(NamedTuple):
@@ -54,12 +57,12 @@ def additions_to(unit: Unit, container: f.Name | f.Attribute) -> list[tuple[Unit
     if not stores:
         return []
     if isinstance(container, f.Attribute):
-        return [pair for pair in stores if isinstance(container_of(pair[1]), f.Attribute)]
+        return [pair for pair in stores if type(container_of(pair[1])) is f.Attribute]
     home = home_of(unit, container.id)
     return [
         (other, store)
         for other, store in stores
-        if isinstance(container_of(store), f.Name) and home_of(other, container.id) is home
+        if type(container_of(store)) is f.Name and home_of(other, container.id) is home
     ]
 
 
@@ -67,13 +70,13 @@ def _reaching(unit: Unit, bindings: list[f.Binding], name: f.Name) -> tuple[list
     at, ends = name.at, unit.module.facts.block_ends
     if len(bindings) == 1 and bindings[0].at <= at:
         return bindings, at <= ends[bindings[0].block]
-    after = bisect_right(bindings, at, key=lambda binding: binding.at)
+    after = bisect_right(bindings, at, key=_position)
     first = after - 1
     while first >= 0 and at > ends[bindings[first].block]:
         first -= 1
     since = bindings[first].at if first >= 0 else 0
     until = max((end for start, end in unit.scope.loops if since <= start <= at <= end), default=at)
-    start, end = max(first, 0), bisect_right(bindings, until, key=lambda binding: binding.at)
+    start, end = max(first, 0), bisect_right(bindings, until, key=_position)
     reaching = bindings[start:end]
     if name.id in unit.module.bound_from_outside:
         others = bindings[:start] + bindings[end:]
@@ -102,4 +105,4 @@ def _is_bound_in_time(home: Unit, bindings: list[f.Binding], at: int) -> bool:
 def _is_deletion(binding: f.Binding) -> bool:
     """`except E as name` deletes the name too."""
     value = binding.value
-    return isinstance(value, f.Operation) and value.operator == "Deleted"
+    return type(value) is f.Operation and value.operator == "Deleted"

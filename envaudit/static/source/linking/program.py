@@ -15,6 +15,7 @@ from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.budget import Budget
 
 BUILTINS = frozenset(dir(builtins)) | {"__builtins__", "get_ipython", "execfile"}
+_NEVER = f.AT_THE_END + 1
 _COMPILED = re.compile(r"(?:^|/)(?:__pycache__/)?([^/.]+)\.(?:[^/]*\.)?(?:so|pyd|pyc)$", re.I)
 
 
@@ -34,17 +35,18 @@ class Module:
         for scope in self.facts.scopes:
             self.units.append(Unit(self, scope, self.units[scope.parent] if self.units else None))
         self.top = self.units[0]
+        self.has_stars = "*" in self.top.scope.bindings
 
     @cached_property
-    def settled(self) -> dict[str, int]:
-        """The names that mean one thing everywhere in the module, and from which position on."""
-        own = self.top.scope.bindings
-        if "*" in own:
-            return {}
-        inner = {name for unit in self.units[1:] for name in unit.scope.bindings}
-        names = {name: 0 for name in BUILTINS if name not in own}
-        names |= {name: b[0].at for name, b in own.items() if len(b) == 1 and b[0].block == 1}
-        return {name: at for name, at in names.items() if name not in inner}
+    def settled_from(self) -> dict[str, int]:
+        """For each name that the module binds, the position from which it has just one meaning."""
+        positions = {
+            name: bindings[0].at if len(bindings) == 1 and bindings[0].block == 1 else _NEVER
+            for name, bindings in self.top.scope.bindings.items()
+        }
+        for unit in self.units[1:]:
+            positions |= dict.fromkeys(unit.scope.bindings, _NEVER)
+        return positions
 
     @cached_property
     def bound_from_outside(self) -> set[str]:
@@ -53,7 +55,8 @@ class Module:
             name
             for index, scope in enumerate(self.facts.scopes)
             for name, bindings in scope.bindings.items()
-            if any(binding.scope != index for binding in bindings)
+            for binding in bindings
+            if binding.scope != index
         }
 
     @cached_property
@@ -70,7 +73,7 @@ class Module:
 class Unit:
     """A body of code: a module, a class, a function or a main guard."""
 
-    __slots__ = ("is_class", "is_function", "module", "owner", "parent", "scope")
+    __slots__ = ("is_class", "is_function", "module", "owner", "parent", "scope", "takes_self")
 
     def __init__(self, module: Module, scope: f.Scope, parent: "Unit | None") -> None:
         self.module, self.scope, self.parent = module, scope, parent
@@ -78,6 +81,8 @@ class Unit:
         self.is_function = scope.kind is f.ScopeKind.FUNCTION
         self.owner: Unit | None = parent and (parent if parent.is_class else parent.owner)
         """The class that this is written in."""
+        is_method = self.is_function and parent is not None and parent.is_class
+        self.takes_self: bool = is_method and not self.is_decorated("staticmethod")
 
     @property
     def name(self) -> str:
@@ -90,16 +95,15 @@ class Unit:
         return self.module.path or self.module.stem
 
     def is_decorated(self, *names: str) -> bool:
-        return any(last_name(decorator) in names for decorator in self.scope.decorators)
+        decorators = self.scope.decorators
+        return bool(decorators) and any(last_name(decorator) in names for decorator in decorators)
 
-    @property
-    def takes_self(self) -> bool:
-        in_class = self.is_function and self.parent is not None and self.parent.is_class
-        return in_class and not self.is_decorated("staticmethod")
+    def calls(self) -> Iterator[f.Call]:
+        return map(self.module.facts.calls.__getitem__, self.scope.calls)
 
-    def calls(self) -> Iterator[tuple[int, f.Call]]:
-        calls = self.module.facts.calls
-        return ((index, calls[index]) for index in self.scope.calls)
+
+Found = tuple[list[Module], bool]
+"""The modules of the submission that an import can be, and whether it can be an outside one."""
 
 
 class Program:
@@ -122,26 +126,32 @@ class Program:
         self.modules = [self.by_path[path] for path in sorted(self.by_path)]
         self.renew_budget()
         self._packages: dict[Module, list[Module]] = {}
-        self._found: dict[tuple[str, str], tuple[list[Module], bool]] = {}
+        self._found: dict[tuple[str, int, str], Found] = {}
 
     def renew_budget(self) -> None:
         self.budget = Budget(sum(len(module.facts.calls) for module in self.modules))
 
-    def find(self, imported: f.Import, importer: Module | None) -> tuple[list[Module], bool]:
-        """The modules of the submission that this can be, and whether it can be an outside one."""
-        parts = imported.module.split(".") if imported.module else []
-        folder = importer.folder if importer else ""
-        if imported.level:
-            for _ in range(imported.level - 1):
+    def find(self, imported: f.Import, importer: Module | None) -> Found:
+        return self._find_once(importer.folder if importer else "", imported.level, imported.module)
+
+    def _find_once(self, folder: str, level: int, name: str) -> Found:
+        found = self._found.get((folder, level, name))
+        if found is None:
+            found = self._found[folder, level, name] = self._find(folder, level, name)
+        return found
+
+    def _find(self, folder: str, level: int, name: str) -> Found:
+        parts = name.split(".") if name else []
+        if level:
+            for _ in range(level - 1):
                 folder = posixpath.dirname(folder)
             start, outside = [self.by_stem[folder]] if folder in self.by_stem else [], False
         elif not parts:
             return [], False
+        elif len(parts) == 1:
+            return self._find_top_level(folder, name)
         else:
-            key = (folder, parts.pop(0))
-            if key not in self._found:
-                self._found[key] = self._find_top_level(*key)
-            start, outside = self._found[key]
+            start, outside = self._find_once(folder, 0, parts.pop(0))
         if not start or not parts:
             return start, outside
         stems = ["/".join((module.stem, *parts)).lstrip("/") for module in start]
@@ -153,7 +163,7 @@ class Program:
         return self._by_last_name.get(name, []) if self._changes_path else []
 
     def submodule(self, package: Module, name: str) -> Module | None:
-        return self.by_stem.get(posixpath.join(package.stem, name)) if package.is_package else None
+        return self.by_stem.get(_inside(package.stem, name)) if package.is_package else None
 
     def packages_of(self, module: Module) -> list[Module]:
         """Those whose `__init__.py` runs first."""
@@ -170,20 +180,21 @@ class Program:
         return ".".join(part for part in parts if part)
 
     def top_package(self, module: Module) -> Module:
-        return next(reversed(self.packages_of(module)), module)
+        packages = self.packages_of(module)
+        return packages[-1] if packages else module
 
     def package_name(self, module: Module) -> str:
         """The first part of its name, wherever in the submission its package lies."""
         return posixpath.basename(self.top_package(module).stem) or self.project.root_package or ""
 
-    def _find_top_level(self, folder: str, name: str) -> tuple[list[Module], bool]:
+    def _find_top_level(self, folder: str, name: str) -> Found:
         # Shipping a module named like a library must not hide calls into that library.
         is_library = name in sys.stdlib_module_names or is_known_package(name)
         if name == self.project.root_package and "" in self.by_stem:
             return [self.by_stem[""]], is_library
         nearby = [folder, *_ancestors(folder)]
         roots = [root for root in nearby if not root or not self._is_regular(root)]
-        stems = [posixpath.join(root, name) for root in (*self.project.import_roots, *roots)]
+        stems = [_inside(root, name) for root in (*self.project.import_roots, *roots)]
         found = list(dict.fromkeys(self.by_stem[stem] for stem in stems if stem in self.by_stem))
         if regular := [module for module in found if module.path or module.compiled]:
             return regular, is_library
@@ -231,7 +242,7 @@ def _touches_path(module: Module) -> bool:
 
 def container_of(store: f.Store) -> f.Expr:
     owner = store.owner
-    while isinstance(owner, f.Item):
+    while type(owner) is f.Item:
         owner = owner.owner
     return owner
 
@@ -255,6 +266,10 @@ def _ancestors(stem: str) -> Iterator[str]:
     while stem:
         stem = stem.rpartition("/")[0]
         yield stem
+
+
+def _inside(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name
 
 
 def _is_in(stem: str, folder: str) -> bool:

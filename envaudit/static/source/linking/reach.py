@@ -3,7 +3,8 @@
 import posixpath
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Set
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from envaudit.knowledge.environments import environment_knowledge
 from envaudit.model.finding import Location
@@ -20,7 +21,7 @@ _SCRIPT_GROUPS = ("console_scripts", "gui_scripts", "scripts", "gui-scripts")
 Edges = dict[Unit, list[Edge]]
 
 
-class Visit(NamedTuple):
+class Visit(Struct, frozen=True, eq=False, gc=False):
     unit: Unit
     phase: Phase
     of_class: Unit | None = None
@@ -210,7 +211,8 @@ def _distinct(edges: Iterable[Edge]) -> list[Edge]:
     """The first line of each kind of edge."""
     first: dict[object, Edge] = {}
     for edge in edges:
-        first.setdefault((edge.target, edge[2:]), edge)
+        kind = (edge.target, edge.link, edge.method, edge.keeps_self, edge.deferred, edge.makes)
+        first.setdefault(kind, edge)
     return list(first.values())
 
 

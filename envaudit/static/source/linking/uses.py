@@ -161,7 +161,7 @@ def _stores_name(module: Module) -> bool:
     """Whether the module may change its own `__name__`, and so pass its main guard."""
     top = module.top
     is_stored = any(store.key == "__name__" for store in top.scope.stores)
-    is_passed = any("__name__" in call.keywords for _, call in top.calls())
+    is_passed = any("__name__" in call.keywords for call in top.calls())
     return is_stored or is_passed or "__name__" in top.scope.words
 
 

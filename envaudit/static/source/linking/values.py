@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from enum import Enum
+from itertools import chain
 from typing import Any, TypeAlias
 
 from msgspec import Struct
@@ -23,6 +24,8 @@ class Vague(Enum):
     FOREIGN = "an object that a library made"
     ANY_MODULE = "a module that is chosen at run time"
     LOADED_MODULE = "any module that the process has loaded"
+
+    __hash__ = object.__hash__  # `Enum`'s own is written in Python, and every union asks for it.
 
 
 UNKNOWN: Values = (Vague.UNKNOWN,)
@@ -75,18 +78,21 @@ class Table(Struct, frozen=True, eq=False):
 
 
 CONSTANTS = (str, bytes, int, float, type(None), PathValue)
+CONTAINER_TYPES = frozenset({Row, Table})
+_CONSTANT_TYPES = frozenset({*CONSTANTS, bool})
+_DATA_TYPES = _CONSTANT_TYPES | CONTAINER_TYPES
 
 
 def union(groups: Iterable[Values]) -> Values:
     """Without repeats, and bounded. No callable or module is ever dropped."""
     if type(groups) is list and len(groups) == 1 and len(groups[0]) < 2:
         return tuple(groups[0])
-    values = tuple(dict.fromkeys([value for group in groups for value in group]))
+    values = tuple(dict.fromkeys(chain.from_iterable(groups)))
     if len(values) <= _MOST_CONTAINERS:
         return values
-    constants = [value for value in values if isinstance(value, CONSTANTS)]
-    containers = [value for value in values if isinstance(value, Row | Table)]
-    others = [value for value in values if not isinstance(value, (*CONSTANTS, Row, Table))]
+    constants = [value for value in values if type(value) in _CONSTANT_TYPES]
+    containers = [value for value in values if type(value) in CONTAINER_TYPES]
+    others = [value for value in values if type(value) not in _DATA_TYPES]
     if len(constants) > _MOST_CONSTANTS:
         constants[_MOST_CONSTANTS:] = [] if Vague.UNKNOWN in others else UNKNOWN
     if len(containers) > _MOST_CONTAINERS:
@@ -97,14 +103,14 @@ def union(groups: Iterable[Values]) -> Values:
 
 def _held(container: Row | Table) -> Iterable[Any]:
     groups = container.cells if isinstance(container, Row) else container.entries.values()
-    return (value for group in (*groups, container.rest) for value in group)
+    return chain(*groups, container.rest)
 
 
 def items_of(values: Values) -> Values:
     """What a loop over these can give. A table gives both its keys and its values."""
     found: list[Values] = []
     for value in values:
-        if isinstance(value, Row | Table):
+        if type(value) in CONTAINER_TYPES:
             found.append(tuple(_held(value)))
             if isinstance(value, Table):
                 found.append(tuple(value.entries))
@@ -119,11 +125,11 @@ def row_of(constants: Iterable[Any]) -> Row:
 
 def text_of(value: Any) -> str:
     """The value as part of a string or a path, with a hole where it is not known."""
-    if isinstance(value, PathValue):
+    if type(value) not in _CONSTANT_TYPES or value is None:
+        return HOLE
+    if type(value) is PathValue:
         return value.text
-    if isinstance(value, bytes):
-        return value.decode("latin-1")
-    return str(value) if isinstance(value, str | int | float) else HOLE
+    return value.decode("latin-1") if type(value) is bytes else str(value)
 
 
 def texts_of(values: Values) -> list[str]:

@@ -1,63 +1,123 @@
-"""The facts of every source file: from the cache, from this process or from workers."""
+"""The facts and checks of every source file: from the cache, from this process or from workers."""
 
 import os
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from envaudit.model.limits import MIB
 from envaudit.model.progress import Progress
 from envaudit.model.snapshot import FileKind, Snapshot, SnapshotFile
 from envaudit.static.cache import Cache
 from envaudit.static.source import facts as f
-from envaudit.static.source.reading.parsing import Form, NeedsWorker, read_facts, unread
-from envaudit.static.source.reading.workers import Job, read_in_workers
+from envaudit.static.source.reading.file_checks import FileChecks
+from envaudit.static.source.reading.parsing import Form, NeedsWorker
+from envaudit.static.source.reading.tasks import Job, Task, perform
+from envaudit.static.source.reading.workers import Reply, Workers
+
+T = TypeVar("T")
 
 LARGEST_SOURCE = 8 * MIB
 _LARGEST_NOTEBOOK = 128 * MIB  # Mostly outputs, which are not parsed.
 _WORTH_A_WORKER = 300_000
 """Fewer bytes than this are read sooner than a worker starts."""
 _MOST_WORKERS = 8
+_FAILED = f.Problem(
+    "analysis-failed", "The process that read this file crashed, was killed or ran out of time."
+)
 
 
-def gather_facts(
-    snapshot: Snapshot, store: Cache, jobs: int | None, progress: Progress
-) -> dict[str, f.Facts]:
-    keys: dict[str, str] = {}
-    facts: dict[str, f.Facts] = {}
-    missing: dict[str, tuple[int, Job]] = {}
-    for file, form in _sources(snapshot):
-        key = keys[file.path] = f"facts {form} {file.sha256}"
-        limit = _LARGEST_NOTEBOOK if form is Form.NOTEBOOK else LARGEST_SOURCE
-        if file.size > limit:
-            reason = f"The file is past the limit of {limit // MIB} MiB for source."
-            facts[key] = unread("source-too-large", reason)
-        elif key not in facts and key not in missing:
-            if known := _decode(store.get(key)):
-                facts[key] = known
+class Gathering:
+    """Call `facts`, then `start_checks`. Files with the same bytes share a key, and the work."""
+
+    def __init__(
+        self, snapshot: Snapshot, store: Cache, jobs: int | None, progress: Progress
+    ) -> None:
+        self._snapshot, self._store, self._progress = snapshot, store, progress
+        self._cores = jobs or _cores()
+        self._workers = Workers()
+        self._keys: dict[str, str] = {}
+        self._facts: dict[str, f.Facts] = {}
+        self._checks: dict[str, FileChecks] = {}
+        self._unchecked: list[Job] = []
+        self._uncached: dict[str, bytes] = {}
+        self.is_lasting = True
+        """Whether reading the files again would give the same."""
+
+    def close(self) -> None:
+        self._workers.close()
+
+    def facts(self) -> dict[str, f.Facts]:
+        jobs = self._missing()
+        size = sum(job.size for job in jobs)
+        if size < _WORTH_A_WORKER:
+            jobs = [job for job in jobs if not self._read_here(job)]
+        self._cores = min(self._cores, size // _WORTH_A_WORKER + 1)
+        for done, (job, encoded) in enumerate(self._workers.start(jobs, self._cores), 1):
+            if self._take_facts(job, encoded):
+                self._unchecked.append(replace(job, task=Task.CHECKS))
+            if done % 50 == 0:
+                self._progress(f"Reading source: {done} of {len(jobs)} files")
+        return {path: self._facts[key] for path, key in self._keys.items()}
+
+    def start_checks(self) -> Callable[[], dict[str, FileChecks]]:
+        """They leave one core to the caller. What is returned waits for them."""
+        replies = self._workers.start(self._unchecked, max(1, self._cores - 1))
+        return partial(self._finish_checks, replies)
+
+    def _finish_checks(self, replies: Iterator[Reply]) -> dict[str, FileChecks]:
+        for job, encoded in replies:
+            self._take_checks(job, encoded)
+        return {path: self._checks[key] for path, key in self._keys.items() if key in self._checks}
+
+    def _missing(self) -> list[Job]:
+        missing: dict[str, Job] = {}
+        for file, form in _sources(self._snapshot):
+            key = self._keys[file.path] = f"facts {form} {file.sha256}"
+            limit = _LARGEST_NOTEBOOK if form is Form.NOTEBOOK else LARGEST_SOURCE
+            if file.size > limit:
+                reason = f"The file is past the limit of {limit // MIB} MiB for source."
+                self._facts[key] = f.Facts(problems=[f.Problem("source-too-large", reason)])
+            elif key in self._facts or key in missing:
+                continue
+            elif known := _decode(self._store.get(key), tuple[f.Facts, FileChecks]):
+                self._facts[key], self._checks[key] = known
             else:
-                missing[key] = file.size, Job(key, snapshot.root / file.path, form)
+                location = os.fsencode(f"{self._snapshot.root}/{file.path}")
+                missing[key] = Job(Task.FACTS, key, location, form, file.size)
+        return list(missing.values())
 
-    size = sum(size for size, _ in missing.values())
-    left = [job for _, job in sorted(missing.values(), key=lambda pair: -pair[0])]
-    if size < _WORTH_A_WORKER:
-        left = [job for job in left if not _read_here(job, facts, store)]
-    count = min(jobs or _cores(), size // _WORTH_A_WORKER + 1)
-    for done, (job, encoded) in enumerate(read_in_workers(left, count), 1):
-        reason = "The process that read this file crashed, was killed or ran out of time."
-        facts[job.key] = _decode(encoded) or unread("analysis-failed", reason)
-        if encoded and is_lasting(facts[job.key]):
-            store.put(job.key, encoded)
-        if done % 50 == 0:
-            progress(f"Reading source: {done} of {len(left)} files")
-    return {path: facts[key] for path, key in keys.items()}
+    def _read_here(self, job: Job) -> bool:
+        """The results are encoded even so, so that they never depend on where they came from."""
+        try:
+            if self._take_facts(job, perform(job, in_worker=False)):
+                self._take_checks(job, perform(replace(job, task=Task.CHECKS), in_worker=False))
+        except NeedsWorker:
+            return False
+        return True
 
+    def _take_facts(self, job: Job, encoded: bytes | None) -> bool:
+        """Whether the file is safe to give to the checks."""
+        facts = _decode(encoded, f.Facts)
+        self._facts[job.key] = facts or f.Facts(problems=[_FAILED])
+        if not (encoded and facts):
+            self.is_lasting = False
+            return False
+        if self._store.enabled:
+            self._uncached[job.key] = encoded
+        return not any(problem.kind == "source-too-deep" for problem in facts.problems)
 
-def is_lasting(facts: f.Facts) -> bool:
-    """Whether reading the file again would give the same."""
-    failed = any(problem.kind == "analysis-failed" for problem in facts.problems)
-    return not failed and not (facts.second_opinion and facts.second_opinion.failure)
+    def _take_checks(self, job: Job, encoded: bytes | None) -> None:
+        checks = _decode(encoded, FileChecks)
+        self._checks[job.key] = checks or FileChecks(problems=[_FAILED])
+        facts = self._uncached.pop(job.key, None)
+        if not checks or (checks.opinion and checks.opinion.failure):
+            self.is_lasting = False
+        elif facts:
+            self._store.put(job.key, msgspec.msgpack.encode((msgspec.Raw(facts), checks)))
 
 
 def _sources(snapshot: Snapshot) -> Iterator[tuple[SnapshotFile, Form]]:
@@ -71,31 +131,11 @@ def _sources(snapshot: Snapshot) -> Iterator[tuple[SnapshotFile, Form]]:
             yield file, Form.NOTEBOOK
 
 
-def _read_here(job: Job, facts: dict[str, f.Facts], store: Cache) -> bool:
+def _decode(encoded: bytes | None, shape: type[T]) -> T | None:
     try:
-        found = read_facts(job.file.read_bytes(), job.form, in_worker=False)
-        encoded = msgspec.msgpack.encode(found)
-    except (NeedsWorker, RecursionError):
-        return False
-    # Decoded like any other, so that a result never depends on where its facts came from.
-    if not (decoded := _decode(encoded)):
-        return False
-    facts[job.key] = decoded
-    if is_lasting(decoded):
-        store.put(job.key, encoded)
-    return True
-
-
-def _decode(encoded: bytes | None) -> f.Facts | None:
-    try:
-        return _decoder().decode(encoded) if encoded else None
+        return msgspec.msgpack.decode(encoded, type=shape) if encoded else None
     except (msgspec.DecodeError, RecursionError):
         return None
-
-
-@cache
-def _decoder() -> "msgspec.msgpack.Decoder[f.Facts]":
-    return msgspec.msgpack.Decoder(f.Facts)
 
 
 def _cores() -> int:

@@ -10,12 +10,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 
-from envaudit.static import hidden_text, second_opinion
 from envaudit.static.source import facts as f
+from envaudit.static.source.reading.notebooks import notebook_code
 from envaudit.static.source.reading.statements import extract_facts
 
-_DEEPEST_RECURSION = 3000
-_UNREADABLE = (SyntaxError, ValueError, LookupError)
+UNREADABLE = (SyntaxError, ValueError, LookupError)
 
 
 class Form(StrEnum):
@@ -30,19 +29,13 @@ class NeedsWorker(Exception):
 
 def read_facts(content: bytes, form: Form, *, in_worker: bool) -> f.Facts:
     try:
-        with recursion_limit(_DEEPEST_RECURSION):
-            return _read(content, form, in_worker)
-    except (RecursionError, MemoryError):
-        return unread("source-too-deep", "The code nests too deeply to be analysed.")
-    except _UNREADABLE as error:
-        facts = f.Facts(problems=[_problem(error)])
         if form is Form.MODULE:
-            facts.hidden_text = hidden_text.examine("", content)
-        return facts
-
-
-def unread(kind: str, reason: str) -> f.Facts:
-    return f.Facts(problems=[f.Problem(kind, reason)])
+            return extract_facts(parse(decode(content), in_worker)[0])
+        if form is Form.NOTEBOOK:
+            return _facts_of_pieces(*notebook_code(content), in_worker)
+        return _facts_of_pieces(_path_file_code(content), [], in_worker)
+    except UNREADABLE as error:
+        return f.Facts(problems=[_problem(error)])
 
 
 @contextmanager
@@ -62,39 +55,23 @@ def decode(content: bytes) -> str:
     return content.decode(encoding)
 
 
-def _read(content: bytes, form: Form, in_worker: bool) -> f.Facts:
-    if form is Form.MODULE:
-        tree, text = _parse(decode(content), in_worker)
-        facts = extract_facts(tree)
-        del tree  # bandit builds its own.
-        facts.hidden_text = hidden_text.examine("", content)
-        opinion = second_opinion.examine("", text)
-        facts.second_opinion = opinion if opinion.remarks or opinion.failure else None
-        return facts
-    places: list[f.Place] = []
+def _facts_of_pieces(
+    pieces: list[tuple[int, str]], places: list[f.Place], in_worker: bool
+) -> f.Facts:
+    """Each cell or line stands alone, so one that does not parse hides no other."""
     problems: list[f.Problem] = []
-    if form is Form.NOTEBOOK:
-        from envaudit.static.source.reading.notebooks import notebook_code
-
-        pieces, places = notebook_code(content)
-    else:
-        pieces = _path_file_code(content)
-    # Each cell or line stands alone, so one that does not parse hides no other.
     body: list[ast.stmt] = []
     for first_line, text in pieces:
         try:
-            body += ast.increment_lineno(_parse(text, in_worker)[0], first_line - 1).body
-        except _UNREADABLE as error:
+            body += ast.increment_lineno(parse(text, in_worker)[0], first_line - 1).body
+        except UNREADABLE as error:
             problems.append(_problem(error, first_line))
     facts = extract_facts(ast.Module(body, []))
     facts.places, facts.problems = places, problems
-    if form is Form.NOTEBOOK:
-        code = "\n".join(text for _, text in pieces).encode("utf-8", "replace")
-        facts.hidden_text = hidden_text.examine("", code)
     return facts
 
 
-def _parse(text: str, in_worker: bool) -> tuple[ast.Module, str]:
+def parse(text: str, in_worker: bool) -> tuple[ast.Module, str]:
     """The tree, and the text that it is the tree of."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
