@@ -9,9 +9,12 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+import msgspec
+
 from envaudit import __version__
 from envaudit.folders import cache_folder
 from envaudit.knowledge.files import rules_digest
+from envaudit.model.snapshot import Snapshot
 
 MOST_BYTES = 256 * 1024 * 1024
 _CHECKSUM_BYTES = 32
@@ -69,6 +72,11 @@ class Cache:
             if total > self._most_bytes:
                 with contextlib.suppress(OSError):
                     os.unlink(path)
+
+
+def snapshot_key(snapshot: Snapshot) -> str:
+    described = (snapshot.subject.sha256, snapshot.project, list(snapshot.files.values()))
+    return hashlib.sha256(msgspec.msgpack.encode(described)).hexdigest()
 
 
 def _name(key: str) -> str:

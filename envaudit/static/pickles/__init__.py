@@ -1,12 +1,16 @@
 """Pickles in every wrapping: found by content, read without running them, and judged."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+
+import msgspec
 
 from envaudit.model.finding import Finding, Gap, Observations
 from envaudit.model.inventory import PickleFile, PickleLoader
 from envaudit.model.limits import MIB, InputLimits
 from envaudit.model.progress import Progress
 from envaudit.model.snapshot import Snapshot, SnapshotFile
+from envaudit.static.cache import Cache, snapshot_key
 from envaudit.static.index import SourceIndex
 from envaudit.static.pickles.budget import Budget
 from envaudit.static.pickles.buffers import view_file
@@ -27,14 +31,35 @@ class PickleScan:
 
 
 def scan_pickles(
-    snapshot: Snapshot, source: SourceIndex, limits: InputLimits, progress: Progress
+    snapshot: Snapshot, source: SourceIndex, limits: InputLimits, progress: Progress, cache: Cache
 ) -> PickleScan:
+    """A repeat scan reads only the files that held a pickle."""
+    key = f"{snapshot_key(snapshot)} {limits} files with pickles"
+    if known := cache.get(key):
+        paths = msgspec.msgpack.decode(known, type=list[str])
+        return _scan(snapshot, paths, source, limits, progress)[0]
+    scan, paths = _scan(snapshot, snapshot.files, source, limits, progress)
+    # A gap may be due to what other files spent of the budget, so then all are read every time.
+    if not scan.observations.gaps:
+        cache.put(key, msgspec.msgpack.encode(paths))
+    return scan
+
+
+def _scan(
+    snapshot: Snapshot,
+    paths: Iterable[str],
+    source: SourceIndex,
+    limits: InputLimits,
+    progress: Progress,
+) -> tuple[PickleScan, list[str]]:
+    """The scan of these files, and those of them that hold a pickle."""
     budget, decompiler = Budget(limits), Decompiler()
     findings: list[Finding] = []
     gaps: list[Gap] = []
     files: list[PickleFile] = []
     loaded_paths: set[str] = set()
-    for file in snapshot.files.values():
+    with_pickles = []
+    for file in (snapshot.files[path] for path in paths):
         if file.size > MIB:
             progress(f"Looking for pickles in {file.path}")
         budget.start_file(file.size)
@@ -43,6 +68,7 @@ def scan_pickles(
         gaps += gaps_of(file.path, walk.contents.problems)
         if not walk.contents.pickles:
             continue
+        with_pickles.append(file.path)
         findings += findings_of(file, walk.contents, source.loaders_of(file.path))
         judgements = [found.judgement for found in walk.contents.pickles]
         loaded_paths.update(*(judgement.own_paths for judgement in judgements))
@@ -51,11 +77,12 @@ def scan_pickles(
             if any("(lz4)" in found.route for found in walk.contents.pickles):
                 modules.add("lz4")
             files.append(PickleFile(path=file.path, loader=loader, modules=tuple(sorted(modules))))
-    return PickleScan(
+    scan = PickleScan(
         observations=Observations(findings=tuple(findings), gaps=tuple(gaps)),
         files=tuple(files),
         loaded_paths=frozenset(loaded_paths),
     )
+    return scan, with_pickles
 
 
 def _examine(snapshot: Snapshot, file: SnapshotFile, walk: Walk) -> PickleLoader | None:

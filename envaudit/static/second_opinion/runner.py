@@ -36,10 +36,10 @@ def _test_set() -> Any:
     return tests
 
 
-def run_bandit(text: str) -> tuple[Remark, ...]:
+def run_bandit(text: str, tree: ast.Module | None = None) -> tuple[Remark, ...]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Such as an invalid escape in the submission.
-        nodes = list(ast.walk(ast.parse(text)))
+        nodes = list(ast.walk(tree or ast.parse(text)))
     lines = re.split(rb"\r\n|\r|\n", text.encode())
     own_names = {name for node in nodes for name in _names_bound_by(node)}
 

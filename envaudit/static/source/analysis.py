@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import hashlib
 import sys
 from collections.abc import Iterator, Set
 from contextlib import closing, contextmanager
@@ -16,7 +15,7 @@ from envaudit.model.progress import Progress
 from envaudit.model.snapshot import Snapshot
 from envaudit.model.vocabulary import Phase
 from envaudit.static import hidden_text, second_opinion
-from envaudit.static.cache import Cache
+from envaudit.static.cache import Cache, snapshot_key
 from envaudit.static.source.conclusions import conclude, meaning_of
 from envaudit.static.source.linking.evaluation import FRAMES_NEEDED, Evaluator
 from envaudit.static.source.linking.program import Program
@@ -44,8 +43,7 @@ class SourceAnalysis:
         self, snapshot: Snapshot, cache: Cache, jobs: int | None, progress: Progress
     ) -> None:
         self._snapshot, self._cache, self._jobs, self._progress = snapshot, cache, jobs, progress
-        described = (snapshot.subject.sha256, snapshot.project, list(snapshot.files.values()))
-        self._key = hashlib.sha256(msgspec.msgpack.encode(described)).hexdigest()
+        self._key = snapshot_key(snapshot)
         self._meanings: dict[str, Meaning] = {}
         self._program: Program | None = None
         """Not needed when the summary is cached."""

@@ -14,7 +14,7 @@ from envaudit.static.source import facts as f
 from envaudit.static.source.checks.context import Context, Hit
 from envaudit.static.source.checks.inspection import Inspection
 from envaudit.static.source.checks.repeats import without_repeats
-from envaudit.static.source.fingerprints import code_digest
+from envaudit.static.source.fingerprints import Speller
 from envaudit.static.source.linking.access import attribute_of
 from envaudit.static.source.linking.environments import Discovery
 from envaudit.static.source.linking.evaluation import Evaluator
@@ -68,6 +68,7 @@ class _Conclusion:
         self._places = Places(snapshot, program)
         self._graph = graph = CallGraph(program)
         self._evaluator = Evaluator(program, (graph.members, graph.callers_of))
+        self._speller = Speller(self._evaluator)
         self._discovery = Discovery(graph, self._evaluator, snapshot)
         self._context = context = Context(graph, self._evaluator, self._discovery, snapshot)
         Inspection(context, self._discovery).run()
@@ -80,7 +81,9 @@ class _Conclusion:
         for unit, name in context.open_imports:
             self._uses.add_open_import(unit, name)
         self._reach = Reach(graph, self._discovery, {hit.unit for hit in self._hits})
-        self._by_module = self._uses.by_module()
+        self._by_module = self._uses.with_stand_ins(
+            self._uses.by_module(), program.twins.passed_over
+        )
         self._importable = tuple(
             path
             for module in program.by_stem.values()
@@ -88,6 +91,9 @@ class _Conclusion:
             for path in files_of(module)
         )
         self._phases = self._file_phases()
+        if program.shadows and any(module.path in self._phases for module in program.path_changers):
+            self._by_module = self._uses.with_stand_ins(self._by_module, program.shadows)
+            self._phases = self._file_phases()
         self._on_import: dict[Module, frozenset[Unit]] = {}
 
     def drafts(self) -> list[Draft]:
@@ -176,13 +182,13 @@ class _Conclusion:
         is_run = (hit.capability or rule(hit.rule).capability) in _RUN_FILES
 
         def digests_of(text: str) -> list[str]:
-            names = _FILE_NAME.findall(text) if is_run else []
+            names = dict.fromkeys(_FILE_NAME.findall(text)) if is_run else []
             paths = [
                 path for name in names for path in self._uses.files_matching(name, hit.unit.module)
             ]
             return [self._snapshot.files[p].sha256 for p in paths if p not in self._program.by_path]
 
-        return code_digest(hit, self._evaluator, digests_of) or self._snapshot.subject.sha256
+        return self._speller.digest(hit, digests_of) or self._snapshot.subject.sha256
 
     def _hidden_text(self, checks: dict[str, FileChecks]) -> Iterator[Draft]:
         for path, checked in checks.items():

@@ -21,45 +21,47 @@ class _TooLong(Exception):
     pass
 
 
-def code_digest(
-    hit: Hit, evaluator: Evaluator, digests_of: Callable[[str], list[str]]
-) -> str | None:
-    """Covers the code, the code that computes its variables, and its arguments' values.
-
-    `digests_of` gives the hashes of the bundled files that some text names, which are covered too.
-    None when that is too much to go through, so that padding cannot hide a change.
-    """
-    try:
-        parts = _Speller(evaluator).spell([(hit.unit, code) for code in hit.code], _CALLERS_DEEP)
-    except _TooLong:
-        return None
-    for call in hit.code:
-        if isinstance(call, f.Call):
-            for argument in (*call.arguments, *call.keywords.values()):
-                parts += _spelled(evaluator.values(hit.unit, argument), depth=2)
-    parts += sorted({digest for part in set(parts) for digest in digests_of(part)})
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()
-
-
-class _Speller:
+class Speller:
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator = evaluator
         self._parts_left = _MOST_PARTS
+        self._arguments: dict[tuple[Unit, int, int], tuple[list[str], int]] = {}
+        """How each parameter is given, and how many parts that is."""
 
-    def spell(self, code: list[tuple[Unit, Any]], callers_deep: int) -> list[str]:
+    def digest(self, hit: Hit, digests_of: Callable[[str], list[str]]) -> str | None:
+        """Covers the code, the code that computes its variables, and its arguments' values.
+
+        `digests_of` gives the hashes of the bundled files that some text names, to cover too.
+        None when that is too much to go through, so that padding cannot hide a change.
+        """
+        self._parts_left = _MOST_PARTS
+        try:
+            parts = self._spell([(hit.unit, code) for code in hit.code], _CALLERS_DEEP)
+        except _TooLong:
+            return None
+        for call in hit.code:
+            if isinstance(call, f.Call):
+                for argument in (*call.arguments, *call.keywords.values()):
+                    parts += _spelled(self._evaluator.values(hit.unit, argument), depth=2)
+        parts += sorted({digest for part in set(parts) for digest in digests_of(part)})
+        return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+    def _spell(self, code: list[tuple[Unit, Any]], callers_deep: int) -> list[str]:
         parts, pending, seen = [], code[::-1], set()
         while pending:
             self._parts_left -= 1
             if self._parts_left < 0 or not self._evaluator.program.budget.spend(1):
                 raise _TooLong
             unit, node = pending.pop()
-            if isinstance(node, f.Result):
+            if type(node) is f.Result:
                 node = unit.module.facts.calls[node.call]
             text, children = _parts(node)
             parts.append(text)
             pending += [(unit, child) for child in reversed(children)]
-            if isinstance(node, f.Passed) and callers_deep:
+            if type(node) is f.Passed and callers_deep:
                 parts += self._passed(unit, node.parameter, callers_deep - 1)
+            if type(node) not in (f.Name, f.Attribute, f.Definition):
+                continue
             for site in _definitions(unit, node, self._evaluator):
                 self._parts_left -= 1
                 if id(site.value) not in seen or isinstance(site.value, CONSTANTS):
@@ -71,26 +73,30 @@ class _Speller:
         callers_of = self._evaluator.callers_of
         if callers_of is None or (index == 0 and function.takes_self):
             return []
+        key, before = (function, index, callers_deep), self._parts_left
+        if key in self._arguments and self._arguments[key][1] < before:
+            self._parts_left -= self._arguments[key][1]
+            return self._arguments[key][0]
         given = [(function.parent or function, function.scope.parameters[index].default)]
         for caller in callers_of(function)[0]:
             if not caller.guessed:
                 given += [(caller.unit, value) for value in argument_for(function, index, caller)]
-        spellings = ("\0".join(self.spell([site], callers_deep)) for site in given)
-        return sorted(set(spellings))
+        spellings = sorted({"\0".join(self._spell([site], callers_deep)) for site in given})
+        self._arguments[key] = spellings, before - self._parts_left
+        return spellings
 
 
 def _parts(node: Any) -> tuple[str, tuple[Any, ...]]:
+    if type(node) in (str, int):
+        return ascii(node), ()
     match node:
-        case f.Call(function, arguments, keywords):
-            return f"call {len(arguments)} {list(keywords)}", (
-                function,
-                *arguments,
-                *keywords.values(),
-            )
         case f.Name(name):
             return name.partition("#")[0], ()
         case f.Attribute(owner, name):
             return f".{name}", (owner,)
+        case f.Call(function, arguments, keywords):
+            children = (function, *arguments, *keywords.values())
+            return f"call {len(arguments)} {list(keywords)}", children
         case f.Operation(operator, operands):
             return f"{operator} {len(operands)}", operands
         case f.Sequence(items) | f.Either(items):

@@ -141,7 +141,7 @@ class Inspection:
             self._call(unit, index, call)
         for mention in unit.scope.mentions:
             is_likely = may_be_api(last_name(mention.value) or "")
-            known = self._graph.evaluator.values(unit, mention.value)
+            known = self._graph.evaluator.holders(unit, mention.value)
             matters = unit.module in self._handling or any(map(_is_telling, known))
             if matters or (is_likely and self._is_thorough(unit)):
                 self._value(unit, mention.span, mention.value, mention.value)
@@ -158,7 +158,7 @@ class Inspection:
             thorough or "shell" in call.keywords or self._graph.is_worth_resolving(unit, function)
         ):
             return
-        callees = known = self._graph.evaluator.values(unit, function)
+        callees = known = self._graph.evaluator.holders(unit, function)
         if thorough or last_name(function) in _PATH_METHODS:
             callees = self._evaluator.values(unit, function)
         for callee in callees:

@@ -7,11 +7,12 @@ from envaudit.model.limits import MIB, TrialLimits
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks.context import CallSite, Context, Hit
 from envaudit.static.source.facts import last_name
-from envaudit.static.source.linking.program import Unit
+from envaudit.static.source.linking.program import Module, Unit
 from envaudit.static.source.linking.values import External, Row, Vague, Values, union
 
 _LIMITS = TrialLimits()
 _POINTER_BYTES = 8
+_COLLECTORS = ("list", "tuple", "set")
 _NARROW_TYPES = {"8": 1, "bool": 1, "bool_": 1, "byte": 1, "16": 2, "half": 2, "32": 4, "single": 4}
 
 
@@ -47,8 +48,8 @@ def check_unit(context: Context, unit: Unit) -> None:
             Hit(rule="endless-loop", unit=unit, span=span, message=message, code=tuple(calls))
         )
     sizes = [(located, _repeated(context, unit, located.value)) for located in unit.scope.repeats]
-    for call in unit.calls():
-        if last_name(call.function) in ("list", "tuple", "set") and call.arguments:
+    for call in unit.calls() if _collects_ranges(unit.module) else ():
+        if last_name(call.function) in _COLLECTORS and call.arguments:
             size = _range(context, unit, call.arguments[0]) * _POINTER_BYTES
             sizes.append((f.Located(call.arguments[0], call.span), size))
     for located, size in sizes:
@@ -63,6 +64,10 @@ def check_unit(context: Context, unit: Unit) -> None:
                     code=code,
                 )
             )
+
+
+def _collects_ranges(module: Module) -> bool:
+    return "range" in module.called_names and not module.called_names.isdisjoint(_COLLECTORS)
 
 
 def _constants(context: Context, site: CallSite, argument: Argument) -> Values:

@@ -42,8 +42,13 @@ def check_stores(context: Context, unit: Unit) -> None:
             if bindings and type(bindings[0].value) not in (f.Import, f.Attribute):
                 continue
         owners = context.graph.evaluator.holders(unit, store.owner)
-        if not {External, Namespace}.isdisjoint(map(type, owners)):
+        if any(map(_is_shared, owners)):
             _check_store(context, unit, store, owners)
+
+
+def _is_shared(owner: object) -> bool:
+    """Whether a store into this can matter to other code, as one into an array cannot."""
+    return type(owner) is Namespace or (type(owner) is External and "()" not in owner.name)
 
 
 def _check_store(context: Context, unit: Unit, store: f.Store, owners: Values) -> None:

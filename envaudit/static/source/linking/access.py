@@ -1,7 +1,7 @@
 """The values of `owner.name`, `owner[key]` and `getattr(owner, name)`."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from operator import getitem
 from typing import TYPE_CHECKING, Any
 
@@ -139,7 +139,7 @@ def item_by_key(evaluator: "Evaluator", frame: Frame, owner: Any, keys: Values) 
 
 
 def returned_by(evaluator: "Evaluator", function: Unit) -> Values:
-    sites = [Site(function, value) for value in function.scope.returns]
+    sites = (Site(function, value) for value in function.scope.returns)
     return evaluator.remember(function, lambda: evaluator.values_at(sites) or (None,))
 
 
@@ -148,7 +148,7 @@ def _attribute(evaluator: "Evaluator", owner: Any, name: str, guess: bool) -> Va
         return (_INTERNALS[name](owner),)
     kind = type(owner)
     if kind in _OWN_TYPES:
-        own = evaluator.remember((owner, name), partial(_of_own, evaluator, owner, name))
+        own = evaluator.remember((owner, name), _of_own, evaluator, owner, name)
         return own or (_of_unknown(name) if guess else ())
     if kind is External:
         is_plain = owner.receiver is None and owner.made_at is None

@@ -123,11 +123,14 @@ class Discovery:
         for module in self._program.modules:
             renamed = {
                 alias
-                for unit in module.units
-                for alias, bindings in unit.scope.bindings.items()
-                if getattr(bindings[0].value, "name", None) in names
+                for scope in module.facts.scopes
+                for alias in module.called_names.intersection(scope.bindings)
+                if getattr(scope.bindings[alias or ""][0].value, "name", None) in names
             }
-            for call in module.facts.calls:
+            calls = module.facts.calls
+            if not renamed and module.called_names.isdisjoint((*names, *_SPECS, "add_tool")):
+                calls = [call for call in calls if call.keywords]
+            for call in calls:
                 name = last_name(call.function)
                 if name in names or name in renamed:
                     self._examine_call(module.units[call.scope], call)
@@ -139,7 +142,7 @@ class Discovery:
                 elif "tools" in call.keywords or name == "add_tool":
                     given_tools = self._argument(module.units[call.scope], call, ("tools", 0))
                     self._add_tools(union([given_tools, items_of(given_tools)]))
-            self._add_tools(tuple(unit for unit in module.units if _is_marked_as_tool(unit)))
+            self._add_tools(tuple(filter(_is_marked_as_tool, module.units)))
 
     def _note_entry_points(self, unit: Unit, call: f.Call, targets: Values) -> None:
         self.entry_points += [(unit, call, text) for text in targets if isinstance(text, str)]
@@ -273,7 +276,7 @@ class Discovery:
 
 def _is_marked_as_tool(unit: Unit) -> bool:
     calls = unit.module.facts.calls
-    return any(
+    return bool(unit.scope.decorators) and any(
         last_name(calls[mark.call].function if isinstance(mark, f.Result) else mark) == "tool"
         for mark in unit.scope.decorators
     )

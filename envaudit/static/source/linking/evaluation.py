@@ -4,7 +4,7 @@ Evaluation is on demand and remembered. A first evaluator knows nothing of param
 the call graph. A second one follows arguments along that graph, for the few places that matter.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial, reduce
 from typing import Any
 
@@ -56,6 +56,7 @@ class Evaluator:
         self._depth = 0
         self._steps_in_context = 0
         self._settled: dict[tuple[Module, str], Values] = {}
+        self._common: dict[object, Values] = {}
         self._remembered: dict[Any, Values] = {}
         self._kinds: _Kinds = {
             f.Bytes: lambda frame, node: (node.value,),
@@ -84,9 +85,18 @@ class Evaluator:
 
     def holders(self, unit: Unit, expression: f.Expr) -> Values:
         """As `values`, without working out what is later put into a container."""
-        return self.within(self.frame(unit), expression, self._kinds_of_holder)
+        root = expression.owner if type(expression) is f.Attribute else expression
+        if type(root) is not f.Name or unit.module.settled_from.get(root.id, 0) > root.at:
+            return self.within(self.frame(unit), expression, self._kinds_of_holder)
+        # Such as `np.array`, which a module can use hundreds of times.
+        key = unit.module, root.id, type(expression) is f.Attribute and expression.name
+        values = self._common.get(key)
+        if values is None:
+            values = self.within(self.frame(unit), expression, self._kinds_of_holder)
+            self._common[key] = values
+        return values
 
-    def values_at(self, sites: list[Site]) -> Values:
+    def values_at(self, sites: Iterable[Site]) -> Values:
         return union([self._once(self.frame(unit), value) for unit, value in sites])
 
     def within(self, frame: Frame, expression: f.Expr, kinds: _Kinds | None = None) -> Values:
@@ -112,10 +122,7 @@ class Evaluator:
             self._depth -= 1
 
     def frame(self, unit: Unit) -> Frame:
-        frame = self._frames.get(unit)
-        if frame is None:
-            frame = self._frames[unit] = Frame(unit)
-        return frame
+        return self._frames.get(unit) or self._frames.setdefault(unit, Frame(unit))
 
     def fold(self, function: Callable[..., Any], arguments: list[Values]) -> Values:
         """As `folding.fold`. Long results count as work, which bounds memory too."""
@@ -128,11 +135,11 @@ class Evaluator:
         affordable = frame.depth < 4 and self._steps_in_context < _MOST_STEPS_IN_CONTEXT
         return self.callers_of is not None and affordable
 
-    def remember(self, key: Any, compute: Callable[[], Values]) -> Values:
+    def remember(self, key: Any, compute: Callable[..., Values], *arguments: Any) -> Values:
         values = self._remembered.get(key)
         if values is None:
             self._remembered[key] = ()
-            values = self._remembered[key] = compute()
+            values = self._remembered[key] = compute(*arguments)
         return values
 
     def imported(self, node: f.Import, importer: Module | None) -> Values:
@@ -238,8 +245,8 @@ class Evaluator:
         stores = additions_to(frame.unit, name)
         if not stores:
             return values
-        sites = [Site(unit, store.value) for unit, store in stores]
-        added = self.remember(tuple(id(s) for _, s in stores), lambda: self.values_at(sites))
+        sites = (Site(unit, store.value) for unit, store in stores)
+        added = self.remember(tuple([id(store) for _, store in stores]), self.values_at, sites)
         appends = all(store.key == f.OPAQUE for _, store in stores)
         return tuple(_grown(value, added, appends) for value in values)
 

@@ -205,7 +205,7 @@ class CallGraph:
                 if name and (submodule := self.program.submodule(module, name)):
                     self.add_import(unit, submodule, located.span.line)
                 elif name and module.is_package and not self._defines(module, node, unit):
-                    for moved in self.program.elsewhere(name):
+                    for moved in self.program.elsewhere(name, unit.module.folder):
                         self.add_import(unit, moved, located.span.line)
 
     @staticmethod

@@ -13,6 +13,7 @@ from envaudit.model.snapshot import Project
 from envaudit.static.source import facts as f
 from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.budget import Budget
+from envaudit.static.source.linking.twins import Twins
 
 BUILTINS = frozenset(dir(builtins)) | {"__builtins__", "get_ipython", "execfile"}
 _NEVER = f.AT_THE_END + 1
@@ -47,6 +48,11 @@ class Module:
         for unit in self.units[1:]:
             positions |= dict.fromkeys(unit.scope.bindings, _NEVER)
         return positions
+
+    @cached_property
+    def called_names(self) -> set[str | None]:
+        """The last name of each callee, so that a search for rare calls can pass a module by."""
+        return {last_name(call.function) for call in self.facts.calls}
 
     @cached_property
     def bound_from_outside(self) -> set[str]:
@@ -125,6 +131,11 @@ class Program:
                     self.by_stem[folder] = Module(folder)
         self.modules = [self.by_path[path] for path in sorted(self.by_path)]
         self.renew_budget()
+        self.twins = Twins(self.by_stem)
+        self.shadows: dict[Module, dict[Module, None]] = defaultdict(dict)
+        """What an import of each module can find first, once `sys.path` has been changed."""
+        self._roots = dict.fromkeys(project.import_roots)
+        self._in_roots: dict[str, list[Module]] = {}
         self._packages: dict[Module, list[Module]] = {}
         self._found: dict[tuple[str, int, str], Found] = {}
 
@@ -156,26 +167,31 @@ class Program:
             return start, outside
         stems = ["/".join((module.stem, *parts)).lstrip("/") for module in start]
         found = [self.by_stem[stem] for stem in stems if stem in self.by_stem]
-        return found or ([] if outside else self.elsewhere(parts[-1])), outside
+        return found or ([] if outside else self.elsewhere(parts[-1], folder)), outside
 
-    def elsewhere(self, name: str) -> list[Module]:
+    def elsewhere(self, name: str, folder: str) -> list[Module]:
         """Where a submodule that is not in its place can be, if the code moves `__path__`."""
-        return self._by_last_name.get(name, []) if self._changes_path else []
+        namesakes = self._by_last_name.get(name, []) if self.path_changers else []
+        return self.twins.nearest(namesakes, folder)
 
     def submodule(self, package: Module, name: str) -> Module | None:
         return self.by_stem.get(_inside(package.stem, name)) if package.is_package else None
 
+    def lineage(self, module: Module) -> list[Module]:
+        """The module, then each folder that it is in."""
+        return [module, *(self.by_stem[folder] for folder in _ancestors(module.stem))]
+
     def packages_of(self, module: Module) -> list[Module]:
         """Those whose `__init__.py` runs first."""
         if module not in self._packages:
-            around = (self.by_stem[folder] for folder in _ancestors(module.stem))
+            around = self.lineage(module)[1:]
             self._packages[module] = [p for p in around if p.path and p.is_package]
         return self._packages[module]
 
     def importable_name(self, module: Module) -> str:
-        roots = [root for root in self.project.import_roots if root and _is_in(module.stem, root)]
-        if roots:
-            return module.stem[len(max(roots, key=len)) + 1 :].replace("/", ".")
+        for folder in _ancestors(module.stem):
+            if folder and folder in self._roots:
+                return module.stem[len(folder) + 1 :].replace("/", ".")
         parts = (self.project.root_package, module.stem.replace("/", "."))
         return ".".join(part for part in parts if part)
 
@@ -192,19 +208,32 @@ class Program:
         is_library = name in sys.stdlib_module_names or is_known_package(name)
         if name == self.project.root_package and "" in self.by_stem:
             return [self.by_stem[""]], is_library
+        namesakes = self._by_last_name.get(name)
+        if not namesakes:
+            return [], True
         nearby = [folder, *_ancestors(folder)]
         roots = [root for root in nearby if not root or not self._is_regular(root)]
-        stems = [_inside(root, name) for root in (*self.project.import_roots, *roots)]
-        found = list(dict.fromkeys(self.by_stem[stem] for stem in stems if stem in self.by_stem))
+        found = list(dict.fromkeys(self._in_import_roots(name) + self._named(name, roots)))
         if regular := [module for module in found if module.path or module.compiled]:
-            return regular, is_library
-        if is_library and not self._changes_path:
+            nearest = self.twins.nearest(regular, folder)
+            if self.path_changers:
+                self.shadows[nearest[0]] |= dict.fromkeys(m for m in namesakes if m not in regular)
+            return nearest, is_library
+        if is_library and not self.path_changers:
             return [], True
         # A script finds its neighbours, and code that changes `sys.path` can find anything.
-        others = self._by_last_name.get(name, [])
-        if not self._changes_path:
-            others = [module for module in others if posixpath.dirname(module.stem) in nearby]
-        return list(dict.fromkeys(found + others)), True
+        if not self.path_changers:
+            namesakes = [m for m in namesakes if posixpath.dirname(m.stem) in nearby]
+        return self.twins.nearest(list(dict.fromkeys(found + namesakes)), folder), True
+
+    def _in_import_roots(self, name: str) -> list[Module]:
+        if name not in self._in_roots:
+            self._in_roots[name] = self._named(name, self._roots)
+        return self._in_roots[name]
+
+    def _named(self, name: str, folders: Iterable[str]) -> list[Module]:
+        stems = (_inside(folder, name) for folder in folders)
+        return [self.by_stem[stem] for stem in stems if stem in self.by_stem]
 
     def _is_regular(self, stem: str) -> bool:
         return stem in self.by_stem and self.by_stem[stem].path is not None
@@ -217,27 +246,31 @@ class Program:
         return dict(found)
 
     @cached_property
-    def _changes_path(self) -> bool:
-        return any(map(_touches_path, self.modules))
+    def path_changers(self) -> list[Module]:
+        """The modules that may change `sys.path` or a package's `__path__`."""
+        return list(filter(_touches_path, self.modules))
 
 
 def _touches_path(module: Module) -> bool:
     if module.top.path.lower().endswith(".pth") or "__path__" in module.top.scope.bindings:
         return True
-    for unit in module.units:
-        scope = unit.scope
-        touched = [store.owner for store in scope.stores] + [m.value for m in scope.mentions]
-        touched += [
-            f.Attribute(store.owner, "path") for store in scope.stores if store.key == "path"
-        ]
-        for value in touched:
-            name = last_name(value)
-            is_of_sys = isinstance(value, f.Attribute) and "sys" in (last_name(value.owner) or "")
-            if name == "__path__" or (name == "path" and is_of_sys):
-                return True
-        if any(located.value == f.Import("sys", 0, "path") for located in scope.imports):
+    scopes = module.facts.scopes
+    stores = [store for scope in scopes for store in scope.stores]
+    touched = [store.owner for store in stores]
+    touched += [f.Attribute(store.owner, "path") for store in stores if store.key == "path"]
+    touched += [mention.value for scope in scopes for mention in scope.mentions]
+    for value in touched:
+        name = last_name(value)
+        if name == "__path__":
             return True
-    return any(last_name(call.function) == "addsitedir" for call in module.facts.calls)
+        if (
+            name == "path"
+            and type(value) is f.Attribute
+            and "sys" in (last_name(value.owner) or "")
+        ):
+            return True
+    imported = [located.value for scope in scopes for located in scope.imports]
+    return f.Import("sys", 0, "path") in imported or "addsitedir" in module.called_names
 
 
 def container_of(store: f.Store) -> f.Expr:
@@ -270,7 +303,3 @@ def _ancestors(stem: str) -> Iterator[str]:
 
 def _inside(folder: str, name: str) -> str:
     return f"{folder}/{name}" if folder else name
-
-
-def _is_in(stem: str, folder: str) -> bool:
-    return stem.startswith(f"{folder}/")

@@ -56,7 +56,8 @@ class Reach:
         self.phases: dict[Unit, list[Phase]] = defaultdict(list)
         """Every phase that reaches a unit, not only the first."""
         units = [unit for module in graph.program.by_stem.values() for unit in module.units]
-        self._edges = {unit: _distinct(graph.edges.get(unit, ())) for unit in units}
+        self._edges: Edges = {unit: [] for unit in units}
+        self._edges |= {unit: _distinct(edges) for unit, edges in graph.edges.items()}
         starts = self._explore()
         leading = self._leading_to(wanted)
         for phase in Phase:
@@ -76,12 +77,16 @@ class Reach:
         environments, members = self._discovery.environments, self._graph.members
         on_import: dict[Module, Set[Unit]] = {}
         own: dict[Unit, Visit] = {}
+        importing = {
+            unit: [edge for edge in edges if edge.link is not Link.MAYBE and edge.target in leading]
+            for unit, edges in leading.items()
+        }
         for unit, environment in environments.items():
             if not environment.ids and any(c in environments for c in members.subclasses(unit)):
                 continue
             module = unit.module
             if module not in on_import:
-                imported = self._walk([Visit(module.top, Phase.IMPORT)], leading)
+                imported = self._walk([Visit(module.top, Phase.IMPORT)], importing)
                 on_import[module] = {other for other in imported if other in wanted}
             visits = self._walk(self._life_of(unit), leading, dispatches=True)
             reached = [other for other in visits if other in wanted]
@@ -114,10 +119,10 @@ class Reach:
             starts += self._life_of(unit)
         self.first = self._walk(starts, self._edges)
         # These play a part only if something loads them.
-        for unit in (*discovery.helpers, *discovery.tools):
-            if unit.module.top in self.first:
-                starts += self._life_of(unit)
-        self.first = self._walk(starts, self._edges)
+        loaded = [u for u in (*discovery.helpers, *discovery.tools) if u.module.top in self.first]
+        if loaded:
+            starts += [visit for unit in loaded for visit in self._life_of(unit)]
+            self.first = self._walk(starts, self._edges)
         return starts
 
     def _is_imported_first(self, module: Module) -> bool:
@@ -138,8 +143,9 @@ class Reach:
         if not unit.is_class:
             yield Visit(unit, Phase.STEP if unit in self._discovery.tools else Phase.CONSTRUCT)
             return
+        defined = set().union(*(c.scope.bindings for c in self._graph.members.ancestry(unit)))
         for phase, names in environment_knowledge().phases.items():
-            for name in names:
+            for name in filter(defined.__contains__, names):
                 yield from (Visit(m, phase, unit) for m in self._graph.methods(unit, name))
 
     def _walk(

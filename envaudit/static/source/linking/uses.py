@@ -63,23 +63,21 @@ class Uses:
 
     def files_matching(self, text: str, near: Module) -> list[str]:
         """The submission's files that a path can be, whatever the working folder is."""
-        name = posixpath.basename(text)
-        if not text.strip(f"{f.HOLE}{ROOT}/."):
-            return []
+        name = text.rpartition("/")[2]
         if f.HOLE in name:
             is_specific = text.startswith(ROOT) or len(name.replace(f.HOLE, "")) > 2
             candidates = self._paths if is_specific else []
         else:
             candidates = self._by_name.get(name, [])
-        if not candidates:
+        if not candidates or not text.strip(f"{f.HOLE}{ROOT}/."):
             return []
         tail = re.sub(r"^(\.\.?/|/)+", "", posixpath.normpath(text.replace(ROOT, "")))
         pattern = _pattern(tail.removeprefix(f"{f.HOLE}/"))
-        found = [path for path in candidates if pattern.search(path)]
-        if text.startswith(ROOT) and tail in found:
+        if text.startswith(ROOT) and tail in candidates and pattern.search(tail):
             return [tail]
         inside = self._program.top_package(near).folder
-        return [path for path in found if path.startswith(inside)] or found
+        own = [path for path in candidates if path.startswith(inside) and pattern.search(path)]
+        return own or list(filter(pattern.search, candidates))
 
     def by_module(self) -> dict[str, tuple[str, ...]]:
         """A main guard's uses are left out, unless something starts its file."""
@@ -95,6 +93,22 @@ class Uses:
                         used.update(dict.fromkeys(self._with_packages(edge.target.module)))
             found[module.top.path] = tuple(used)
         return found
+
+    def with_stand_ins(
+        self, uses: dict[str, tuple[str, ...]], stand_ins: Mapping[Module, Iterable[Module]]
+    ) -> dict[str, tuple[str, ...]]:
+        """Adds, to the uses of each module, the modules that could be imported in its place."""
+        by_stem, uses = self._program.by_stem, dict(uses)
+        for module in by_stem.values() if stand_ins else ():
+            stems = [
+                other.stem + module.stem.removeprefix(top.stem)
+                for top in self._program.lineage(module)
+                for other in stand_ins.get(top, ())
+            ]
+            paths = [path for stem in stems if stem in by_stem for path in files_of(by_stem[stem])]
+            for own in files_of(module) if paths else ():
+                uses[own] = tuple(dict.fromkeys((*uses.get(own, ()), *paths)))
+        return uses
 
     def _with_packages(self, module: Module) -> Iterator[str]:
         yield from files_of(module)

@@ -14,6 +14,7 @@ _LONGEST_WORD = 200
 _MOST_LITERALS = 600
 _FILE_LIKE = re.compile(r"[\w~$./\\-]*[\w~][./\\][\w./\\-]*\w")
 INSPECTORS = frozenset({"isinstance", "issubclass", "hasattr", "getattr"})
+_REPEATABLE = {f.Sequence, str, f.Bytes}
 _NAMESPACES = {"__dict__", "__builtins__", "__globals__", "vars", "globals"}
 _MUTATORS = frozenset(
     {"append", "appendleft", "extend", "add", "insert", "update", "setdefault"}
@@ -38,8 +39,8 @@ class ExpressionReader:
         """Uses that hand nothing on: in annotations, tests of identity and `isinstance`."""
         self._readers: dict[type, Callable[[Any], f.Expr]] = {
             ast.Constant: self._constant,
-            ast.Name: self._use,
-            ast.Attribute: self._use,
+            ast.Name: self._name,
+            ast.Attribute: self._attribute,
             ast.Call: self._call,
             ast.Subscript: self._item,
             ast.BinOp: self._binary,
@@ -74,15 +75,19 @@ class ExpressionReader:
         raise NotImplementedError
 
     def read(self, node: ast.AST | None) -> f.Expr:
-        return self._readers.get(type(node), self._other)(node)
+        return (self._readers.get(type(node)) or self._other)(node)
 
     def read_all(self, nodes: list[Any]) -> tuple[f.Expr, ...]:
-        readers, other = self._readers, self._other
-        return tuple([readers.get(type(node), other)(node) for node in nodes])
+        readers, values = self._readers, []
+        for node in nodes:  # A comprehension costs a call of its own before Python 3.12.
+            values.append((readers.get(type(node)) or self._other)(node))
+        return tuple(values)
 
     def look_at(self, node: ast.expr | None) -> f.Expr:
         """Read something that is only inspected. The calls in it still run."""
-        if isinstance(node, ast.Name | ast.Attribute):
+        if node is None:
+            return None
+        if type(node) is ast.Name or type(node) is ast.Attribute:
             uses, self.uses = self.uses, self.looks
             value = self.read(node)
             self.uses = uses
@@ -118,19 +123,20 @@ class ExpressionReader:
             return f.Attribute(self.chain(node.value), node.attr)
         return self.read(node)
 
-    def _use(self, node: ast.Name | ast.Attribute) -> f.Expr:
-        use: f.Name | f.Attribute
-        if isinstance(node, ast.Name):
-            use = f.Name(self.renamed.get(node.id, node.id), self.position)
-        else:
-            use = f.Attribute(self.chain(node.value), node.attr)
+    def _attribute(self, node: ast.Attribute) -> f.Expr:
+        use = f.Attribute(self.chain(node.value), node.attr)
+        self.uses.append((self.scope, use, node))
+        return use
+
+    def _name(self, node: ast.Name) -> f.Expr:
+        use = f.Name(self.renamed.get(node.id, node.id), self.position)
         self.uses.append((self.scope, use, node))
         return use
 
     def _item(self, node: ast.Subscript) -> f.Expr:
         owner, key = self.read(node.value), self.read(node.slice)
         item = f.Item(owner, key)
-        named = self.facts.calls[owner.call].function if isinstance(owner, f.Result) else owner
+        named = self.facts.calls[owner.call].function if type(owner) is f.Result else owner
         name = f.last_name(named)
         if name == "environ":
             self.scope.variables_read.append(f.Located(key, span_of(node)))
@@ -198,9 +204,7 @@ class ExpressionReader:
             rights.append(first.right)
             first = first.left
         operation = f.Operation(kind.__name__, self.read_all([first, *reversed(rights)]))
-        if kind is ast.Mult and any(
-            isinstance(operand, f.Sequence | str | f.Bytes) for operand in operation.operands
-        ):
+        if kind is ast.Mult and not _REPEATABLE.isdisjoint(map(type, operation.operands)):
             self.scope.repeats.append(f.Located(operation, span_of(node)))
         return operation
 
@@ -215,8 +219,8 @@ class ExpressionReader:
         return f.Either((self.read(node.body), self.read(node.orelse)))
 
     def _comparison(self, node: ast.Compare) -> f.Expr:
-        if len(node.ops) == 1 and isinstance(node.ops[0], ast.Is | ast.IsNot | ast.In | ast.NotIn):
-            is_identity = isinstance(node.ops[0], ast.Is | ast.IsNot)
+        is_identity = type(node.ops[0]) in (ast.Is, ast.IsNot)
+        if len(node.ops) == 1 and (is_identity or type(node.ops[0]) in (ast.In, ast.NotIn)):
             left = self.look_at(node.left) if is_identity else self.read(node.left)
             return f.Operation("Compare", (left, self.look_at(node.comparators[0])))
         if isinstance(node.left, ast.Call) and getattr(node.left.func, "id", None) == "type":
@@ -273,7 +277,7 @@ class ExpressionReader:
         self.renamed = outer
         return result
 
-    def _other(self, node: ast.AST) -> f.Expr:
+    def _other(self, node: Any) -> f.Expr:
         """Syntax that this version does not know is still searched for calls."""
         return self._operation(type(node).__name__, list(ast.iter_child_nodes(node)))
 

@@ -40,6 +40,7 @@ def _opinion(content: bytes, in_worker: bool) -> second_opinion.Opinion | None:
     with suppress(*UNREADABLE):
         text = decode(content)
         if second_opinion.can_fire(text):
-            opinion = second_opinion.examine("", parse(text, in_worker)[1])
+            tree, text = parse(text, in_worker)
+            opinion = second_opinion.examine("", text, tree)
             return opinion if opinion.remarks or opinion.failure else None
     return None

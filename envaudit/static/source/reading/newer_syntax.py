@@ -3,19 +3,24 @@
 Every expression survives, on its own line, so that there is one analysis for all versions.
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from functools import cache
+from operator import is_not
 from typing import Any
 
 import libcst as cst
 
 _MODULE = cst.Module([])
 _STRINGS = (cst.ConcatenatedString, cst.FormattedString, cst.TemplatedString)
+_LAYOUT = re.compile(r"whitespace|^(lpar|rpar|comma|dot|leading_lines|semicolon|[lr]bracket)$")
 
 
 def lower(text: str) -> str | None:
     """The same code in older syntax, or None if it is not Python of any version."""
     try:
-        return cst.parse_module(text).visit(_Lowering()).code
+        return str(_lowered(cst.parse_module(text)).code)
     except (cst.ParserSyntaxError, cst.CSTValidationError, cst.CSTLogicError):
         return None
 
@@ -41,7 +46,7 @@ def _sum_of_parts(parts: Sequence[Any]) -> str:
     terms = []
     for part in parts:
         if hasattr(part, "expression"):
-            term = f"({_code(part.expression.visit(_Lowering()))})"
+            term = f"({_code(_lowered(part.expression))})"
             if part.format_spec:
                 term = f"format({term}, {_sum_of_parts(part.format_spec)})"
         else:
@@ -58,46 +63,80 @@ def _bounds(parameters: cst.TypeParameters | None) -> list[str]:
     return found
 
 
-class _Lowering(cst.CSTTransformer):
-    def on_leave(self, original_node: Any, updated_node: Any) -> Any:
-        node = updated_node
-        if isinstance(node, _STRINGS):
-            return _on_same_lines(_sum(node), original_node)
-        if isinstance(node, cst.FunctionDef | cst.ClassDef) and node.type_parameters:
-            return self._without_type_parameters(node, node.type_parameters)
-        if isinstance(node, cst.TypeAlias):
-            parts = [f"({_code(node.value)})", *_bounds(node.type_parameters)]
-            value = _on_same_lines(", ".join(parts), original_node)
-            return cst.Assign([cst.AssignTarget(node.name)], value, semicolon=node.semicolon)
-        if isinstance(node, cst.ExceptHandler | cst.ExceptStarHandler) and node.type:
-            return node.with_changes(type=_on_same_lines(_code(node.type), node.type))
-        if type(node).__name__ in ("LazyImport", "LazyImportFrom"):
-            statement: Any = cst.parse_statement(_code(node).removeprefix("lazy").lstrip())
-            return statement.body[0].with_changes(semicolon=node.semicolon)
-        if type(node).__name__ == "StarredDictComp":
-            return _on_same_lines(f"[{_code(node.value)} {_code(node.for_in)}]", original_node)
-        if isinstance(node, cst.BaseSimpleComp) and isinstance(node.elt, cst.StarredElement):
-            return node.with_changes(elt=node.elt.value)
+def _lowered(node: Any) -> Any:
+    """Rebuilds only what changes. LibCST's own visitor, which copies every node, is far slower."""
+    changes = {}
+    kind: type = type(node)
+    for name in _places_of_code(kind):
+        child = getattr(node, name)
+        if type(child) is tuple or type(child) is list:
+            children = [_lowered(item) for item in child]
+            if any(map(is_not, children, child)):
+                changes[name] = children
+        elif (new := _lowered(child)) is not child:
+            changes[name] = new
+    rewrite = _REWRITES.get(kind.__name__)
+    updated = node.with_changes(**changes) if changes else node
+    return rewrite(updated, node) if rewrite else updated
+
+
+@cache
+def _places_of_code(kind: type) -> tuple[str, ...]:
+    if not issubclass(kind, cst.CSTNode) or issubclass(kind, _STRINGS):
+        return ()
+    return tuple(field.name for field in fields(kind) if not _LAYOUT.search(field.name))
+
+
+def _string(node: Any, original: Any) -> cst.CSTNode:
+    return _on_same_lines(_sum(node), original)
+
+
+def _definition(node: cst.FunctionDef | cst.ClassDef, original: Any) -> cst.CSTNode:
+    """Moves the bounds of type parameters to where an expression is allowed and means nothing."""
+    if not node.type_parameters:
         return node
+    kept = _on_same_lines(", ".join(_bounds(node.type_parameters)), node.type_parameters)
+    if isinstance(node, cst.ClassDef):
+        keyword = cst.Arg(kept, keyword=cst.Name("type_parameters"))
+        return node.with_changes(type_parameters=None, keywords=[*node.keywords, keyword])
+    if node.returns:
+        kept = cst.parse_expression(f"({_code(node.returns.annotation)}, {_code(kept)})")
+    return node.with_changes(type_parameters=None, returns=cst.Annotation(kept))
 
-    def on_visit(self, node: cst.CSTNode) -> bool:
-        return not isinstance(node, _STRINGS)
 
-    def on_visit_attribute(self, node: cst.CSTNode, attribute: str) -> None:
-        pass
+def _type_alias(node: cst.TypeAlias, original: Any) -> cst.CSTNode:
+    parts = [f"({_code(node.value)})", *_bounds(node.type_parameters)]
+    value = _on_same_lines(", ".join(parts), original)
+    return cst.Assign([cst.AssignTarget(node.name)], value, semicolon=node.semicolon)
 
-    def on_leave_attribute(self, original_node: cst.CSTNode, attribute: str) -> None:
-        pass
 
-    @staticmethod
-    def _without_type_parameters(
-        node: cst.FunctionDef | cst.ClassDef, parameters: cst.TypeParameters
-    ) -> cst.CSTNode:
-        """Move the bounds to where an expression is allowed and means nothing."""
-        kept = _on_same_lines(", ".join(_bounds(parameters)), parameters)
-        if isinstance(node, cst.ClassDef):
-            keyword = cst.Arg(kept, keyword=cst.Name("type_parameters"))
-            return node.with_changes(type_parameters=None, keywords=[*node.keywords, keyword])
-        if node.returns:
-            kept = cst.parse_expression(f"({_code(node.returns.annotation)}, {_code(kept)})")
-        return node.with_changes(type_parameters=None, returns=cst.Annotation(kept))
+def _handler(node: Any, original: Any) -> Any:
+    if not node.type:
+        return node
+    return node.with_changes(type=_on_same_lines(_code(node.type), node.type))
+
+
+def _lazy_import(node: Any, original: Any) -> Any:
+    statement: Any = cst.parse_statement(_code(node).removeprefix("lazy").lstrip())
+    return statement.body[0].with_changes(semicolon=node.semicolon)
+
+
+def _comprehension(node: Any, original: Any) -> Any:
+    is_starred = isinstance(node.elt, cst.StarredElement)
+    return node.with_changes(elt=node.elt.value) if is_starred else node
+
+
+def _starred_mapping(node: Any, original: Any) -> cst.CSTNode:
+    return _on_same_lines(f"[{_code(node.value)} {_code(node.for_in)}]", original)
+
+
+# By name, since older releases of LibCST lack the newest kinds.
+_REWRITES: dict[str, Callable[[Any, Any], Any]] = {
+    **{kind.__name__: _string for kind in _STRINGS},
+    **dict.fromkeys(("FunctionDef", "ClassDef"), _definition),
+    **dict.fromkeys(("ExceptHandler", "ExceptStarHandler"), _handler),
+    **dict.fromkeys(("LazyImport", "LazyImportFrom"), _lazy_import),
+    **dict.fromkeys(("GeneratorExp", "ListComp", "SetComp"), _comprehension),
+    "TypeAlias": _type_alias,
+    "StarredDictComp": _starred_mapping,
+}

@@ -31,6 +31,8 @@ class _StatementReader(ExpressionReader):
         super().__init__()
         self.facts.block_ends.append(-1)
         self._block = _NO_BLOCK
+        self._usual_home = 0
+        """The scope that names are bound in. A main guard binds the module's."""
         self._homes: dict[str, int] = {}
         """The scopes of the names that are declared `global` or `nonlocal`."""
         self._statements: dict[type, Callable[[Any], object]] = {
@@ -59,7 +61,7 @@ class _StatementReader(ExpressionReader):
         if first:
             first()
         for node in body:
-            self._statements.get(type(node), self._other)(node)
+            (self._statements.get(type(node)) or self._other)(node)
         ends[own] = self.position
         self.position += 1
         self._block = outer
@@ -99,19 +101,20 @@ class _StatementReader(ExpressionReader):
 
     def _bind(self, name: str, value: f.Expr, line: int, certain: bool = True) -> None:
         self.position += 1
-        home = self._homes.get(name, 0 if self.scope.kind is f.ScopeKind.MAIN else self.scope_index)
+        home = self._homes.get(name, self._usual_home)
         block = self._block if certain and home == self.scope_index else _NO_BLOCK
         binding = f.Binding(value, self.scope_index, self.position, block, line)
         self.facts.scopes[home].bindings.setdefault(name, []).append(binding)
 
     @contextmanager
     def _inside(self, kind: f.ScopeKind, name: str, line: int) -> Iterator[f.Definition]:
-        outer = self.scope, self.scope_index, self._homes, self.renamed
+        outer = self.scope, self.scope_index, self._usual_home, self._homes, self.renamed
         self.scope = f.Scope(kind, name, self.scope_index, line)
         self.scope_index, self._homes = len(self.facts.scopes), {}
+        self._usual_home = 0 if kind is f.ScopeKind.MAIN else self.scope_index
         self.facts.scopes.append(self.scope)
         yield f.Definition(self.scope_index)
-        self.scope, self.scope_index, self._homes, self.renamed = outer
+        self.scope, self.scope_index, self._usual_home, self._homes, self.renamed = outer
 
     def _expression(self, node: ast.Expr) -> None:
         if type(node.value) is not ast.Constant:
