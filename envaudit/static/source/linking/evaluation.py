@@ -191,6 +191,8 @@ class Evaluator:
         return values
 
     def _bound(self, frame: Frame, name: f.Name) -> Values:
+        if name.id == frame.self_name:
+            return frame.self_values
         is_local = frame.unit.module.settled_from.get(name.id, 0) > name.at and not frame.fixed
         return self._unsettled(frame, name) if is_local else self._name(frame, name)
 
@@ -276,8 +278,10 @@ class Evaluator:
 
     def _sequence(self, frame: Frame, node: f.Sequence) -> Values:
         cells = [self.within(frame, item) for item in node.items]
-        spread = (index for index, item in enumerate(node.items) if type(item) is f.Each)
-        known = next(spread, len(cells))
+        kinds = list(map(type, node.items))
+        if f.Each not in kinds:
+            return (Row(tuple(cells)),)
+        known = kinds.index(f.Each)
         return (Row(tuple(cells[:known]), union(cells[known:])),)
 
     def _mapping(self, frame: Frame, node: f.Mapping) -> Values:
@@ -305,9 +309,8 @@ class Evaluator:
     def _passed(self, frame: Frame, node: f.Passed) -> Values:
         unit, index = frame.unit, node.parameter
         parameter = unit.scope.parameters[index]
-        if index == 0 and unit.takes_self and unit.parent and parameter.positional:
-            is_class = unit.is_decorated("classmethod") or unit.scope.name == "__new__"
-            return (unit.parent if is_class else Instance(unit.parent),)
+        if index == 0 and frame.self_values:
+            return frame.self_values
         outer = self.frame(unit.parent or unit)
         if frame.entered:
             caller, calling_frame = frame.entered

@@ -16,9 +16,7 @@ from envaudit.static.source.linking.names import Site, home_of
 from envaudit.static.source.linking.program import Unit
 from envaudit.static.source.linking.search import Search, Step
 from envaudit.static.source.linking.sources import Sources
-from envaudit.static.source.linking.values import (
-    texts_of,
-)
+from envaudit.static.source.linking.values import texts_of
 
 
 class Flow:
@@ -33,7 +31,9 @@ class Flow:
         self, sites: Iterable[Site], as_text: bool = False, word: int | None = None
     ) -> Sources:
         """`as_text` stops at arithmetic, and at what libraries make."""
-        return Search(self, as_text=as_text).run([Step(*site, word=word) for site in sites])
+        return Search(self, as_text=as_text).run(
+            [Step(unit, value, word=word) for unit, value in sites]
+        )
 
     def note_write(self, unit: Unit, path: f.Expr, contents: list[Site]) -> None:
         """Whatever names this file later stands for its contents too."""

@@ -1,7 +1,9 @@
 """What each unit calls, imports and refers to."""
 
 from collections import defaultdict
+from collections.abc import Set
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
@@ -102,8 +104,9 @@ class CallGraph:
         for module in program.by_stem.values():
             for package in program.packages_of(module)[:1]:
                 self.edges[module.top].append(Edge(package.top, 1, Link.IMPORT))
+            plain_builtins = _plain_builtins(module)
             for unit in module.units:
-                self._link(unit)
+                self._link(unit, plain_builtins)
 
     def callers_of(self, function: Unit) -> tuple[list[Caller], bool]:
         """A framework calls methods too, with arguments that are not in the source."""
@@ -173,7 +176,7 @@ class CallGraph:
                     edge = Edge(function, caller.call.span.line, Link.MAYBE, name, True)
                     self.edges[caller.unit].append(edge)
 
-    def _link(self, unit: Unit) -> None:
+    def _link(self, unit: Unit, plain_builtins: Set[str]) -> None:
         scope = unit.scope
         if unit.is_class and unit.parent:
             self.edges[unit.parent].append(Edge(unit, scope.line, Link.CALL))
@@ -184,6 +187,11 @@ class CallGraph:
         for located in scope.imports:
             self._link_import(unit, located)
         for call in unit.calls():
+            function = call.function
+            if last_name(function) in LOOKUPS or "shell" in call.keywords:
+                self.of_interest[unit] = None
+            elif type(function) is f.Name and function.id in plain_builtins:
+                continue
             self._link_call(unit, call)
         for mention in scope.mentions:
             for value in self.evaluator.holders(unit, mention.value):
@@ -220,18 +228,13 @@ class CallGraph:
 
     def _link_call(self, unit: Unit, call: f.Call) -> None:
         function = call.function
-        name = last_name(function)
-        if name in LOOKUPS or "shell" in call.keywords:
-            self.of_interest[unit] = None
-        elif type(function) is f.Name and _is_plain_builtin(unit.module, function.id):
-            return
         if not self.is_worth_resolving(unit, function):
             return
         values = self.evaluator.holders(unit, function)
         for value in values:
             if type(value) is not External:
                 self.add_callee(unit, call, value)
-            elif is_telling(value) or value.name.rpartition(".")[2] in _CLOSER_LOOK:
+            elif _needs_a_look(value.name):
                 self.of_interest[unit] = None
         if type(function) is not f.Attribute or Vague.UNKNOWN not in values:
             return
@@ -293,6 +296,11 @@ class CallGraph:
         return names | _CLOSER_LOOK | self.members.stored_names()
 
 
+@lru_cache(maxsize=1 << 16)
+def _needs_a_look(name: str) -> bool:
+    return is_telling(External(name)) or name.rpartition(".")[2] in _CLOSER_LOOK
+
+
 def is_telling(value: External) -> bool:
     name = value.name
     return bool(apis_of(name)) or name.endswith(UNRESOLVED) or name.startswith("os.environ")
@@ -307,10 +315,10 @@ def is_sensitive(value: Any) -> bool:
     )
 
 
-def _is_plain_builtin(module: Module, name: str) -> bool:
+def _plain_builtins(module: Module) -> set[str]:
     """Such as `len` and `range`, which make up much of any code."""
-    is_builtin = name in BUILTINS and name not in module.settled_from and not module.has_stars
-    return is_builtin and not may_be_api(name)
+    called = () if module.has_stars else BUILTINS & module.called_names
+    return {name for name in called if name not in module.settled_from and not may_be_api(name)}
 
 
 def _is_super(unit: Unit, expression: f.Expr) -> bool:

@@ -46,7 +46,7 @@ class Members:
 
     def ancestry(self, unit: Unit) -> list[Unit]:
         """The class, then the submission's own classes that it derives from."""
-        return self._lineage(unit)[0]
+        return (self._lineages.get(unit) or self._lineage(unit))[0]
 
     def outside_bases(self, unit: Unit) -> list[str]:
         return self._lineage(unit)[1]

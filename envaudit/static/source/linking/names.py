@@ -20,6 +20,10 @@ class Site(NamedTuple):
 
 def bindings_of(unit: Unit, name: f.Name) -> tuple[list[f.Binding], bool]:
     """The bindings that can reach this use, and whether it can be a builtin instead."""
+    own = unit.scope.bindings.get(name.id)
+    if own and unit.is_function:
+        is_plain = len(own) == 1 and own[0].at <= name.at
+        return own[:] if is_plain else _reaching(unit, own, name)[0], False
     found: list[f.Binding] = []
     home: Unit | None = unit
     while home is not None:

@@ -173,9 +173,13 @@ class Reach:
                 for edge in edges[visit.unit]:
                     if edge.target in first and not (dispatches and edge.target.owner):
                         continue
+                    if edge.target not in edges and not (dispatches and edge.method):
+                        continue
                     for step in self._follow(visit, edge, dispatches):
-                        is_same = step.is_sure == visit.is_sure and step.phase is visit.phase
-                        queues[order if is_same else (True, step.phase.rank)].append(step)
+                        if step.is_sure == visit.is_sure and step.phase is visit.phase:
+                            queue.append(step)
+                        elif step.unit in edges:
+                            queues[True, step.phase.rank].append(step)
             del queues[order]
         return first
 
@@ -213,8 +217,10 @@ class Reach:
         }
 
 
-def _distinct(edges: Iterable[Edge]) -> list[Edge]:
+def _distinct(edges: list[Edge]) -> list[Edge]:
     """The first line of each kind of edge."""
+    if len(edges) < 2:
+        return edges
     first: dict[object, Edge] = {}
     for edge in edges:
         kind = (edge.target, edge.link, edge.method, edge.keeps_self, edge.deferred, edge.makes)

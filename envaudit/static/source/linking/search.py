@@ -2,7 +2,10 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from envaudit.knowledge.apis import Api, Use, apis_of, may_be_api
 from envaudit.knowledge.literals import is_one_of
@@ -49,7 +52,7 @@ _HARMLESS |= {"argmax", "argmin", "hexdigest", "index", "count", "startswith", "
 _HARMLESS |= {"getsockname", "getpeername"}
 
 
-class Step(NamedTuple):
+class Step(Struct, frozen=True, gc=False):
     unit: Unit
     value: f.Expr
     calls: tuple[Caller, ...] = ()
@@ -74,12 +77,8 @@ class Search:
         seen, budget = set(), self._flow.graph.program.budget
         while self._pending:
             step = self._step = self._pending.popleft()
-            key = (
-                id(step.value),
-                step.doubt <= _MOST_DOUBT,
-                step.word,
-                *(id(caller.call) for caller in step.calls),
-            )
+            route = tuple([id(caller.call) for caller in step.calls]) if step.calls else ()
+            key = id(step.value), step.doubt <= _MOST_DOUBT, step.word, route
             if key in seen or step.doubt > 3 * _GUESS:
                 continue
             seen.add(key)
@@ -96,14 +95,14 @@ class Search:
             self._found[kind] = Source(step.unit, line, name, certain)
 
     def _follow(self, values: Iterable[f.Expr], more_doubt: int = 0) -> None:
-        unit, _, calls, doubt, word = self._step
+        unit, _, calls, doubt, word = astuple(self._step)
         self._pending += [Step(unit, value, calls, doubt + more_doubt, word) for value in values]
 
     def _follow_words(self, parts: list[Part]) -> None:
-        self._pending += [self._step._replace(value=value, word=word) for value, word in parts]
+        self._pending += [replace(self._step, value=value, word=word) for value, word in parts]
 
     def _jump(self, sites: Iterable[Site]) -> None:
-        unit, _, calls, doubt, word = self._step
+        unit, _, calls, doubt, word = astuple(self._step)
         for other, value in sites:
             is_near = other is unit
             self._pending.append(
@@ -112,17 +111,20 @@ class Search:
 
     def _visit(self, unit: Unit, value: f.Expr) -> None:
         word = self._step.word
+        if type(value) is f.Name or type(value) is f.Attribute or type(value) is f.Import:
+            self._variable(unit, value)
+            return
         match value:
+            case None | int() | float():
+                pass
+            case str() | f.Bytes() | f.Operation("Literal"):
+                self._note(Kind.LITERAL, unit.scope.line)
+            case f.Result(index):
+                self._call(unit, unit.module.facts.calls[index])
             case f.Sequence(items) if word is not None:
                 self._follow_words(word_of_list(items, word))
             case f.Operation("Add" | "Format", operands) if word is not None:
                 self._follow_words(word_of_sum(operands, word))
-            case str() | f.Bytes() | f.Operation("Literal"):
-                self._note(Kind.LITERAL, unit.scope.line)
-            case f.Name() | f.Attribute() | f.Import():
-                self._variable(unit, value)
-            case f.Result(index):
-                self._call(unit, unit.module.facts.calls[index])
             case f.Item(owner, key):
                 self._item(unit, owner, key)
             case f.Operation(operator, operands) if operator not in ("Compare", "Not", "Field"):
@@ -160,11 +162,11 @@ class Search:
                 self._note(Kind.LITERAL, unit.scope.line)
             return
         evaluator = self._quick if is_self(unit, node.owner) else self._evaluator
-        for owner in evaluator.values(unit, node.owner):
+        for owner in evaluator.holders(unit, node.owner):
             if isinstance(owner, Module | Unit | Instance | Super):
                 self._jump(self._evaluator.members.sites(owner, node.name))
-        for value in self._quick.values(unit, node):
-            if isinstance(value, Method) and value.function.is_decorated("property"):
+        for value in self._quick.holders(unit, node):
+            if type(value) is Method and value.function.is_decorated("property"):
                 self._jump(Site(value.function, result) for result in value.function.scope.returns)
         if not is_self(unit, node.owner):
             self._follow([node.owner], _GUESS * (node.name in _PARTS_OF_A_REPLY))
@@ -175,7 +177,7 @@ class Search:
         return bool(rows) and all(len(row.cells) > word for row in rows)
 
     def _is_environment(self, unit: Unit, node: f.Expr) -> bool:
-        return External("os.environ") in self._quick.values(unit, node)
+        return External("os.environ") in self._quick.holders(unit, node)
 
     def _item(self, unit: Unit, owner: f.Expr, key: f.Expr) -> None:
         if self._is_environment(unit, owner):
@@ -210,7 +212,7 @@ class Search:
                 self._note(Kind.SECRET, line, name)
 
     def _parameter(self, function: Unit, index: int) -> None:
-        _, _, calls, doubt, word = self._step
+        _, _, calls, doubt, word = astuple(self._step)
         parameter = function.scope.parameters[index]
         if index == 0 and function.takes_self:
             return
@@ -238,7 +240,7 @@ class Search:
         ):
             self._variable_of_environment(unit, given(call, (0, "key")), call.span.line)
             return
-        explained, callees = True, self._quick.values(unit, function)
+        explained, callees = True, self._quick.holders(unit, function)
         if unit.module in self._flow.graph.handles_modules or may_be_api(name or ""):
             callees = self._evaluator.values(unit, function)
         for callee in callees:
@@ -263,7 +265,7 @@ class Search:
         is_table = is_table and all(isinstance(v, Table) for v in self._quick.values(unit, owner))
         skipped = 1 if is_table or (name == "get" and call.arguments[1:]) else 0
         if name not in _KEEPS_WORDS and (owner, name) != (" ", "join"):
-            self._step = self._step._replace(word=None)
+            self._step = replace(self._step, word=None)
         # Which argument of a record ends up in which field is not followed.
         is_record = any(isinstance(callee, Unit) for callee in callees)
         self._follow((*call.arguments[skipped:], *call.keywords.values()), _GUESS * is_record)
@@ -275,7 +277,7 @@ class Search:
         if function.is_class:
             # An instance's attributes are followed one by one, unless they are plain fields.
             return bool(self._flow.graph.methods(function, "__init__"))
-        _, _, calls, doubt, word = self._step
+        _, _, calls, doubt, word = astuple(self._step)
         inner = (*calls, Caller(unit, call, isinstance(callee, Method)))[-_DEEPEST_CALLS:]
         self._pending += [Step(function, v, inner, doubt + 1, word) for v in function.scope.returns]
         return True
@@ -332,7 +334,7 @@ class Search:
     def _decoding(self, unit: Unit, call: f.Call, name: str) -> None:
         if self._nested or Kind.DECODED in self._found:
             return
-        steps = [self._step._replace(value=argument, word=None) for argument in call.arguments[:1]]
+        steps = [replace(self._step, value=argument, word=None) for argument in call.arguments[:1]]
         inner = Search(self._flow, nested=True).run(steps)
         if Kind.LITERAL in inner and not INPUTS & inner.keys():
             self._note(Kind.DECODED, call.span.line, name)
