@@ -7,7 +7,6 @@ from envaudit.model.inventory import Inventory
 from envaudit.model.limits import InputLimits
 from envaudit.model.progress import Progress
 from envaudit.model.snapshot import Snapshot
-from envaudit.static.cache import Cache
 from envaudit.static.package import paths_named_by_data, scan_package
 from envaudit.static.pickles import scan_pickles
 from envaudit.static.source import analyse_source
@@ -25,9 +24,7 @@ class StaticScan:
     ) -> None:
         self._snapshot = snapshot
         self._source = analyse_source(snapshot, jobs=jobs, use_cache=use_cache, progress=progress)
-        cache = Cache(enabled=use_cache)
-        self._pickles = scan_pickles(snapshot, self._source, limits, progress, cache)
-        cache.trim()
+        self._pickles = scan_pickles(snapshot, self._source, limits, progress, use_cache=use_cache)
         self._named = self._pickles.loaded_paths | paths_named_by_data(snapshot, self._source)
         self.inventory = Inventory(
             environments=self._source.environments,

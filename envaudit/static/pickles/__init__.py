@@ -31,9 +31,15 @@ class PickleScan:
 
 
 def scan_pickles(
-    snapshot: Snapshot, source: SourceIndex, limits: InputLimits, progress: Progress, cache: Cache
+    snapshot: Snapshot,
+    source: SourceIndex,
+    limits: InputLimits,
+    progress: Progress,
+    *,
+    use_cache: bool = False,
 ) -> PickleScan:
     """A repeat scan reads only the files that held a pickle."""
+    cache = Cache(enabled=use_cache)
     key = f"{snapshot_key(snapshot)} {limits} files with pickles"
     if known := cache.get(key):
         paths = msgspec.msgpack.decode(known, type=list[str])
@@ -42,6 +48,7 @@ def scan_pickles(
     # A gap may be due to what other files spent of the budget, so then all are read every time.
     if not scan.observations.gaps:
         cache.put(key, msgspec.msgpack.encode(paths))
+        cache.trim()
     return scan
 
 

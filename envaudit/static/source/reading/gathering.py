@@ -64,8 +64,8 @@ class Gathering:
         return {path: self._facts[key] for path, key in self._keys.items()}
 
     def start_checks(self) -> Callable[[], dict[str, FileChecks]]:
-        """They leave one core to the caller. What is returned waits for them."""
-        replies = self._workers.start(self._unchecked, max(1, self._cores - 1))
+        """They run beside the caller. What is returned waits for them."""
+        replies = self._workers.start(self._unchecked, self._cores)
         return partial(self._finish_checks, replies)
 
     def _finish_checks(self, replies: Iterator[Reply]) -> dict[str, FileChecks]:

@@ -20,10 +20,10 @@ from queue import Empty, SimpleQueue
 import msgspec
 
 from envaudit.model.errors import EnvauditError
+from envaudit.static.source.reading.job_queue import JobQueue
 from envaudit.static.source.reading.tasks import Job, receive, send
 
 SECONDS_FOR_A_FILE = 120
-_LARGEST_BATCH = 256 * 1024
 _PIPE_BYTES = 1 << 20
 _START = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
@@ -40,24 +40,29 @@ class Workers:
     def __init__(self) -> None:
         self._workers: list[_Worker] = []
 
-    def start(self, jobs: list[Job], count: int) -> Iterator[Reply]:
-        """The work begins at once. Take all the replies before starting more."""
-        count = min(count, len(jobs))
+    def start(self, jobs: list[Job], cores: int) -> Iterator[Reply]:
+        """The work begins at once. Take all the replies before starting more.
+
+        Of several cores, one is the caller's: it reads small files while it waits for replies.
+        """
+        count = min(max(1, cores - 1), len(jobs))
         self._workers += [_Worker() for _ in range(count - len(self._workers))]
-        queue = _Queue(jobs, count)
+        queue = JobQueue(jobs, cores)
         replies: SimpleQueue[Reply | Exception] = SimpleQueue()
         for worker in self._workers[:count]:
             threading.Thread(target=worker.drain, args=(queue, replies.put), daemon=True).start()
-        return (self._wait(replies) for _ in jobs)
+        return (self._wait(replies, queue if cores > 1 else None) for _ in jobs)
 
     def close(self) -> None:
         for worker in self._workers:
             worker.stop()
 
-    def _wait(self, replies: "SimpleQueue[Reply | Exception]") -> Reply:
+    def _wait(self, replies: "SimpleQueue[Reply | Exception]", to_help: JobQueue | None) -> Reply:
         while True:
             for worker in self._workers:
                 worker.end_if_late()
+            if to_help and replies.empty() and (own := to_help.read_one_here()):
+                return own
             try:
                 reply = replies.get(timeout=min(1, SECONDS_FOR_A_FILE))
             except Empty:
@@ -70,26 +75,6 @@ class Workers:
             return reply
 
 
-class _Queue:
-    """Large files go first, in batches that shrink, so that all workers finish together."""
-
-    def __init__(self, jobs: list[Job], workers: int) -> None:
-        self._jobs = sorted(jobs, key=lambda job: job.size)
-        self._bytes_left = sum(job.size for job in jobs)
-        self._workers = workers
-        self._lock = threading.Lock()
-
-    def take(self) -> deque[Job]:
-        batch: deque[Job] = deque()
-        with self._lock:
-            room = min(self._bytes_left // (4 * self._workers), _LARGEST_BATCH)
-            while self._jobs and room >= 0:
-                batch.append(self._jobs.pop())
-                room -= batch[-1].size
-                self._bytes_left -= batch[-1].size
-        return batch
-
-
 class _Worker:
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
@@ -97,10 +82,10 @@ class _Worker:
         self._deadline = math.inf
         self._in_use = threading.Lock()
 
-    def drain(self, queue: _Queue, deliver: Callable[[Reply | Exception], None]) -> None:
+    def drain(self, queue: JobQueue, deliver: Callable[[Reply | Exception], None]) -> None:
         with self._in_use:
             try:
-                while not self._is_stopped and (batch := queue.take()):
+                while not self._is_stopped and (batch := queue.take_batch()):
                     self._work_through(batch, deliver)
             except Exception as error:
                 deliver(error)
