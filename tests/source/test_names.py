@@ -214,3 +214,21 @@ def test_a_harmless_call_does_not_stand_for_a_callable_that_is_given_away(tmp_pa
         (3, ("echo",)),
         (4, ()),
     ]
+
+
+ESCAPED_CLIENT = """
+import httpx
+class Client:
+    def backend(self): return httpx
+def settings(options, key): return options.get("name"), options.get(key), options.get("size", 1)
+"""
+
+
+def test_a_module_used_as_a_value_is_reported_there_and_not_at_every_get(tmp_path):
+    findings = own(report_of(tmp_path, ESCAPED_CLIENT))
+    assert [(f.rule, f.line) for f in findings] == [("network-access", 4)]
+
+
+def test_a_get_of_an_address_is_reported_once_such_a_module_is_a_value(tmp_path):
+    code = ESCAPED_CLIENT + "def fetch(thing): thing.get('http://127.0.0.1/a')"
+    assert [(f.line, f.targets) for f in own(report_of(tmp_path, code))] == [(6, ("127.0.0.1",))]

@@ -215,3 +215,48 @@ def test_a_spec_for_one_file_loads_no_other(tmp_path):
     """
     files = {"setup.py": setup, "pkg/version.py": "VERSION = 1", "pkg/extra.py": RISKY}
     assert report_of(tmp_path, PACKAGE | files).verdict == "approve"
+
+
+def projects(count, **changed):
+    """Copies of one project, whose environment calls a helper that starts a process."""
+    files = {
+        "pyproject.toml": "[project]\nname = 'pkg'",
+        "pkg/__init__.py": "",
+        "pkg/maze.py": in_step("tools.launch()", "from pkg import tools"),
+        "pkg/tools.py": "import os\ndef launch(): os.system('echo')",
+    }
+    copies = {f"v{n}/{path}": text for n in range(count) for path, text in files.items()}
+    return copies | changed
+
+
+def test_each_copy_of_a_project_is_linked_to_its_own_modules(tmp_path):
+    findings = own(report_of(tmp_path, projects(4)), "process-start")
+    assert [(f.path, f.phase, f.call_path[0].path) for f in findings] == [
+        (f"v{n}/pkg/tools.py", "step", f"v{n}/pkg/maze.py") for n in range(4)
+    ]
+
+
+def test_a_copy_that_is_passed_over_is_loadable(tmp_path):
+    idle = "import gymnasium\nfrom pkg import tools\nMaze = None"
+    files = projects(4, **{f"v{n}/pkg/maze.py": idle for n in (1, 2, 3)})
+    findings = own(report_of(tmp_path, files), "process-start")
+    assert [f.phase for f in findings] == ["step", "uncalled", "uncalled", "uncalled"]
+
+
+def test_a_copy_that_passes_on_something_else_is_not_passed_over(tmp_path):
+    files = {f"v{n}/pkg/tools.py": "from math import sqrt as launch" for n in range(3)}
+    files["v3/pkg/tools.py"] = "from os import fork as launch"
+    findings = own(report_of(tmp_path, projects(4, **files)), "process-start")
+    assert "v0/pkg/maze.py" in [f.path for f in findings]
+
+
+@pytest.mark.parametrize(("changer", "action"), [("pkg/__init__.py", "review"), ("t.py", "note")])
+def test_a_decoy_does_not_hide_a_module_that_a_changed_path_finds_first(tmp_path, changer, action):
+    files = {
+        "pkg/maze.py": in_step("import helper"),
+        changer: "import sys\nsys.path.insert(0, 'hidden')",
+        "helper.py": "",
+        "hidden/helper.py": RISKY,
+    }
+    [finding] = own(report_of(tmp_path, {"pkg/__init__.py": ""} | files), "process-start")
+    assert finding.action == action

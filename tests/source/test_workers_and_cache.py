@@ -8,6 +8,7 @@ from contextlib import closing
 import psutil
 import pytest
 
+from envaudit.static import pickles
 from envaudit.static.cache import Cache
 from envaudit.static.source import analysis
 from envaudit.static.source.reading import gathering, tasks, workers
@@ -163,3 +164,25 @@ def test_the_cache_keeps_what_was_used_last_within_its_size(cache_folder):
     cache.trim()
     assert sum(entry.stat().st_size for entry in cache_folder.iterdir()) <= 50_000
     assert cache.get("3") == bytes(10_000)
+
+
+def test_newer_syntax_among_small_files_is_handed_to_a_worker(tmp_path):
+    newer = {f"new{n}.py": f"import os\nlazy import sys\nos.system('echo {n}')" for n in range(9)}
+    report = report_of(tmp_path, LARGE | newer, jobs=2)
+    assert not report.gaps
+    assert sum(f.rule == "process-start" for f in report.findings) == len(LARGE) + len(newer)
+
+
+def test_a_repeat_scan_reads_only_the_files_with_pickles(tmp_path, cache_folder, monkeypatch):
+    files = {"maze.py": "import math\n\n", "a.txt": b"cos\nsystem\n(S'echo'\ntR.", "b.txt": "b"}
+    first = report_of(tmp_path / "a", files, use_cache=True)
+    view, read = pickles.view_file, []
+    monkeypatch.setattr(pickles, "view_file", lambda f, size: read.append(f.name) or view(f, size))
+    assert outcome(report_of(tmp_path / "a", files, use_cache=True)) == outcome(first)
+    assert (first.verdict, read) == ("reject", ["a.txt"])
+
+
+def test_a_repeat_scan_keeps_the_gap_of_a_damaged_pickle(tmp_path, cache_folder):
+    for _ in range(2):
+        report = report_of(tmp_path / "a", {"a.pkl": b"\xff\xff"}, use_cache=True)
+        assert [gap.kind for gap in report.gaps] == ["unread-data"]

@@ -79,6 +79,9 @@ class Evaluator:
             f.Name: self._bound,
             f.Attribute: self._member,
         }
+        # Where values depend on each other, the order of evaluation shows in the result, and the
+        # second evaluator's results are part of fingerprints. So it skips nothing.
+        self._kinds_of_owner = self._kinds if first else self._kinds_of_holder
 
     def values(self, unit: Unit, expression: f.Expr) -> Values:
         return self.within(self.frame(unit), expression)
@@ -238,7 +241,7 @@ class Evaluator:
         return self._with_additions(frame, node, self._member(frame, node))
 
     def _member(self, frame: Frame, node: f.Attribute) -> Values:
-        owners = self.within(frame, node.owner, self._kinds_of_holder)
+        owners = self.within(frame, node.owner, self._kinds_of_owner)
         return attribute_of(self, owners, node.name) or UNKNOWN
 
     def _with_additions(self, frame: Frame, name: f.Name | f.Attribute, values: Values) -> Values:

@@ -38,10 +38,10 @@ _DEEPEST_PACKAGE = 32
 # In the tables, these matter on something like `sys.meta_path`, not on any list.
 _ONLY_ON_IMPORTS = {"append", "extend", "insert", "clear"}
 _MOST_GUESSES = 4
-_CONTAINER_METHODS = frozenset(
+CONTAINER_METHODS = frozenset(
     name for kind in (str, list, dict, set) for name in dir(kind) if name[0] != "_"
 )
-_COMMON_METHODS = _CONTAINER_METHODS | {
+_COMMON_METHODS = CONTAINER_METHODS | {
     "__init__",
     "read",
     "write",
@@ -93,7 +93,7 @@ class CallGraph:
         self._own_container_methods = {
             (program.top_package(unit.module), name)
             for unit in self.members.classes
-            for name in _CONTAINER_METHODS.intersection(unit.scope.bindings)
+            for name in CONTAINER_METHODS.intersection(unit.scope.bindings)
         }
         self._own_names = self._names_worth_resolving()
         for module in program.modules:
@@ -273,7 +273,7 @@ class CallGraph:
         if type(function) is not f.Attribute:
             return True
         name = function.name
-        if name in _CONTAINER_METHODS:
+        if name in CONTAINER_METHODS:
             is_own = (self.program.top_package(unit.module), name) in self._own_container_methods
         else:
             is_own = name in self._own_names

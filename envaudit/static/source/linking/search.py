@@ -162,7 +162,7 @@ class Search:
                 self._note(Kind.LITERAL, unit.scope.line)
             return
         evaluator = self._quick if is_self(unit, node.owner) else self._evaluator
-        for owner in evaluator.holders(unit, node.owner):
+        for owner in evaluator.values(unit, node.owner):
             if isinstance(owner, Module | Unit | Instance | Super):
                 self._jump(self._evaluator.members.sites(owner, node.name))
         for value in self._quick.holders(unit, node):
