@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -104,7 +104,17 @@ def measure(
     repeats: int = 1,
 ) -> Measurement:
     """Run a command `repeats` times, and give the run with the median time."""
-    runs = [_run_once([str(word) for word in command], timeout, env or {}) for _ in range(repeats)]
+    words = [str(word) for word in command]
+    return _median([_run_once(words, timeout, env or {}) for _ in range(repeats)])
+
+
+def in_turns(rounds: int, *rivals: Callable[[], Measurement]) -> list[Measurement]:
+    """The median run of each. Taking turns spreads a shared machine's slow spells over all."""
+    runs = [[rival() for rival in rivals] for _ in range(rounds)]
+    return [_median(own) for own in zip(*runs, strict=True)]
+
+
+def _median(runs: Sequence[Measurement]) -> Measurement:
     return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks import scanners
 from benchmarks.corpus import unpack
-from benchmarks.harness import Bench, Table, ratio
+from benchmarks.harness import Bench, Table, in_turns, ratio
 
 COPIES = 10
 
@@ -14,8 +14,11 @@ def run(bench: Bench) -> Iterator[Table]:
     folder, cache = bench.scratch / "scale", bench.scratch / "scale-cache"
     for number in range(COPIES):
         _write_copy(bench, folder / f"copy{number}", number)
-    once = scanners.envaudit("--no-cache", folder / "copy0", cache=cache, repeats=bench.repeats)
-    tenfold = scanners.envaudit("--no-cache", folder, cache=cache)
+    once, tenfold = in_turns(
+        bench.repeats,
+        lambda: scanners.envaudit("--no-cache", folder / "copy0", cache=cache),
+        lambda: scanners.envaudit("--no-cache", folder, cache=cache),
+    )
     lines = sum(package.python_lines for package in bench.packages)
     yield Table(
         "Ten times the code",

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from benchmarks import scanners
 from benchmarks.corpus import unpack
-from benchmarks.harness import Bench, Measurement, Table, measure, ratio, tool
+from benchmarks.harness import Bench, Measurement, Table, in_turns, measure, ratio, tool
 
 _SMALL_FILE = '''\
 """A corridor with a reward at its end."""
@@ -55,11 +55,14 @@ def _scanning(bench: Bench) -> Table:
     folder, cache = bench.scratch / "speed", bench.scratch / "speed-cache"
     for package in bench.packages:
         unpack(bench.wheel(package), folder / package.name)
-    cold = scanners.envaudit("--no-cache", folder, cache=cache, repeats=bench.repeats)
     filling = scanners.envaudit(folder, cache=cache)
-    repeat = scanners.envaudit(folder, cache=cache, repeats=bench.repeats)
-    hexora = scanners.hexora(folder, bench.repeats)
-    bandit = scanners.bandit(folder)
+    cold, bandit, repeat, hexora = in_turns(
+        bench.repeats,
+        lambda: scanners.envaudit("--no-cache", folder, cache=cache),
+        lambda: scanners.bandit(folder),
+        lambda: scanners.envaudit(folder, cache=cache),
+        lambda: scanners.hexora(folder),
+    )
 
     def row(name: str, run: Measurement) -> tuple[object, ...]:
         speeds = ratio(bandit.seconds, run.seconds), ratio(hexora.seconds, run.seconds)
@@ -75,6 +78,6 @@ def _scanning(bench: Bench) -> Table:
             row("bandit", bandit),
             row("hexora", hexora),
         ],
-        note=f"Over 1x is faster than that tool. The median of {bench.repeats} runs, but one run "
-        "of bandit and of filling the cache.",
+        note=f"Over 1x is faster than that tool. The median of {bench.repeats} runs, taken in "
+        "turns, but one run of filling the cache.",
     )

@@ -15,6 +15,8 @@ from envaudit.intake.names import storable
 from envaudit.intake.tree import Tree
 from envaudit.model.errors import TargetError
 
+_CAUTIOUS = sum(getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -62,8 +64,7 @@ def copy_folder(folder: Path, tree: Tree, leave_out: Callable[[Entry], bool]) ->
 
 def open_regular(location: Path | str) -> BinaryIO:
     """Open a file without following a link or waiting on a pipe, even one swapped in just now."""
-    flags = sum(getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
-    descriptor = os.open(location, os.O_RDONLY | flags)
+    descriptor = os.open(location, os.O_RDONLY | _CAUTIOUS)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
         raise TargetError(f"{str(location)!r} changed while it was being read.", "Try again.")

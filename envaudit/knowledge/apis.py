@@ -158,6 +158,7 @@ def apis_of(name: str) -> tuple[Api, ...]:
     return tuple(found)
 
 
+@lru_cache(maxsize=1 << 16)
 def canonical(dotted_name: str) -> str:
     """The name that the tables use: `posix.system` and `shutil.os.system` are `os.system`."""
     name, *attributes = dotted_name.split(".")

@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
+
 _NOT_PLAIN_ASCII = re.compile(r"[^ -~]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Python calls these printable, but they draw nothing: fillers, joiners and variation selectors.
@@ -59,10 +61,12 @@ def _piles_up(match: re.Match[str]) -> bool:
 
 def inert_json(value: Any, *, indent: int | None = 2) -> str:
     """JSON in plain ASCII that decodes to `value`, and does nothing when it is printed in a log."""
-    text = json.dumps(value, indent=indent, ensure_ascii=False)
+    text = json.dumps(value, ensure_ascii=False)
     # Strict parsers refuse a lone surrogate, which an undecodable file name gives.
     text = _SURROGATE.sub(lambda match: f"\\\\u{ord(match[0]):04x}", text)
-    text = re.sub(r"[^\n -~]+", lambda match: json.dumps(match[0])[1:-1], text)
+    text = re.sub(r"[^ -~]+", lambda match: json.dumps(match[0])[1:-1], text)
+    if indent:
+        text = msgspec.json.format(text, indent=indent)  # `json` would indent in slow Python.
     text = _BRACKET_COMMAND.sub(r"\1\\u005b", text)
     return _COLON_COMMAND.sub(r":\\u003a", text) + "\n"
 

@@ -12,11 +12,12 @@ from envaudit.static.pickles.budget import Budget
 from envaudit.static.pickles.errors import LimitReached, Unreadable
 
 _IN_MEMORY = 4 * MIB
+_WORTH_MAPPING = MIB // 4
 
 
 def view_file(path: Path, size: int) -> memoryview:
-    with path.open("rb") as file:
-        return memoryview(file.read()) if size <= _IN_MEMORY else _map(file)
+    with open(path, "rb", buffering=0) as file:
+        return memoryview(file.readall()) if size <= _WORTH_MAPPING else _map(file)
 
 
 def collect(

@@ -48,10 +48,9 @@ def given(call: f.Call, argument: Argument) -> list[f.Expr]:
             if "**" in call.keywords:
                 spread.append(f.Item(call.keywords["**"], way))
         elif way >= 0:
-            stars = [
-                i for i, item in enumerate(call.arguments[: way + 1]) if isinstance(item, f.Each)
-            ]
-            if not stars and way < len(call.arguments):
+            kinds = list(map(type, call.arguments[: way + 1]))
+            if f.Each in kinds:
+                spread += call.arguments[kinds.index(f.Each) :]
+            elif way < len(call.arguments):
                 return [call.arguments[way]]
-            spread += call.arguments[stars[0] :] if stars else ()
     return spread

@@ -13,7 +13,7 @@ from envaudit.static.source import facts as f
 from envaudit.static.source.linking import folding
 from envaudit.static.source.linking.access import attribute_of, item_of
 from envaudit.static.source.linking.arguments import Caller, argument_for
-from envaudit.static.source.linking.frames import Frame
+from envaudit.static.source.linking.frames import Frame, Frames
 from envaudit.static.source.linking.members import Members
 from envaudit.static.source.linking.names import Site, additions_to, bindings_of, home_of
 from envaudit.static.source.linking.program import BUILTINS, Module, Program, Unit
@@ -52,7 +52,7 @@ class Evaluator:
         self.members = first[0] if first else Members(program, self.values)
         self.callers_of = first[1] if first else None
         self.too_deep: dict[Module, None] = {}
-        self._frames: dict[Unit, Frame] = {}
+        self._frames = Frames()
         self._depth = 0
         self._steps_in_context = 0
         self._settled: dict[tuple[Module, str], Values] = {}
@@ -84,23 +84,23 @@ class Evaluator:
         self._kinds_of_owner = self._kinds if first else self._kinds_of_holder
 
     def values(self, unit: Unit, expression: f.Expr) -> Values:
-        return self.within(self.frame(unit), expression)
+        return self.within(self._frames[unit], expression)
 
     def holders(self, unit: Unit, expression: f.Expr) -> Values:
         """As `values`, without working out what is later put into a container."""
         root = expression.owner if type(expression) is f.Attribute else expression
         if type(root) is not f.Name or unit.module.settled_from.get(root.id, 0) > root.at:
-            return self.within(self.frame(unit), expression, self._kinds_of_holder)
+            return self.within(self._frames[unit], expression, self._kinds_of_holder)
         # Such as `np.array`, which a module can use hundreds of times.
         key = unit.module, root.id, type(expression) is f.Attribute and expression.name
         values = self._common.get(key)
         if values is None:
-            values = self.within(self.frame(unit), expression, self._kinds_of_holder)
+            values = self.within(self._frames[unit], expression, self._kinds_of_holder)
             self._common[key] = values
         return values
 
     def values_at(self, sites: Iterable[Site]) -> Values:
-        return union([self._once(self.frame(unit), value) for unit, value in sites])
+        return union([self._once(self._frames[unit], value) for unit, value in sites])
 
     def within(self, frame: Frame, expression: f.Expr, kinds: _Kinds | None = None) -> Values:
         evaluate = (kinds or self._kinds).get(type(expression))
@@ -124,13 +124,10 @@ class Evaluator:
         finally:
             self._depth -= 1
 
-    def frame(self, unit: Unit) -> Frame:
-        return self._frames.get(unit) or self._frames.setdefault(unit, Frame(unit))
-
     def fold(self, function: Callable[..., Any], arguments: list[Values]) -> Values:
         """As `folding.fold`. Long results count as work, which bounds memory too."""
         values = folding.fold(function, arguments)
-        self.program.budget.spend(sum(len(text_of(v)) for v in values) // _CHARACTERS_A_STEP)
+        self.program.budget.spend(sum(map(len, map(text_of, values))) // _CHARACTERS_A_STEP)
         return values
 
     def can_enter(self, frame: Frame) -> bool:
@@ -207,7 +204,7 @@ class Evaluator:
         groups = []
         for binding in bindings:
             home = module.units[binding.scope]
-            groups.append(self._once(frame if home is unit else self.frame(home), binding.value))
+            groups.append(self._once(frame if home is unit else self._frames[home], binding.value))
         if len(bindings) > 1:
             self.program.budget.spend(len(bindings))
         if module.has_stars and home_of(unit, name.id).parent is None:
@@ -253,7 +250,7 @@ class Evaluator:
         sites = (Site(unit, store.value) for unit, store in stores)
         added = self.remember(tuple([id(store) for _, store in stores]), self.values_at, sites)
         appends = all(store.key == f.OPAQUE for _, store in stores)
-        return tuple(_grown(value, added, appends) for value in values)
+        return tuple([_grown(value, added, appends) for value in values])
 
     def _result(self, frame: Frame, node: f.Result) -> Values:
         key = -1 - node.call
@@ -314,7 +311,7 @@ class Evaluator:
         parameter = unit.scope.parameters[index]
         if index == 0 and frame.self_values:
             return frame.self_values
-        outer = self.frame(unit.parent or unit)
+        outer = self._frames[unit.parent or unit]
         if frame.entered:
             caller, calling_frame = frame.entered
             given = [self.within(calling_frame, a) for a in argument_for(unit, index, caller)]
@@ -333,6 +330,8 @@ class Evaluator:
 
     def _instances(self, frame: Frame, annotation: f.Expr) -> Values:
         """The objects that an annotation promises. It only ever adds to what a value can be."""
+        if annotation is None:
+            return ()
         if isinstance(annotation, f.Item):
             return self._instances(frame, annotation.key)
         if isinstance(annotation, f.Operation) and annotation.operator == "BitOr":
@@ -354,9 +353,9 @@ def _matters(name: str) -> bool:
 
 
 def _grown(value: Any, added: Values, only_appends: bool) -> Any:
-    if isinstance(value, Table):
+    if type(value) is Table:
         return Table(value.entries, union([value.rest, added]))
-    if isinstance(value, Row):
+    if type(value) is Row:
         if only_appends:
             return Row(value.cells, union([value.rest, added]))
         return Row((), union([*value.cells, value.rest, added]))

@@ -72,12 +72,16 @@ def fold(function: Callable[..., Any], arguments: Iterable[Values]) -> Values:
 
 
 def _size(value: Any) -> int:
-    if isinstance(value, Row):
+    if type(value) is str:
+        return len(value)
+    if type(value) is Row:
         return sum(len(text_of(cell[0])) for cell in value.cells if cell)
     return len(text_of(value))
 
 
 def _as_value(result: Any) -> Any:
+    if type(result) is str:
+        return result if len(result) <= _LONGEST else Vague.UNKNOWN
     if isinstance(result, list | tuple):
         return row_of(result)
     size = result.text if isinstance(result, PathValue) else result

@@ -46,3 +46,11 @@ class Frame:
         frame = Frame(self.unit, self.depth + 1)
         frame.entered, frame.fixed = self.entered, {**(self.fixed or {}), variable: values}
         return frame
+
+
+class Frames(dict[Unit, Frame]):
+    """The frame of each unit for any caller, made on first use."""
+
+    def __missing__(self, unit: Unit) -> Frame:
+        frame = self[unit] = Frame(unit)
+        return frame

@@ -71,7 +71,7 @@ class Members:
         found = self.inherited(unit, name)
         for relative in self.ancestry(unit):
             found += self._on_self.get((relative, name), ())
-            found += self._stored_on(relative, name)
+            found += self._stored_on(relative, name) if name in self._on_others else ()
         # `self` can be an instance of any subclass. The call graph dispatches methods itself.
         for subclass in self.subclasses(unit):
             found += self._on_self.get((subclass, name), ())

@@ -211,8 +211,15 @@ class Reach:
             fresh = {unit for unit in backwards.get(pending.pop(), ()) if unit not in found}
             found |= fresh
             pending += fresh
+        # A call on `self` can be answered by any method of that name, or by an alias.
+        answered = {unit.scope.name for unit in found} | {
+            name
+            for of_class in self._graph.members.classes
+            for name, bindings in of_class.scope.bindings.items()
+            if any(type(binding.value) is not f.Definition for binding in bindings)
+        }
         return {
-            unit: [edge for edge in self._edges[unit] if edge.target in found or edge.method]
+            unit: [e for e in self._edges[unit] if e.target in found or e.method in answered]
             for unit in found
         }
 

@@ -73,7 +73,7 @@ class _Invocation:
 
     def result(self) -> Values:
         function, groups = self.call.function, []
-        if isinstance(function, f.Attribute):
+        if type(function) is f.Attribute:
             others = []
             for owner in self.evaluator.within(self.frame, function.owner):
                 if (folded := self._builtin_method(owner, function.name)) is None:
@@ -95,9 +95,9 @@ class _Invocation:
         return {k: self.evaluator.within(self.frame, v) for k, v in self.call.keywords.items()}
 
     def _of(self, callee: Any) -> Values:
-        if isinstance(callee, External):
+        if type(callee) is External:
             return self._of_external(callee)
-        if isinstance(callee, Instance):
+        if type(callee) is Instance:
             methods = attribute_of(self.evaluator, (callee,), "__call__")
             return union([self._of(m) if isinstance(m, Method) else UNKNOWN for m in methods])
         if isinstance(callee, Unit) and callee.is_class:
@@ -136,15 +136,16 @@ class _Invocation:
         return (Vague.ANY_MODULE,)
 
     def _builtin_method(self, owner: Any, name: str) -> Values | None:
-        if isinstance(owner, str | bytes):
+        kind = type(owner)
+        if kind is str or kind is bytes:
             method = partial(folding.text_method, name, self.keywords())
             return self.evaluator.fold(method, [(owner,), *self.arguments()])
-        if isinstance(owner, PathValue) and name in folding.PATH_METHODS:
+        if kind is PathValue and name in folding.PATH_METHODS:
             return self.evaluator.fold(folding.PATH_METHODS[name], [(owner,), *self.arguments()])
         if name in _ATTRIBUTE_GETTERS and len(self.call.arguments) == 1:
             return looked_up(self.evaluator, (owner,), self.argument(0))
-        is_mapping = isinstance(owner, External) and owner.name in _MAPPINGS
-        if not (is_mapping or isinstance(owner, Row | Table | Namespace)):
+        is_mapping = kind is External and owner.name in _MAPPINGS
+        if not (is_mapping or kind in (Row, Table, Namespace)):
             return None
         if name in _GETTERS:
             found = item_by_key(self.evaluator, self.frame, owner, self.argument(0) or UNKNOWN)

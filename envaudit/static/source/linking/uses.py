@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 
 from envaudit.static.source import facts as f
@@ -56,9 +56,9 @@ class Uses:
         if not name.strip(f"{f.HOLE}."):
             self.named[unit][EVERY_MODULE] = None
             return
-        pattern = _pattern(name.replace(".", "/"))
+        fits = _matcher(name.replace(".", "/"))
         for stem, module in self._program.by_stem.items():
-            if pattern.search(stem):
+            if fits(stem):
                 self.named[unit].update(dict.fromkeys(files_of(module)))
 
     def files_matching(self, text: str, near: Module) -> list[str]:
@@ -72,12 +72,12 @@ class Uses:
         if not candidates or not text.strip(f"{f.HOLE}{ROOT}/."):
             return []
         tail = re.sub(r"^(\.\.?/|/)+", "", posixpath.normpath(text.replace(ROOT, "")))
-        pattern = _pattern(tail.removeprefix(f"{f.HOLE}/"))
-        if text.startswith(ROOT) and tail in candidates and pattern.search(tail):
+        fits = _matcher(tail.removeprefix(f"{f.HOLE}/"))
+        if text.startswith(ROOT) and tail in candidates and fits(tail):
             return [tail]
         inside = self._program.top_package(near).folder
-        own = [path for path in candidates if path.startswith(inside) and pattern.search(path)]
-        return own or list(filter(pattern.search, candidates))
+        own = [path for path in candidates if path.startswith(inside) and fits(path)]
+        return own or list(filter(fits, candidates))
 
     def by_module(self) -> dict[str, tuple[str, ...]]:
         """A main guard's uses are left out, unless something starts its file."""
@@ -179,8 +179,11 @@ def _stores_name(module: Module) -> bool:
     return is_stored or is_passed or "__name__" in top.scope.words
 
 
-def _pattern(path: str) -> re.Pattern[str]:
-    parts = re.split(f"[{f.HOLE}*]+", path)
+def _matcher(ending: str) -> Callable[[str], object]:
+    """Tests whether a path ends with these names, in which a hole stands for anything."""
+    parts = re.split(f"[{f.HOLE}*]+", ending)
+    if len(parts) == 1:
+        return lambda path: f"/{path}".endswith(f"/{ending}")
     if len(parts) > _MOST_HOLES:
         parts = [parts[0], parts[-1]]
-    return re.compile("(^|/)" + ".*".join(map(re.escape, parts)) + "$")
+    return re.compile("(^|/)" + ".*".join(map(re.escape, parts)) + "$").search
