@@ -4,6 +4,7 @@ import urllib.error
 import urllib.request
 from http import HTTPStatus
 from http.client import HTTPException
+from typing import Any
 from urllib.parse import urlsplit
 
 from envaudit.model.errors import UsageError
@@ -15,6 +16,22 @@ _TIMEOUT_SECONDS = 30
 _MOST_RECORDS = 1000
 
 
+def _is_private(url: str) -> bool:
+    parts = urlsplit(url)
+    is_loopback = parts.hostname in ("127.0.0.1", "localhost", "::1")
+    return parts.scheme == "https" or (parts.scheme == "http" and is_loopback)
+
+
+class _PrivateRedirects(urllib.request.HTTPRedirectHandler):
+    def redirect_request(self, *arguments: Any) -> urllib.request.Request | None:
+        if not _is_private(url := arguments[-1]):
+            raise StoreError(
+                f"The store redirects to {url}, where anyone on the way can hide a revocation.",
+                "Serve it over https alone, or verify against a clone.",
+            )
+        return super().redirect_request(*arguments)
+
+
 class ServedStore(ReadableStore):
     def __init__(self, url: str) -> None:
         try:
@@ -23,7 +40,7 @@ class ServedStore(ReadableStore):
             raise UsageError(f"The store's URL is not valid: {error}.") from error
         if "@" in parts.netloc or parts.query:
             raise UsageError("A store's URL takes no password or query.", "Verify against a clone.")
-        if parts.scheme == "http" and parts.hostname not in ("127.0.0.1", "localhost", "::1"):
+        if not _is_private(url):
             raise UsageError(
                 "Over plain HTTP, anyone on the way can hide a revocation.", "Use an https URL."
             )
@@ -44,8 +61,9 @@ class ServedStore(ReadableStore):
     def _fetch(self, url: str, limit: int) -> bytes | None:
         # A cached "not found" would hide a revocation.
         request = urllib.request.Request(url, headers={"Cache-Control": "no-cache"})
+        opener = urllib.request.build_opener(_PrivateRedirects)
         try:
-            with urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
+            with opener.open(request, timeout=_TIMEOUT_SECONDS) as response:
                 content: bytes = response.read(limit + 1)
         except (OSError, ValueError, HTTPException) as error:
             if isinstance(error, urllib.error.HTTPError) and error.code == HTTPStatus.NOT_FOUND:

@@ -140,6 +140,22 @@ def test_a_store_behind_a_static_file_server(site, approved):
             server.shutdown()
 
 
+def test_a_redirect_to_plain_http_is_refused_before_it_is_followed(site, approved):
+    class Redirecting(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(302)
+            self.send_header("Location", "http://store.invalid/")
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Redirecting) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            with pytest.raises(envaudit.EnvauditError, match="redirects to http://store"):
+                site.verify(approved, store=f"http://127.0.0.1:{server.server_port}/")
+        finally:
+            server.shutdown()
+
+
 def test_a_store_of_version_1_still_opens():
     """Never regenerate this folder: stores like it are in use."""
     folder = Path(__file__).with_name("version_1")
