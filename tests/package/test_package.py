@@ -181,3 +181,10 @@ def test_a_bundled_package_is_a_gap_even_with_no_module_in_it(tmp_path, files):
 )
 def test_a_spec_that_looks_like_a_script_or_a_notebook_is_still_read(tmp_path, path, text):
     assert ("spec-runs-code", "reject") in actions(scan_with(tmp_path, {path: text}))
+
+
+@pytest.mark.parametrize("name", ["spec.json", "spec"])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-16-le", "utf-32", "utf-32-be"])
+def test_a_spec_is_searched_in_every_encoding_that_json_reads(tmp_path, name, encoding):
+    report = scan_with(tmp_path, {name: '{"entry_point": "os:system"}'.encode(encoding)})
+    assert actions(report) == {("spec-runs-code", "reject")}

@@ -101,3 +101,14 @@ def test_a_tasks_script_cannot_pass_by_being_too_long_to_search(tmp_path):
 def test_a_bundled_task_is_not_rejected_but_a_package_cannot_pose_as_one(tmp_path, folder, verdict):
     files = {f"{folder}/task.toml": "", f"{folder}/checks/start.sh": PIPED}
     assert scan_with(tmp_path, STARTS | files).verdict == verdict
+
+
+def test_a_script_that_nothing_starts_is_a_gap_when_it_is_too_long_to_search(tmp_path):
+    report = scan_with(tmp_path, {"install.sh": "# Padding.\n" * 20_000 + PIPED})
+    assert [(gap.path, gap.kind) for gap in report.gaps] == [("install.sh", "oversized-file")]
+    assert report.verdict == "review"
+
+
+@pytest.mark.parametrize("content", [PIPED.encode("utf-16"), b"\xff\xfe\n" + PIPED.encode()])
+def test_a_byte_order_mark_hides_no_command(tmp_path, content):
+    assert scan_with(tmp_path, STARTS | {"start.sh": content}).verdict == "reject"

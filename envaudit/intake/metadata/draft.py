@@ -1,6 +1,5 @@
 """What the readers of packaging files share: the files, and what has been read so far."""
 
-import codecs
 import posixpath
 import re
 from collections.abc import Iterable, Mapping
@@ -11,6 +10,7 @@ from envaudit.intake.names import is_absolute, reportable
 from envaudit.model.finding import Gap
 from envaudit.model.limits import MIB
 from envaudit.model.snapshot import EntryPoint, Requirement, SnapshotFile
+from envaudit.model.text import decode_submitted
 from envaudit.submitted_toml import parse_toml
 
 _MAX_BYTES = 2 * MIB
@@ -64,11 +64,7 @@ class Draft:
         if path not in self._texts:
             if self.files[path].size > _MAX_BYTES:
                 raise Unreadable(f"it is larger than {_MAX_BYTES // MIB} MiB")
-            content = (self.root / path).read_bytes()
-            # PowerShell's `>` writes UTF-16.
-            wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            text = content.decode("utf-16" if wide else "utf-8-sig", "replace")
-            self._texts[path] = re.sub(r"\r\n?", "\n", text)
+            self._texts[path] = decode_submitted((self.root / path).read_bytes())
         return self._texts[path]
 
     def toml(self, path: str) -> dict[str, object]:

@@ -5,30 +5,39 @@ import re
 from collections.abc import Iterator
 
 from envaudit.knowledge.catalogue import rule
-from envaudit.model.finding import Finding
+from envaudit.model.finding import Finding, Gap
+from envaudit.model.limits import MIB
 from envaudit.model.snapshot import FileKind, SnapshotFile, SubjectKind
+from envaudit.model.text import decode_submitted
 from envaudit.model.vocabulary import Phase
 from envaudit.static.package import shell
-from envaudit.static.package.submission import Submission
+from envaudit.static.package.submission import MAX_TEXT_BYTES, Submission, narrowed
 
 _INSTALLED_COMMAND = re.compile(r"(?:.*/)?[^/]+\.data/scripts/")
 _TASK_FOLDERS = ("environment", "solution", "steps", "tests")
-# Characters, for all scripts together. A script that can run needs review whatever is found in it.
-_SEARCH_BUDGET = 1024 * 1024
+_SEARCH_BUDGET = MIB  # For all scripts together.
+_MOST_OF_ONE = _SEARCH_BUDGET // 8
 _COMMENT_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _FILE_NAME = re.compile(r"[\w.+-]+")
 
 
-def check(submission: Submission) -> Iterator[Finding]:
+def check(submission: Submission) -> Iterator[Finding | Gap]:
     scripts = submission.snapshot.of_kind(FileKind.SCRIPT)
     if not scripts:
         return
     started = _started(submission, scripts)
     unspent = _SEARCH_BUDGET
     for file in sorted(scripts, key=lambda file: (file.path not in started, file.size)):
-        text = submission.text(file)[: min(unspent, _SEARCH_BUDGET // 8)] if unspent else ""
-        unspent -= len(text)
-        is_cut = file.size > _SEARCH_BUDGET // 8 or not unspent
+        searched = min(file.size, unspent, _MOST_OF_ONE)
+        unspent -= searched
+        text, is_cut = _text(submission, file, searched), searched < file.size
+        if is_cut:
+            yield Gap(
+                path=file.path,
+                kind="oversized-file",
+                reason=f"Only the first {searched:,} bytes of this script were searched.",
+                remedy="Read the rest yourself.",
+            )
         phase = started.get(file.path) or submission.phase_of(file.path)
         is_in_task = _is_in_task(submission, file.path)
         excused = []
@@ -62,6 +71,11 @@ def check(submission: Submission) -> Iterator[Finding]:
         )
 
 
+def _text(submission: Submission, file: SnapshotFile, size: int) -> str:
+    """A shell ignores null bytes, and goes on after a byte-order mark that is not true."""
+    return decode_submitted(narrowed(submission.head(file, size)))
+
+
 def _is_in_task(submission: Submission, path: str) -> bool:
     """Whether it belongs to a Harbor task, whose scripts run in the task's container."""
     files, folder = submission.snapshot.files, path
@@ -91,7 +105,7 @@ def _started(submission: Submission, scripts: list[SnapshotFile]) -> dict[str, P
         starters += [file.path for file in submission.snapshot.of_kind(FileKind.PYTHON)]
     while starters and waiting:
         starter = starters.pop()
-        text = submission.text(submission.snapshot.files[starter])
+        text = _text(submission, submission.snapshot.files[starter], MAX_TEXT_BYTES)
         for name in waiting.keys() & set(_FILE_NAME.findall(_COMMENT_LINE.sub("", text))):
             if starter in phases or submission.phase_of(*waiting[name]) is Phase.UNCALLED:
                 for path in waiting.pop(name):

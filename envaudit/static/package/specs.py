@@ -13,7 +13,7 @@ from envaudit.model.limits import MIB
 from envaudit.model.names import leading_name, normal_name
 from envaudit.model.snapshot import FileKind, SnapshotFile
 from envaudit.model.vocabulary import Capability
-from envaudit.static.package.submission import Submission
+from envaudit.static.package.submission import Submission, narrowed
 
 # Searched as text, because Minari keeps a spec as JSON inside a JSON string or an HDF5 attribute.
 _GAP = rb"(?:\s|\\++[nrt])*+"
@@ -26,6 +26,8 @@ _YAML_CALL = re.compile(
 )
 _ESCAPED_ASCII = re.compile(rb"(?<!\\)\\++u00([2-7][0-9a-fA-F])")
 _DATA_SUFFIXES = (".json", ".jsonl", ".yaml", ".yml")
+# `json.loads` takes UTF-16 and UTF-32, even without a byte-order mark.
+_WIDE = re.compile(rb"\0{0,2}(?:\xff\xfe|\xfe\xff)|\0{0,3}[\s{\[]\0")
 _HDF5 = b"\x89HDF"
 _PIECE = 16 * MIB
 _MAX_NAMES = 1000
@@ -96,7 +98,8 @@ def _named_callables(submission: Submission) -> Iterator[_Named]:
 def _starts_as_data(submission: Submission, file: SnapshotFile) -> bool:
     if file.kind not in (FileKind.TEXT, FileKind.BINARY):
         return False
-    start = submission.head(file, 256).removeprefix(b"\xef\xbb\xbf").lstrip()
+    head = submission.head(file, 256)
+    start = (narrowed(head) if _WIDE.match(head) else head).removeprefix(b"\xef\xbb\xbf").lstrip()
     return not start or start.startswith((b"{", b"[", _HDF5))  # JSON may follow any blank space.
 
 
@@ -106,9 +109,12 @@ def _search(submission: Submission, file: SnapshotFile) -> Iterator[_Named]:
         patterns.append(_YAML_CALL)
     seen: set[tuple[bytes, ...]] = set()
     with open(submission.snapshot.root / file.path, "rb") as content:
+        is_wide = _WIDE.match(content.read(8))
         for offset in range(0, file.size, _PIECE):
             content.seek(offset)
             piece = content.read(_PIECE + MIB)
+            if is_wide:
+                piece = narrowed(piece)
             if b"u00" in piece:
                 piece = _ESCAPED_ASCII.sub(lambda escape: bytes([int(escape[1], 16)]), piece)
             for match in (match for pattern in patterns for match in pattern.finditer(piece)):

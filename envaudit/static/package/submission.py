@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from envaudit.model.finding import Gap
 from envaudit.model.limits import MIB
 from envaudit.model.snapshot import Snapshot, SnapshotFile
+from envaudit.model.text import decode_submitted
 from envaudit.model.vocabulary import Phase
 from envaudit.static.index import SourceIndex
 
@@ -37,9 +38,7 @@ class Submission:
 
     def text(self, file: SnapshotFile) -> str:
         """At most `MAX_TEXT_BYTES` of it. Report `too_large` for a file that is longer."""
-        content = self.head(file, MAX_TEXT_BYTES)
-        encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-        return re.sub(r"\r\n?", "\n", content.decode(encoding, "replace"))
+        return decode_submitted(self.head(file, MAX_TEXT_BYTES))
 
     def has_module(self, module: str) -> bool:
         """Unlike `source.module_path`, this does not make a cached analysis link the program."""
@@ -49,6 +48,11 @@ class Submission:
             for root in project.import_roots
             for ending in (".py", "/__init__.py")
         )
+
+
+def narrowed(content: bytes) -> bytes:
+    """For searching: the ASCII in UTF-16, UTF-32 or UTF-8, whichever a byte-order mark claims."""
+    return content.replace(b"\0", b"").removeprefix(b"\xff\xfe").removeprefix(b"\xfe\xff")
 
 
 def too_large(file: SnapshotFile) -> Gap:
