@@ -1,6 +1,8 @@
-"""Where envaudit keeps things on the operator's machine."""
+"""Where envaudit keeps things on the operator's machine, and how it writes them."""
 
 import os
+import stat
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -22,10 +24,18 @@ def cache_root() -> Path:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Readers see the old file or the new one, never a part."""
-    partial = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+    """Readers see the old file or the new one, never a part. Permissions and owner are kept."""
+    partial = path.with_name(f".envaudit-{os.urandom(6).hex()}")
     try:
-        partial.write_bytes(content)
+        with partial.open("xb") as file:
+            with suppress(FileNotFoundError):
+                old = path.stat()
+                if hasattr(os, "geteuid") and os.geteuid() == 0:
+                    os.chown(partial, old.st_uid, old.st_gid)
+                partial.chmod(stat.S_IMODE(old.st_mode))
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

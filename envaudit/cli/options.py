@@ -12,12 +12,11 @@ import click
 
 from envaudit.cli.console import warn
 from envaudit.model.errors import EnvauditError, UsageError
+from envaudit.model.names import is_remote
 from envaudit.model.trial import TrialRequest
 from envaudit.render import FORMATS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-
-REMOTE_PREFIXES = ("pypi:", "git+")
 
 
 def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -145,7 +144,7 @@ def trial_request_unless(static: bool, **trial: Any) -> TrialRequest | None:
 
 def check_targets(targets: Iterable[str]) -> None:
     for target in targets:
-        if target.startswith(REMOTE_PREFIXES) or os.path.lexists(target):
+        if is_remote(target) or os.path.lexists(target):
             continue
         if "://" in target:
             raise UsageError("A bare URL is not a target.", "For a repository, write git+URL.")

@@ -18,6 +18,7 @@ from envaudit.cli.registry_options import (
     statement,
 )
 from envaudit.model.errors import UsageError
+from envaudit.model.names import is_remote
 from envaudit.model.report import combined_exit_code
 
 if TYPE_CHECKING:  # Everything else is imported late, which keeps `--help` quick.
@@ -243,7 +244,7 @@ def history(
     Without TARGET, list every record. Exits with 4 if part of the store is damaged.
     """
     from envaudit.cli.store_listing import Listing
-    from envaudit.registry.identity import is_digest, is_remote
+    from envaudit.registry.identity import is_digest
 
     listing = Listing(store, as_json=format_name == "json", **given)
     if target and (is_digest(target) or is_remote(target) or os.path.lexists(target)):

@@ -1,12 +1,11 @@
 """Finding an author's source files, and replacing them without risk of losing one."""
 
 import os
-import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from envaudit.fix.source import UnfixableError
+from envaudit.folders import write_atomically
 from envaudit.model.errors import UsageError
 from envaudit.model.limits import MIB
 
@@ -57,13 +56,4 @@ def replace_source(file: Path, old: bytes, new: bytes) -> None:
         raise UnfixableError("It is read-only.")
     if read_source(file) != old:
         raise UnfixableError("It was edited while envaudit worked on it.")
-    descriptor, temporary = tempfile.mkstemp(dir=file.parent, prefix=".envaudit-")
-    try:
-        with os.fdopen(descriptor, "wb") as stream:
-            stream.write(new)
-        if hasattr(os, "geteuid") and os.geteuid() == 0:
-            os.chown(temporary, file.stat().st_uid, file.stat().st_gid)
-        shutil.copymode(file, temporary)
-        os.replace(temporary, file)
-    finally:
-        Path(temporary).unlink(missing_ok=True)
+    write_atomically(file, new)

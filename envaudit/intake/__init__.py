@@ -9,6 +9,7 @@ from pathlib import Path
 from envaudit.intake.local import take_local
 from envaudit.model.errors import TargetError
 from envaudit.model.limits import InputLimits
+from envaudit.model.names import is_remote
 from envaudit.model.progress import Progress, silent
 from envaudit.model.snapshot import Snapshot, Subject
 
@@ -42,7 +43,7 @@ def _take(
         from envaudit.intake.release import take_release  # Slow to import.
 
         return take_release(target, workspace, limits, progress)
-    if target.startswith("git+") and ":" in target:
+    if is_remote(target):
         from envaudit.intake.git import take_commit
 
         return take_commit(target, workspace, limits, progress)

@@ -1,4 +1,4 @@
-"""Comparing the names of projects and dependencies."""
+"""The names of projects, dependencies and targets."""
 
 import re
 
@@ -17,3 +17,8 @@ def requirement_name(requirement: str) -> str:
     """The project that a requirement names, or all of it if it is a path, URL or option."""
     named = re.match(r"\s*([A-Za-z0-9][\w.-]*)\s*(?:$|[\[(<>=!~;@])", requirement)
     return normal_name(named[1]) if named else requirement.strip()
+
+
+def is_remote(target: str) -> bool:
+    """Whether a target is fetched. `git+tools` alone is a path."""
+    return target.startswith("pypi:") or (target.startswith("git+") and ":" in target)

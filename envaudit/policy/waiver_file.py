@@ -3,9 +3,7 @@
 import json
 import os
 import re
-import shutil
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +11,7 @@ from typing import Literal
 
 import msgspec
 
+from envaudit.folders import write_atomically
 from envaudit.model.decisions import Waiver
 from envaudit.model.errors import EnvauditError, UsageError
 from envaudit.model.record import Record
@@ -57,7 +56,7 @@ def add_waivers(path: Path, waivers: Sequence[Waiver]) -> None:
             text = "\n\n".join([text, *map(_entry, waivers)]) + "\n"
             content = text.replace("\n", "\r\n" if b"\r" in before else "\n").encode()
             waivers_in(parse_document(content, str(path), "waiver file"))
-            _replace(path, content)
+            write_atomically(path, content)
     except OSError as error:
         raise EnvauditError(
             f"Cannot write the waiver file {path}: {error.strerror}.",
@@ -107,15 +106,3 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
-
-
-def _replace(path: Path, content: bytes) -> None:
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".envaudit-") as folder:
-        draft = Path(folder, path.name)
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)

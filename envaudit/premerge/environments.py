@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from envaudit.audit import AuditOptions, audit_snapshot
 from envaudit.intake import open_snapshot
 from envaudit.model.errors import TargetError
+from envaudit.model.names import is_remote
 from envaudit.model.report import Report
 from envaudit.premerge.repository import LINK, SUBMODULE, Repository
 
@@ -36,7 +37,7 @@ def environments_of(path: str, patterns: Iterable[str], tracked: dict[str, str])
 def target_for(repository: Repository, environment: str) -> str:
     target = Path(os.path.relpath(repository.root / environment)).as_posix()
     # A folder's name must not read as a remote target, or as an option in a suggested command.
-    return f"./{target}" if target.startswith(("pypi:", "git+", "-")) else target
+    return f"./{target}" if is_remote(target) or target.startswith("-") else target
 
 
 def audit_tracked(

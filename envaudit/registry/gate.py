@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from envaudit.model.errors import EnvauditError, TargetError, UsageError
+from envaudit.model.names import is_remote
 from envaudit.model.progress import Progress
 from envaudit.model.trial import TrialRequest
 from envaudit.policy import Policy
@@ -13,7 +14,7 @@ from envaudit.registry.admission import Admission, Settled
 from envaudit.registry.decision import Status
 from envaudit.registry.errors import Refusal, StoreError
 from envaudit.registry.exposure import check_hidden_from_sandbox, check_outside_target
-from envaudit.registry.identity import Identity, identify, is_remote
+from envaudit.registry.identity import Identity, identify
 from envaudit.registry.job import Failed, Job, Result
 from envaudit.registry.keys import SigningKey
 from envaudit.registry.processes import LocalPool, Pool

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from envaudit.model.errors import TargetError, UsageError
 from envaudit.model.limits import MIB, InputLimits
+from envaudit.model.names import is_remote
 from envaudit.model.snapshot import SubjectKind
 from envaudit.registry.errors import Cause, Refusal
 from envaudit.registry.store import Store
@@ -34,10 +35,6 @@ def identify(target: str, limits: InputLimits) -> Identity:
 
     subject = digest_target(target, limits)
     return Identity(subject.sha256, folder=subject.kind is SubjectKind.FOLDER)
-
-
-def is_remote(target: str) -> bool:
-    return target.startswith("pypi:") or (target.startswith("git+") and ":" in target)
 
 
 def is_digest(text: str) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import PureWindowsPath
 
 from envaudit.model.finding import Finding, Gap, fingerprint
+from envaudit.model.names import is_remote
 from envaudit.model.report import Report, RuleSummary
 from envaudit.model.snapshot import SubjectKind
 from envaudit.model.vocabulary import Action
@@ -112,7 +113,7 @@ class Annotated:
 def annotate(report: Report, target_path: str | None) -> Annotated:
     if target_path is None:
         typed = report.subject.target.replace("\\", "/")
-        if not typed.startswith(("pypi:", "git+")) and _stays_inside(typed):
+        if not is_remote(typed) and _stays_inside(typed):
             target_path = typed
     return Annotated(report, target_path and posixpath.normpath(target_path))
 
