@@ -21,6 +21,8 @@ import psutil
 from benchmarks.corpus import Package, download, read_table, unpack
 
 _SAMPLE_SECONDS = 0.2
+# pip compiles the other tools as it installs them. A checkout is compiled on its first run.
+_ENVIRONMENT = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
 _MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
@@ -121,7 +123,9 @@ def _median(runs: Sequence[Measurement]) -> Measurement:
 def _run_once(command: list[str], timeout: float, env: Mapping[str, str]) -> Measurement:
     with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
         started = time.perf_counter()
-        process = subprocess.Popen(command, stdout=stdout, stderr=stderr, env={**os.environ, **env})
+        process = subprocess.Popen(
+            command, stdout=stdout, stderr=stderr, env={**_ENVIRONMENT, **env}
+        )
         watcher = _Watcher(process.pid, started + timeout)
         try:
             _, status, usage = os.wait4(process.pid, 0)

@@ -1,5 +1,6 @@
 """The command line. Each command lives in its own module, which is imported only when it runs."""
 
+import gc
 import importlib
 import signal
 import sys
@@ -67,7 +68,11 @@ def main() -> NoReturn:
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), _interrupt)
-    sys.exit(_run())
+    # Collecting while modules load, or as the process ends, takes time and frees nothing of use.
+    gc.set_threshold(50_000)
+    code = _run()
+    gc.freeze()
+    sys.exit(code)
 
 
 def _run() -> int:

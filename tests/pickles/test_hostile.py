@@ -288,3 +288,9 @@ def test_a_waiver_does_not_outlast_a_change_to_the_file(tmp_path):
         for argument in ("one", "two")
     )
     assert first.fingerprint != second.fingerprint
+
+
+@pytest.mark.parametrize("start", [b"import os\n", b"# A comment\n", b'"""Text."""\n'])
+def test_an_archive_behind_the_start_of_a_module_is_read(tmp_path, start):
+    content = start + zipped({"data.pkl": echo()})
+    assert scan(write_files(tmp_path, {"tools.py": content})).verdict == "reject"

@@ -11,6 +11,7 @@ from envaudit.model.limits import MIB
 from envaudit.static.pickles.buffers import ViewFile
 from envaudit.static.pickles.compression import BZ2, DEFLATE, LZMA, Unpacker
 from envaudit.static.pickles.errors import LimitReached, Unreadable
+from envaudit.static.pickles.sniff import TAR_CHECKSUM
 
 _LOCAL = re.compile(rb"PK\x03\x04")
 _LOCAL_HEADER = struct.Struct("<4xHHH8xIIHH")
@@ -48,7 +49,7 @@ def _end_record(data: memoryview) -> int:
 
 
 def is_tar(data: memoryview) -> bool:
-    if len(data) < tarfile.BLOCKSIZE or not re.match(rb"[ 0-7]{6}[ 0-7\0]{2}", data[148:156]):
+    if len(data) < tarfile.BLOCKSIZE or not TAR_CHECKSUM.match(data[148:156]):
         return bytes(data[257:263]) in (b"ustar\0", b"ustar ")
     try:
         tarfile.TarInfo.frombuf(bytes(data[: tarfile.BLOCKSIZE]), "utf-8", "replace")

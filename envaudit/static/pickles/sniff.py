@@ -4,6 +4,8 @@ import re
 
 # The opcodes that work on an empty stack and an empty memo, or import before they fail.
 _FIRST_OPCODE = re.compile(rb"[(FIJKLMNPSTUVXBCG\]})ci\x80\x82-\x84\x88-\x8f\x95-\x97]|\x93NUMPY")
+_STARTS_OF_SOURCE = (b"import ", b"from ", b"#", b'"', b"'")
+TAR_CHECKSUM = re.compile(rb"[ 0-7]{6}[ 0-7\0]{2}")
 _PICKLE_SUFFIX = re.compile(r"(?i)\.(?:pkl|pickle|joblib|dill|npy|npz)\Z")
 _NOT_THE_CONTENT = re.compile(
     rb"version https://git-lfs\.|\x00\x05\x16\x07\x00\x02\x00\x00"  # Intake reports the first.
@@ -30,6 +32,18 @@ _CODE_BY_NAME = {
 
 def may_start_stream(data: memoryview) -> bool:
     return _FIRST_OPCODE.match(data) is not None
+
+
+def is_only_source(name: str, content: bytes) -> bool:
+    """Whether a Python file is sure to be no pickle and no container as well.
+
+    To an unpickler `import os` is INST, which fails at once, on a module called `mport os`.
+    """
+    has_checksum = TAR_CHECKSUM.match(content, 148) and not content[148:156].isspace()
+    may_be_tar = has_checksum or content[257:262] == b"ustar"
+    may_be_packed = may_be_tar or b"\0" in content or b"PK\x05\x06" in content
+    starts_as_source = not content or content.startswith(_STARTS_OF_SOURCE)
+    return starts_as_source and not may_be_packed and not _PICKLE_SUFFIX.search(name)
 
 
 def is_named_as_pickle(name: str, data: memoryview) -> bool:
