@@ -7,9 +7,10 @@ from contextlib import closing
 
 import psutil
 import pytest
+from msgspec.structs import replace
 
-from envaudit.static import pickles
 from envaudit.static.cache import Cache
+from envaudit.static.pickles import scanning
 from envaudit.static.source import analysis
 from envaudit.static.source.reading import gathering, tasks, workers
 from envaudit.static.source.reading.parsing import Form
@@ -84,15 +85,23 @@ def test_a_worker_that_dies_in_the_checks_leaves_a_gap_that_is_not_cached(
     start_checks = gathering.Gathering.start_checks
 
     def lose_a_file(self):
-        (self._snapshot.root / "part0.py").unlink()
+        self._unchecked[0] = replace(self._unchecked[0], file=bytes(tmp_path / "missing"))
         return start_checks(self)
 
-    files = LARGE | {"part0.py": "a = 1"}
     with monkeypatch.context() as patch:
         patch.setattr(gathering.Gathering, "start_checks", lose_a_file)
-        report = report_of(tmp_path / "a", files, use_cache=True)
-    assert ("part0.py", "analysis-failed") in [(gap.path, gap.kind) for gap in report.gaps]
-    assert not report_of(tmp_path / "a", files, use_cache=True).gaps
+        report = report_of(tmp_path / "a", LARGE, use_cache=True)
+    assert [gap.kind for gap in report.gaps] == ["analysis-failed"]
+    assert not report_of(tmp_path / "a", LARGE, use_cache=True).gaps
+
+
+@pytest.mark.parametrize("links", [1000, 4000, 7000, 30_000])
+def test_deep_code_has_one_result_wherever_it_is_read(tmp_path, monkeypatch, links):
+    code = "import os\nos.system('echo')" + ".a" * links
+    here = outcome(report_of(tmp_path, code))
+    monkeypatch.setattr(gathering, "_WORTH_A_WORKER", 1)
+    assert outcome(report_of(tmp_path, code)) == here
+    assert here[0] or here[1]
 
 
 def test_workers_import_nothing_from_the_working_folder(tmp_path, monkeypatch):
@@ -176,8 +185,8 @@ def test_newer_syntax_among_small_files_is_handed_to_a_worker(tmp_path):
 def test_a_repeat_scan_reads_only_the_files_with_pickles(tmp_path, cache_folder, monkeypatch):
     files = {"maze.py": "import math\n\n", "a.txt": b"cos\nsystem\n(S'echo'\ntR.", "b.txt": "b"}
     first = report_of(tmp_path / "a", files, use_cache=True)
-    view, read = pickles.view_file, []
-    monkeypatch.setattr(pickles, "view_file", lambda f, size: read.append(f.name) or view(f, size))
+    view, read = scanning.view_file, []
+    monkeypatch.setattr(scanning, "view_file", lambda f, size: read.append(f.name) or view(f, size))
     assert outcome(report_of(tmp_path / "a", files, use_cache=True)) == outcome(first)
     assert (first.verdict, read) == ("reject", ["a.txt"])
 

@@ -21,7 +21,6 @@ from envaudit.static.source.linking.evaluation import FRAMES_NEEDED, Evaluator
 from envaudit.static.source.linking.program import Program
 from envaudit.static.source.linking.uses import closure
 from envaudit.static.source.reading.gathering import Gathering
-from envaudit.static.source.reading.parsing import recursion_limit
 from envaudit.static.source.summary import Draft, Meaning, Summary
 
 _MOST_CACHED_MEANINGS = 500
@@ -154,12 +153,13 @@ class SourceAnalysis:
 @contextmanager
 def _room_to_work() -> Iterator[None]:
     """Evaluation recurses, and makes many lasting objects, which collecting would only revisit."""
-    was_collecting = gc.isenabled()
+    was_collecting, frames = gc.isenabled(), sys.getrecursionlimit()
     gc.disable()
+    sys.setrecursionlimit(max(frames, FRAMES_NEEDED))
     try:
-        with recursion_limit(FRAMES_NEEDED):
-            yield
+        yield
     finally:
+        sys.setrecursionlimit(frames)
         if was_collecting and not gc.get_freeze_count():
             gc.freeze()
             gc.unfreeze()  # Together these make all objects old, without visiting any.

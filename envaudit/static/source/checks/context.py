@@ -98,9 +98,7 @@ class Context:
             span=site.call.span,
             message=f"`{site.api}` {message}.",
             code=(site.call,),
-            api=site.api.lstrip(".")
-            if site.api.startswith(".")
-            else site.callee.name.replace("()", ""),
+            api=site.callee.name.removeprefix("?.").replace("()", ""),
         )
         self.hits.append(hit)
         return hit

@@ -34,10 +34,8 @@ def check_file(context: Context, site: CallSite, api: Api) -> None:
     paths = context.paths(site, api.argument)
     if api.use is Use.DELETE:
         _delete(context, site, paths)
-        hit, sources = (
-            context.hits[-1],
-            context.flow.sources(context.sites(site, api.argument), True),
-        )
+        hit = context.hits[-1]
+        sources = context.flow.sources(context.sites(site, api.argument), as_text=True)
         if provenance.escalate(hit, sources, provenance.AS_ARGUMENT):
             hit.capability = Capability.FILESYSTEM
     elif api.use is Use.WRITE or (api.use is Use.OPEN and _writes(context, site, api)):
@@ -73,10 +71,8 @@ def _write(context: Context, site: CallSite, api: Api, paths: list[str]) -> None
     if not found and any(path.lower().endswith(".pth") for path in paths):
         written = [context.evaluator.values(*part) for part in _contents(site, api)]
         is_code = any(str(value).startswith("import ") for group in written for value in group)
-        is_text = site.api.endswith("write_text") or context.values(site, api.mode) in (
-            ("w",),
-            ("a",),
-        )
+        text_modes = [("w",), ("a",)]
+        is_text = site.api.endswith("write_text") or context.values(site, api.mode) in text_modes
         found = paths if is_code or is_text else []  # A checkpoint is binary.
     if found:
         _report(context, site, "startup-file-write", "writes to", found)
@@ -88,9 +84,8 @@ def _write(context: Context, site: CallSite, api: Api, paths: list[str]) -> None
     ]:
         _report(context, site, "destructive-file-operation", "changes", found)
     else:
-        _report(
-            context, site, "file-write", "changes" if "ch" in site.api[-6:] else "writes", paths
-        )
+        sets_attributes = site.api.endswith(("chmod", "chown", "touch"))
+        _report(context, site, "file-write", "changes" if sets_attributes else "writes", paths)
 
 
 def _check_imported(context: Context, site: CallSite, api: Api, paths: list[str]) -> None:
@@ -102,10 +97,8 @@ def _check_imported(context: Context, site: CallSite, api: Api, paths: list[str]
         if isinstance(node := located.value, f.Import):
             imported |= {node.module.rpartition(".")[2], node.name or ""}
     if names & imported:
-        hit, rules = (
-            context.hits[-1],
-            {k: provenance.AS_CODE[k] for k in (Kind.DOWNLOAD, Kind.DECODED)},
-        )
+        hit = context.hits[-1]
+        rules = {kind: provenance.AS_CODE[kind] for kind in (Kind.DOWNLOAD, Kind.DECODED)}
         contents = _contents(site, api) + context.flow.contents(site.unit, None, paths)
         if provenance.escalate(hit, provenance.sources_of(context, contents), rules):
             hit.capability = Capability.DYNAMIC_CODE

@@ -235,6 +235,11 @@ def _an_item(invocation: _Invocation) -> Values:
     return items_of(invocation.argument(0))
 
 
+_LIKE_THEIR_ARGUMENT = (
+    *(f"builtins.{name}" for name in ("list", "tuple", "set", "sorted", "iter", "staticmethod")),
+    *("functools.partial", "copy.copy", "copy.deepcopy", "contextlib.closing"),
+    *("importlib.reload", "importlib.util.module_from_spec", "importlib.resources.as_file"),
+)
 _MAPPINGS = ("sys.modules", "os.environ", "builtins")
 _SPECIAL: dict[str, Callable[[_Invocation], Values]] = {
     "builtins.getattr": _Invocation.getattr,
@@ -252,21 +257,7 @@ _SPECIAL: dict[str, Callable[[_Invocation], Values]] = {
     "typing.cast": lambda invocation: invocation.argument(1),
     "builtins.enumerate": lambda invocation: (Row((), (Row((UNKNOWN, _an_item(invocation))),)),),
     **dict.fromkeys(("builtins.next", "random.choice"), _an_item),
-    **dict.fromkeys(
-        (
-            *(
-                "builtins.list",
-                "builtins.tuple",
-                "builtins.set",
-                "builtins.sorted",
-                "builtins.iter",
-            ),
-            *("builtins.staticmethod", "functools.partial", "copy.copy", "copy.deepcopy"),
-            *("importlib.reload", "importlib.util.module_from_spec", "importlib.resources.as_file"),
-            "contextlib.closing",
-        ),
-        _first,
-    ),
+    **dict.fromkeys(_LIKE_THEIR_ARGUMENT, _first),
     **dict.fromkeys(
         (
             "importlib.resources.files",

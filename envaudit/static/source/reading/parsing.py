@@ -3,11 +3,8 @@
 import ast
 import codecs
 import io
-import sys
 import tokenize
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import StrEnum
 
 from envaudit.static.source import facts as f
@@ -24,7 +21,7 @@ class Form(StrEnum):
 
 
 class NeedsWorker(Exception):
-    """The file needs LibCST, whose parser can crash the process that it runs in."""
+    """The file nests deeply, or needs LibCST, whose parser can crash its process."""
 
 
 def read_facts(content: bytes, form: Form, *, in_worker: bool) -> f.Facts:
@@ -36,16 +33,6 @@ def read_facts(content: bytes, form: Form, *, in_worker: bool) -> f.Facts:
         return _facts_of_pieces(_path_file_code(content), [], in_worker)
     except UNREADABLE as error:
         return f.Facts(problems=[_problem(error)])
-
-
-@contextmanager
-def recursion_limit(frames: int) -> Iterator[None]:
-    before = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(before, frames))
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(before)
 
 
 def decode(content: bytes) -> str:

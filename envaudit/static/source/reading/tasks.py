@@ -11,10 +11,10 @@ import msgspec
 
 from envaudit.static.source import facts as f
 from envaudit.static.source.reading.file_checks import FileChecks, check_file
-from envaudit.static.source.reading.parsing import Form, read_facts, recursion_limit
+from envaudit.static.source.reading.parsing import Form, NeedsWorker, read_facts
 
-_FRAMES_TO_READ = 3000
-_FRAMES_TO_ENCODE = 5000
+_FRAMES_IN_WORKER = 8000
+"""More than the main process has, so that a result does not depend on which of them read a file."""
 _MOST_MEMORY = 3 << 30
 _LENGTH = struct.Struct("!Q")
 
@@ -39,11 +39,10 @@ def perform(job: Job, *, in_worker: bool) -> bytes:
         content = file.read()
     work = read_facts if job.task is Task.FACTS else check_file
     try:
-        with recursion_limit(_FRAMES_TO_READ):
-            result = work(content, job.form, in_worker=in_worker)
-        with recursion_limit(_FRAMES_TO_ENCODE):
-            return msgspec.msgpack.encode(result)
-    except (RecursionError, MemoryError):
+        return msgspec.msgpack.encode(work(content, job.form, in_worker=in_worker))
+    except (RecursionError, MemoryError) as error:
+        if not in_worker:
+            raise NeedsWorker from error
         problem = f.Problem("source-too-deep", "The code nests too deeply to be analysed.")
         shape = f.Facts if job.task is Task.FACTS else FileChecks
         return msgspec.msgpack.encode(shape(problems=[problem]))
@@ -59,6 +58,7 @@ def serve() -> None:
         with contextlib.suppress(ValueError):
             resource.setrlimit(resource.RLIMIT_AS, (_MOST_MEMORY, _MOST_MEMORY))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    sys.setrecursionlimit(_FRAMES_IN_WORKER)
     gc.freeze()
     gc.set_threshold(200_000, 20, 20)  # Syntax trees are large and have no cycles.
     while request := receive(requests):
