@@ -237,17 +237,25 @@ def test_each_copy_of_a_project_is_linked_to_its_own_modules(tmp_path):
 
 
 def test_a_copy_that_is_passed_over_is_loadable(tmp_path):
-    idle = "import gymnasium\nfrom pkg import tools\nMaze = None"
-    files = projects(4, **{f"v{n}/pkg/maze.py": idle for n in (1, 2, 3)})
+    files = {f"v{n}/helper.py": RISKY for n in range(3)}
+    files["v0/maze.py"] = in_step("import helper")
+    files |= {f"v{n}/pyproject.toml": f"[project]\nname = 'v{n}'" for n in range(3)}
     findings = own(report_of(tmp_path, files), "process-start")
-    assert [f.phase for f in findings] == ["step", "uncalled", "uncalled", "uncalled"]
+    assert {f.path[:2]: f.phase for f in findings} == {"v0": "step", "v1": "import", "v2": "import"}
 
 
-def test_a_copy_that_passes_on_something_else_is_not_passed_over(tmp_path):
-    files = {f"v{n}/pkg/tools.py": "from math import sqrt as launch" for n in range(3)}
-    files["v3/pkg/tools.py"] = "from os import fork as launch"
+def test_a_copy_with_other_code_is_not_passed_over(tmp_path):
+    files = {f"v{n}/pkg/tools.py": "import os\nlaunch = None" for n in range(3)}
+    files["v3/pkg/tools.py"] = "import os\nlaunch = os.fork"
     findings = own(report_of(tmp_path, projects(4, **files)), "process-start")
     assert "v0/pkg/maze.py" in [f.path for f in findings]
+
+
+@pytest.mark.parametrize(("differ", "gaps"), [(False, []), (True, ["ambiguous-import"])])
+def test_large_copies_that_differ_are_a_gap(tmp_path, differ, gaps):
+    levels = {f"v{n}/pkg/l{i}.py": f"size = {n * differ}" for n in range(4) for i in range(80)}
+    report = report_of(tmp_path, projects(4, **levels))
+    assert [gap.kind for gap in report.gaps] == gaps
 
 
 @pytest.mark.parametrize(("changer", "action"), [("pkg/__init__.py", "review"), ("t.py", "note")])

@@ -1,5 +1,6 @@
 """Linking the facts of all files, running the checks, and summing up."""
 
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -206,6 +207,15 @@ class _Conclusion:
                 kind="source-too-deep",
                 reason=reason,
                 remedy=_REMEDIES["source-too-deep"],
+            )
+        unlike = [m for m in self._program.twins.unlike if m.path in self._phases or not m.path]
+        for name in sorted({posixpath.basename(module.stem) for module in unlike}):
+            yield Gap(
+                path=None,
+                kind="ambiguous-import",
+                reason=f"Several large packages are called `{name}`, and each import of it was "
+                "followed only to the nearest.",
+                remedy="Scan each project as a target of its own.",
             )
         too_deep = self._graph.evaluator.too_deep
         for module in self._program.modules:

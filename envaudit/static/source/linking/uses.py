@@ -186,4 +186,6 @@ def _matcher(ending: str) -> Callable[[str], object]:
         return lambda path: f"/{path}".endswith(f"/{ending}")
     if len(parts) > _MOST_HOLES:
         parts = [parts[0], parts[-1]]
-    return re.compile("(^|/)" + ".*".join(map(re.escape, parts)) + "$").search
+    pattern = re.compile("(^|/)" + ".*".join(map(re.escape, parts)) + "$")
+    longest = max(parts, key=len)
+    return lambda path: longest in path and pattern.search(path)
