@@ -220,15 +220,26 @@ ESCAPED_CLIENT = """
 import httpx
 class Client:
     def backend(self): return httpx
-def settings(options, key): return options.get("name"), options.get(key), options.get("size", 1)
+def size(options): return options.get("size", 1)
 """
+LOOKUP = "def setting(options, key): return options.get(key)\n"
 
 
-def test_a_module_used_as_a_value_is_reported_there_and_not_at_every_get(tmp_path):
-    findings = own(report_of(tmp_path, ESCAPED_CLIENT))
-    assert [(f.rule, f.line) for f in findings] == [("network-access", 4)]
+@pytest.mark.parametrize(
+    ("code", "lines"),
+    [
+        ("", []),
+        ("def fetch(thing): thing.get('http://127.0.0.1/a')", [6]),
+        (LOOKUP * 2, [6, 7]),
+        (LOOKUP * 9, [4]),
+        (LOOKUP * 9 + "def fetch(thing): thing.get('http://127.0.0.1/a')", [4, 15]),
+    ],
+)
+def test_a_module_used_as_a_value_does_not_make_every_get_a_finding(tmp_path, code, lines):
+    findings = own(report_of(tmp_path, ESCAPED_CLIENT + code))
+    assert [(f.rule, f.line) for f in findings] == [("network-access", line) for line in lines]
 
 
-def test_a_get_of_an_address_is_reported_once_such_a_module_is_a_value(tmp_path):
-    code = ESCAPED_CLIENT + "def fetch(thing): thing.get('http://127.0.0.1/a')"
-    assert [(f.line, f.targets) for f in own(report_of(tmp_path, code))] == [(6, ("127.0.0.1",))]
+def test_a_new_get_reopens_the_finding_that_stands_for_them_all(tmp_path):
+    [before], [after] = (own(report_of(tmp_path, ESCAPED_CLIENT + LOOKUP * n)) for n in (8, 9))
+    assert before.fingerprint != after.fingerprint

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 
-from envaudit.knowledge.apis import Api, Use, apis_of, may_be_api, member
+from envaudit.knowledge.apis import Api, Use, apis_of, may_be_api
 from envaudit.knowledge.catalogue import rule
 from envaudit.model.vocabulary import Action
 from envaudit.static.source import facts as f
@@ -12,11 +12,11 @@ from envaudit.static.source.checks.commands import check_command, note_download
 from envaudit.static.source.checks.conditions import applies
 from envaudit.static.source.checks.context import CallSite, Context, Hit
 from envaudit.static.source.checks.entry_points import check_entry_points
+from envaudit.static.source.checks.escapes import Escapes
 from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.arguments import given
 from envaudit.static.source.linking.environments import Discovery
 from envaudit.static.source.linking.graph import (
-    CONTAINER_METHODS,
     SENDING,
     is_sensitive,
     is_telling,
@@ -24,7 +24,7 @@ from envaudit.static.source.linking.graph import (
 from envaudit.static.source.linking.names import bindings_of
 from envaudit.static.source.linking.program import Module, Unit
 from envaudit.static.source.linking.uses import main_guard_of
-from envaudit.static.source.linking.values import External, Method, Vague, Values, texts_of
+from envaudit.static.source.linking.values import External, Method, Vague, Values
 
 _CHECKS: dict[Use, Callable[[Context, CallSite, Api], None]] = {
     **dict.fromkeys((Use.SHELL, Use.COMMAND, Use.WORKER), check_command),
@@ -51,8 +51,7 @@ class Inspection:
         self._pending = deque(self._graph.of_interest)
         self._queued = set(self._pending)
         self._handling: set[Module] = set()
-        self._escaped: dict[Module, dict[str, list[tuple[Unit, f.Span, f.Expr | f.Call]]]] = {}
-        """For each package, where it uses each sensitive module as a value."""
+        self._escapes = Escapes(context)
         self._thorough: dict[Unit, bool] = {}
         self._sites: list[tuple[CallSite, Api]] = []
         self._handed_on: list[Hit] = []
@@ -65,7 +64,9 @@ class Inspection:
             self._handle(module)
         while self._pending:
             self._inspect(self._pending.popleft())
-        self._explain_by_escapes()
+        for site in self._escapes.possible_calls():
+            self._outside(site)
+        self._given_away += self._escapes.hits
         check_entry_points(context, self._discovery, _CHECKS)
         self._check_sites()
         for module in context.program.modules:
@@ -103,34 +104,6 @@ class Inspection:
             h for h in self._handed_on if (h.unit.module, h.api) not in explained or not h.api
         ]
         context.hits += self._given_away
-
-    def _explain_by_escapes(self) -> None:
-        """Once `os` has been used as a value, any `thing.system(...)` may be its function."""
-        suspected: dict[tuple[Module, str, str], None] = {}
-        for unit, call in self._graph.unexplained:
-            top = self._context.program.top_package(unit.module)
-            for module in self._escaped.get(top, ()) if call.arguments else ():
-                name = member(module, last_name(call.function) or "")
-                if not lookups.riskiest(name):
-                    continue
-                if self._is_everyday_method(unit, call):
-                    suspected[top, module, name] = None
-                elif External(name) not in self._evaluator.values(unit, call.function):
-                    self._outside(CallSite(unit, call, External(name)))
-        # There can be thousands of such calls, so the module's escape is reported in their place.
-        for top, module, name in suspected:
-            how = f"can be called unseen, since `{module}` is used as a value here"
-            hits = (
-                lookups.handed_on(*at, External(name), how) for at in self._escaped[top][module]
-            )
-            self._handed_on += filter(None, hits)
-
-    def _is_everyday_method(self, unit: Unit, call: f.Call) -> bool:
-        """`options.get("name")` is not `requests.get`, though with an address it may be."""
-        if last_name(call.function) not in CONTAINER_METHODS:
-            return False
-        texts = texts_of(self._graph.evaluator.values(unit, call.arguments[0]))
-        return not any("://" in text for text in texts)
 
     def _queue(self, unit: Unit) -> None:
         if unit not in self._queued:
@@ -242,9 +215,7 @@ class Inspection:
                 self._graph.add_import(unit, found, span.line)
             elif is_sensitive(found):
                 if isinstance(found, External):
-                    top = self._context.program.top_package(unit.module)
-                    places = self._escaped.setdefault(top, {}).setdefault(found.name, [])
-                    places.append((unit, span, shown))
+                    self._escapes.note(found.name, unit, span, shown)
                 self._handle(unit.module)
                 self._queue_callers(unit)
             elif hit := lookups.handed_on(unit, span, shown, found, how):
