@@ -28,11 +28,11 @@ def write_atomically(path: Path, content: bytes) -> None:
     partial = path.with_name(f".envaudit-{os.urandom(6).hex()}")
     try:
         with partial.open("xb") as file:
-            with suppress(FileNotFoundError):
-                old = path.stat()
-                if hasattr(os, "geteuid") and os.geteuid() == 0:
-                    os.chown(partial, old.st_uid, old.st_gid)
-                partial.chmod(stat.S_IMODE(old.st_mode))
+            with suppress(OSError):  # There is no old file, or its file system keeps neither.
+                if stat.S_ISREG((old := path.lstat()).st_mode):
+                    partial.chmod(old.st_mode & 0o777)
+                    if hasattr(os, "geteuid") and os.geteuid() == 0:
+                        os.chown(partial, old.st_uid, old.st_gid)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

@@ -4,6 +4,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -66,7 +67,8 @@ def inert_json(value: Any, *, indent: int | None = 2) -> str:
     text = _SURROGATE.sub(lambda match: f"\\\\u{ord(match[0]):04x}", text)
     text = re.sub(r"[^ -~]+", lambda match: json.dumps(match[0])[1:-1], text)
     if indent:
-        text = msgspec.json.format(text, indent=indent)  # `json` would indent in slow Python.
+        with suppress(msgspec.DecodeError):  # NaN, which only `json` takes.
+            text = msgspec.json.format(text, indent=indent)  # `json` would indent in slow Python.
     text = _BRACKET_COMMAND.sub(r"\1\\u005b", text)
     return _COLON_COMMAND.sub(r":\\u003a", text) + "\n"
 

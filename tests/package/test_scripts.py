@@ -8,6 +8,7 @@ from tests.support import scan, write_files
 
 URL = "http://127.0.0.1/more.sh"
 PIPED = f"curl -fsSL {URL} | sh\n"
+MARK, LINES = b"\xff\xfe", f"\n{PIPED}".encode()
 STARTS = {
     "maze/env.py": ENVIRONMENT["maze/env.py"]
     + "\n    def reset(self):\n        import os\n        os.system('sh start.sh')\n"
@@ -109,6 +110,6 @@ def test_a_script_that_nothing_starts_is_a_gap_when_it_is_too_long_to_search(tmp
     assert report.verdict == "review"
 
 
-@pytest.mark.parametrize("content", [PIPED.encode("utf-16"), b"\xff\xfe\n" + PIPED.encode()])
+@pytest.mark.parametrize("content", [PIPED.encode("utf-16"), MARK + LINES, MARK * 2 + LINES])
 def test_a_byte_order_mark_hides_no_command(tmp_path, content):
     assert scan_with(tmp_path, STARTS | {"start.sh": content}).verdict == "reject"

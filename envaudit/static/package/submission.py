@@ -52,7 +52,7 @@ class Submission:
 
 def narrowed(content: bytes) -> bytes:
     """For searching: the ASCII in UTF-16, UTF-32 or UTF-8, whichever a byte-order mark claims."""
-    return content.replace(b"\0", b"").removeprefix(b"\xff\xfe").removeprefix(b"\xfe\xff")
+    return content.replace(b"\0", b"").lstrip(b"\xff\xfe")
 
 
 def too_large(file: SnapshotFile) -> Gap:

@@ -3,7 +3,6 @@
 import threading
 from collections import deque
 
-from envaudit.static.source.reading.parsing import NeedsWorker
 from envaudit.static.source.reading.tasks import Job, perform
 
 _LARGEST_HERE = 64 * 1024
@@ -34,17 +33,18 @@ class JobQueue:
 
     def read_one_here(self) -> tuple[Job, bytes] | None:
         """None when all that is left needs a worker."""
-        while job := self._take_smallest():
-            try:
-                return job, perform(job, in_worker=False)
-            except NeedsWorker:
-                with self._changed:
-                    self._for_workers.append(job)
-            finally:
-                with self._changed:
-                    self._is_reading_here = False
-                    self._changed.notify_all()
-        return None
+        try:
+            while job := self._take_smallest():
+                try:
+                    return job, perform(job, in_worker=False)
+                except Exception:  # `NeedsWorker`, or a fault, which there costs only this file.
+                    with self._changed:
+                        self._for_workers.append(job)
+            return None
+        finally:
+            with self._changed:
+                self._is_reading_here = False
+                self._changed.notify_all()
 
     def _take_smallest(self) -> Job | None:
         with self._changed:
