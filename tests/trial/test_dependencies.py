@@ -8,6 +8,7 @@ import pytest
 
 from envaudit.folders import cache_root
 from envaudit.model.snapshot import Project, Requirement
+from envaudit.trial.runtime import resolver
 from envaudit.trial.runtime.requirements import index_requirement, wanted_for
 from tests.support import FIXTURES, write_files
 from tests.trial.support import gap_kinds, seen, statuses, vet, vet_step
@@ -210,6 +211,17 @@ def test_a_dependency_for_another_python_is_left_out_alone(tmp_path, index):
     assert (failure.kind, failure.options) == ("environment-failed", ())
     assert "future was not installed for the trial: it needs Python >=3.99" in gap.reason
     assert list(versions(report)) == ["plain"]
+
+
+@pytest.mark.gvisor
+def test_a_conflict_does_not_have_every_old_source_release_built(tmp_path, index, monkeypatch):
+    monkeypatch.setattr(resolver, "MOST_ROUNDS", 10)
+    for version in ("1.0", "2.0"):
+        index.add_wheel("base", version)
+    for number in range(12):
+        index.add_sdist("old", f"{number}.0", requires=["base<2"])
+    report = vet_needing(tmp_path, ["old", "base==2.0"], "import old")
+    assert versions(report) == {"old": ("11.0", True), "base": ("1.0", False)}
 
 
 @pytest.mark.gvisor

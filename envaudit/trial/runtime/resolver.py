@@ -183,13 +183,14 @@ class Resolver:
             wheel = self.build(source)
         except BuildError as error:
             self._build_errors[name] = f"{source.filename} did not build ({error})"
-            self._tries[f"build {name}"] += 1
-            if self._tries[f"build {name}"] >= BUILDS_A_PACKAGE:
-                for other in [key for key in self._stand_ins if key[0] == name]:
-                    self._stand_ins.pop(other)[1].unlink()
         else:
             shutil.copyfile(wheel, self.links / wheel.name)
             self._built[release] = wheel.name
+        # A stand-in needs nothing, so uv would try every one before it reported a real conflict.
+        self._tries[f"build {name}"] += 1
+        if self._tries[f"build {name}"] >= BUILDS_A_PACKAGE:
+            for other in [key for key in self._stand_ins if key[0] == name]:
+                self._stand_ins.pop(other)[1].unlink()
 
     def _resolution(self, versions: dict[str, str], constraints: list[Constraint]) -> Resolution:
         notes = [
