@@ -195,3 +195,16 @@ def test_a_repeat_scan_keeps_the_gap_of_a_damaged_pickle(tmp_path, cache_folder)
     for _ in range(2):
         report = report_of(tmp_path / "a", {"a.pkl": b"\xff\xff"}, use_cache=True)
         assert [gap.kind for gap in report.gaps] == ["unread-data"]
+
+
+def test_a_scan_that_lost_a_loader_hides_no_pickle_from_the_next(
+    tmp_path, cache_folder, monkeypatch
+):
+    files = {"maze.py": "import pickle\npickle.load(open('a.txt', 'rb'))", "a.txt": "cfar\naway\n"}
+    with monkeypatch.context() as patch:
+        patch.setattr(gathering, "perform", lambda job, in_worker: b"")
+        failed = report_of(tmp_path / "a", files, use_cache=True)
+    assert [gap.kind for gap in failed.gaps] == ["analysis-failed"]
+    expected = report_of(tmp_path / "a", files)
+    assert "a.txt" in [item.path for item in (*expected.findings, *expected.gaps)]
+    assert outcome(report_of(tmp_path / "a", files, use_cache=True)) == outcome(expected)

@@ -21,11 +21,13 @@ def scan_pickles(
     *,
     use_cache: bool = False,
 ) -> PickleScan:
-    """A repeat scan reads only the files that held a pickle."""
+    """A repeat scan reads only the files that held a pickle, or that the source loads."""
     cache = Cache(enabled=use_cache)
     key = f"{snapshot_key(snapshot)} {limits} files with pickles"
     if known := cache.get(key):
-        paths = msgspec.msgpack.decode(known, type=list[str])
+        # The scan that made the list may have lost a source file, and with it a loader.
+        held = msgspec.msgpack.decode(known, type=set[str])
+        paths = [path for path in snapshot.files if path in held or source.loaders_of(path)]
     else:
         paths = [p for p, file in snapshot.files.items() if _may_hold_one(snapshot, source, file)]
     scan = PickleScan()
