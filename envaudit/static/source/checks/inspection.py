@@ -16,11 +16,7 @@ from envaudit.static.source.checks.escapes import Escapes
 from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.arguments import given
 from envaudit.static.source.linking.environments import Discovery
-from envaudit.static.source.linking.graph import (
-    SENDING,
-    is_sensitive,
-    is_telling,
-)
+from envaudit.static.source.linking.graph import SENDING, is_sensitive, is_telling
 from envaudit.static.source.linking.names import bindings_of
 from envaudit.static.source.linking.program import Module, Unit
 from envaudit.static.source.linking.uses import main_guard_of
