@@ -13,7 +13,7 @@ import click
 
 from benchmarks.corpus import TABLE, download, read_table
 from benchmarks.harness import Bench
-from envaudit.folders import cache_root
+from envaudit.system.cache import cache_root
 
 # Found by reading, not importing: some modules here are scripts that a part starts.
 PARTS = sorted(

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import Bench, Table, measure, ratio, tool
+from envaudit.dependencies.requirements import Wanted
 from envaudit.model.limits import TrialLimits
 from envaudit.model.progress import silent
 from envaudit.model.trial import TrialRequest
-from envaudit.trial.runtime.requirements import Wanted
-from envaudit.trial.sandbox import layout
-from envaudit.trial.sandbox.bundle import write_bundle
-from envaudit.trial.sandbox.identity import Identity
+from envaudit.sandbox import layout
+from envaudit.sandbox.bundle import write_bundle
+from envaudit.sandbox.identity import Identity
 from envaudit.trial.workshop import open_workshop
 
 SMALL = ("buffalo-gym", "buffalo_gym", "Buffalo-v0")

@@ -10,9 +10,9 @@ from envaudit.model.report import Report
 from envaudit.model.trial import TrialRequest
 from envaudit.policy import load_policy
 from envaudit.registry import verification
-from envaudit.registry.job import Failed, Job
-from envaudit.registry.processes import run_job
 from envaudit.registry.verification import Verification
+from envaudit.worker.job import Failed, Job
+from envaudit.worker.process import run_job
 
 __all__ = ["EnvauditError", "Report", "UsageError", "Verification", "scan", "verify", "vet"]
 

@@ -9,14 +9,14 @@ import msgspec
 
 from envaudit.knowledge.trial import syscalls
 from envaudit.model.limits import TrialLimits
+from envaudit.sandbox.identity import Identity
+from envaudit.sandbox.job import Run
+from envaudit.sandbox.trace import events
+from envaudit.sandbox.trace.decoder import AT_FDCWD, HEADER, Decoder
+from envaudit.sandbox.trace.wire import MessageType, message_classes
+from envaudit.sandbox.usage import Usage, find_breach
 from envaudit.trial.results.findings import findings_of
 from envaudit.trial.results.gaps import evidence_gaps
-from envaudit.trial.sandbox.identity import Identity
-from envaudit.trial.sandbox.job import Run
-from envaudit.trial.sandbox.usage import Usage, find_breach
-from envaudit.trial.trace import events
-from envaudit.trial.trace.decoder import AT_FDCWD, HEADER, Decoder
-from envaudit.trial.trace.wire import MessageType, message_classes
 from envaudit.trial.watch.observer import Observer
 from envaudit.trial.watch.places import Places
 

@@ -17,6 +17,7 @@ from envaudit.model.errors import EnvauditError
 from envaudit.model.progress import Progress
 from envaudit.render.display import Display
 from envaudit.render.text import ascii_only, inert
+from envaudit.system.files import write_named_output
 
 LOG_SECONDS = 3.0
 """In a log, work that is over sooner than this says nothing, and lines come no faster."""
@@ -148,7 +149,7 @@ def write_output(text: str, output: Path | None) -> None:
             _write_stdout(text)
         else:
             output.parent.mkdir(parents=True, exist_ok=True)
-            output.write_bytes(text.encode("utf-8", "backslashreplace"))
+            write_named_output(output, text.encode("utf-8", "backslashreplace"))
     except OSError as error:
         raise EnvauditError(
             f"Cannot write to {output or 'stdout'}: {error.strerror}.",

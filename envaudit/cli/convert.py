@@ -11,11 +11,12 @@ import click
 
 from envaudit.cli import options
 from envaudit.cli.console import progress_display
-from envaudit.folders import write_atomically
 from envaudit.model.errors import EnvauditError, TargetError, UsageError
 from envaudit.model.finding import Observations
 from envaudit.model.vocabulary import Action
 from envaudit.render.text import inert
+from envaudit.system.files import write_atomically
+from envaudit.system.temporary import temporary_folder
 
 if TYPE_CHECKING:
     from envaudit.trial.convert import Format, Remark
@@ -121,12 +122,12 @@ def _check_paths(pickle: Path, output: Path) -> "Format":
 @contextmanager
 def _alone_in_a_folder(file: Path) -> Iterator[str]:
     """As a target of its own, a zip or a tar would be unpacked."""
-    with tempfile.TemporaryDirectory(prefix="envaudit-convert-") as folder:
+    with temporary_folder("convert") as folder:
         try:
-            shutil.copyfile(file, Path(folder, file.name))
+            shutil.copyfile(file, folder / file.name)
         except OSError as error:
             raise TargetError(f"Cannot read {file}: {error.strerror}.") from error
-        yield folder
+        yield str(folder)
 
 
 @contextmanager

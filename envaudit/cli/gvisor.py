@@ -5,9 +5,9 @@ import click
 from envaudit.cli.console import progress_display
 from envaudit.model.errors import EnvauditError
 from envaudit.render.text import inert
+from envaudit.sandbox.gvisor.install import install
+from envaudit.sandbox.gvisor.runsc import PINNED_RELEASE, find_runsc, locate, require_linux
 from envaudit.trial.doctor import check_machine
-from envaudit.trial.gvisor.install import install
-from envaudit.trial.gvisor.runsc import PINNED_RELEASE, find_runsc, locate, require_linux
 
 COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from envaudit.fix.source import UnfixableError
-from envaudit.folders import write_atomically
 from envaudit.model.errors import UsageError
 from envaudit.model.limits import MIB
+from envaudit.system.files import write_atomically
 
 LARGEST_MIB = 2
 

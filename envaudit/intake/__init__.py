@@ -1,9 +1,7 @@
 """Intake: a target becomes one bounded, private snapshot with a digest. Nothing of it runs."""
 
-import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from envaudit.intake.local import take_local
@@ -12,6 +10,9 @@ from envaudit.model.limits import InputLimits
 from envaudit.model.names import is_remote
 from envaudit.model.progress import Progress, silent
 from envaudit.model.snapshot import Snapshot, Subject
+from envaudit.system.temporary import temporary_folder
+
+_ELSEWHERE = "Set TMPDIR to a writable folder with enough space."
 
 
 @contextmanager
@@ -22,7 +23,11 @@ def open_snapshot(
 
     `everything` keeps the parts of a working checkout that are otherwise left out.
     """
-    with _workspace() as workspace:
+    with ExitStack() as stack:
+        try:
+            workspace = stack.enter_context(temporary_folder("snapshot"))
+        except OSError as error:
+            raise TargetError(f"There is no room for a snapshot: {error}.", _ELSEWHERE) from error
         try:
             snapshot = _take(target, workspace, limits, everything, progress)
         except OSError as error:
@@ -49,26 +54,6 @@ def _take(
         return take_commit(target, workspace, limits, progress)
     progress(f"Reading {target}")
     return take_local(target, workspace, limits, everything=everything)
-
-
-@contextmanager
-def _workspace() -> Iterator[Path]:
-    """A folder that only the operator can enter."""
-    try:
-        folder = Path(tempfile.mkdtemp(prefix="envaudit-snapshot-"))
-    except OSError as error:
-        raise TargetError(f"There is no room for a snapshot: {error}.", _ELSEWHERE) from error
-    try:
-        yield folder.resolve()
-    finally:
-        try:
-            shutil.rmtree(folder, ignore_errors=True)
-        except KeyboardInterrupt:
-            shutil.rmtree(folder, ignore_errors=True)
-            raise
-
-
-_ELSEWHERE = "Set TMPDIR to a writable folder with enough space."
 
 
 def _unreadable(error: OSError, workspace: Path) -> TargetError:

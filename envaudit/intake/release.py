@@ -8,7 +8,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.tags import sys_tags
 from packaging.utils import BuildTag, InvalidWheelFilename, parse_wheel_filename
 
-from envaudit import index
+from envaudit.index import client as index
 from envaudit.intake.budget import past_limit
 from envaudit.intake.local import take_local
 from envaudit.model.errors import TargetError, UsageError

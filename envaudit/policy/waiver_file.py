@@ -11,13 +11,13 @@ from typing import Literal
 
 import msgspec
 
-from envaudit.folders import write_atomically
 from envaudit.model.decisions import Waiver
 from envaudit.model.errors import EnvauditError, UsageError
 from envaudit.model.record import Record
 from envaudit.model.text import encodable
 from envaudit.policy.document import Document, parse_document, read_document
 from envaudit.policy.loading import config_folder
+from envaudit.system.files import write_atomically
 
 _HEADER = """\
 # Findings and gaps that a reviewer has accepted. `envaudit review` adds to this file.

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import shutil
-import tempfile
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -16,6 +15,7 @@ from envaudit.model.errors import TargetError
 from envaudit.model.names import is_remote
 from envaudit.model.report import Report
 from envaudit.premerge.repository import LINK, SUBMODULE, Repository
+from envaudit.system.temporary import temporary_folder
 
 ROOT = "."
 
@@ -50,8 +50,8 @@ def audit_tracked(
         raise TargetError(f"{environment} is a symbolic link.", "Commit the files themselves.")
     prefix = "" if environment == ROOT else f"{environment}/"
     members = {path: mode for path, mode in tracked.items() if f"{path}/".startswith(prefix)}
-    with tempfile.TemporaryDirectory(prefix="envaudit-tracked-") as folder:
-        copy = Path(folder, repository.root.name)
+    with temporary_folder("tracked") as folder:
+        copy = folder / repository.root.name
         _copy(members, repository.root, copy)
         with open_snapshot(
             str(copy / environment),

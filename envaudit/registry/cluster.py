@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from envaudit.model.errors import EnvauditError, UsageError
-from envaudit.registry.job import Failed, Job, Result, Working, decode_message
-from envaudit.registry.processes import run_job
+from envaudit.worker.job import Failed, Job, Result, Working, decode_message
+from envaudit.worker.process import run_job
 
 _CONNECT_SECONDS = 15
 _WORKERLESS_SECONDS = 120

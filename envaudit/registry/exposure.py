@@ -28,8 +28,8 @@ def check_hidden_from_sandbox(key: Path, trial: TrialRequest) -> None:
 
 
 def _shown_folders(trial: TrialRequest) -> list[Path]:
-    from envaudit.trial.runtime.interpreter import chosen_interpreter, own_interpreter
-    from envaudit.trial.sandbox.bundle import HOST_FOLDERS, OUTSIDE_USR
+    from envaudit.dependencies.interpreter import chosen_interpreter, own_interpreter
+    from envaudit.sandbox.bundle import HOST_FOLDERS, OUTSIDE_USR
 
     interpreter, packages = (
         chosen_interpreter(trial.python) if trial.python else (own_interpreter(), [])

@@ -15,11 +15,11 @@ from envaudit.registry.decision import Status
 from envaudit.registry.errors import Refusal, StoreError
 from envaudit.registry.exposure import check_hidden_from_sandbox, check_outside_target
 from envaudit.registry.identity import Identity, identify
-from envaudit.registry.job import Failed, Job, Result
 from envaudit.registry.keys import SigningKey
-from envaudit.registry.processes import LocalPool, Pool
+from envaudit.registry.pool import LocalPool, Pool
 from envaudit.registry.registry import Registry
-from envaudit.registry.scratch import sweep_scratch
+from envaudit.system.temporary import clear_abandoned
+from envaudit.worker.job import Failed, Job, Result
 
 _EXIT_CODES = {Status.APPROVED: 0, Status.REJECTED: 1, Status.REVOKED: 1, Status.REVIEW: 3}
 
@@ -156,7 +156,7 @@ class Gate:
 
     def _sweep(self) -> None:
         self._registry.store.sweep()
-        sweep_scratch()
+        clear_abandoned()
 
 
 def _as_ours(error: Exception) -> EnvauditError:

@@ -12,9 +12,9 @@ from pathlib import Path
 import msgspec
 
 from envaudit import __version__
-from envaudit.folders import cache_folder
 from envaudit.knowledge.files import rules_digest
 from envaudit.model.snapshot import Snapshot
+from envaudit.system.cache import cache_folder
 
 MOST_BYTES = 256 * 1024 * 1024
 _CHECKSUM_BYTES = 32

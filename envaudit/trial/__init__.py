@@ -2,19 +2,7 @@
 
 from dataclasses import replace
 
-from envaudit.model.finding import Gap, Observations
-from envaudit.model.inventory import Inventory
-from envaudit.model.limits import TrialLimits
-from envaudit.model.progress import Progress
-from envaudit.model.snapshot import Snapshot
-from envaudit.model.trial import TrialOutcome, TrialRequest
-from envaudit.trial.plan import Plan, build_tool_choices
-from envaudit.trial.results.corroboration import corroborate
-from envaudit.trial.results.environments import environment_results
-from envaudit.trial.results.findings import findings_of
-from envaudit.trial.results.gaps import gaps_of
-from envaudit.trial.results.summary import summarise
-from envaudit.trial.runtime.requirements import (
+from envaudit.dependencies.requirements import (
     Wanted,
     applies,
     index_requirement,
@@ -23,9 +11,21 @@ from envaudit.trial.runtime.requirements import (
     undeclared_build_tool,
     wanted_for,
 )
-from envaudit.trial.runtime.store import Resolution
-from envaudit.trial.sandbox import layout
-from envaudit.trial.sandbox.job import Job, Run, run_job
+from envaudit.dependencies.store import Resolution
+from envaudit.model.finding import Gap, Observations
+from envaudit.model.inventory import Inventory
+from envaudit.model.limits import TrialLimits
+from envaudit.model.progress import Progress
+from envaudit.model.snapshot import Snapshot
+from envaudit.model.trial import TrialOutcome, TrialRequest
+from envaudit.sandbox import layout
+from envaudit.sandbox.job import Job, Run, run_job
+from envaudit.trial.plan import Plan, build_tool_choices
+from envaudit.trial.results.corroboration import corroborate
+from envaudit.trial.results.environments import environment_results
+from envaudit.trial.results.findings import findings_of
+from envaudit.trial.results.gaps import gaps_of
+from envaudit.trial.results.summary import summarise
 from envaudit.trial.workshop import Workshop, open_workshop
 
 __all__ = ["corroborate", "run_trial"]

@@ -11,6 +11,7 @@ from typing import IO, Annotated, Literal
 
 import msgspec
 
+from envaudit.dependencies.requirements import wanted_for
 from envaudit.knowledge.pickles import listed_packages
 from envaudit.model.errors import EnvauditError
 from envaudit.model.finding import Observations
@@ -20,12 +21,11 @@ from envaudit.model.progress import Progress
 from envaudit.model.record import Record
 from envaudit.model.snapshot import Snapshot
 from envaudit.model.trial import TrialRequest
+from envaudit.sandbox.job import Job, Run, run_job
 from envaudit.trial.plan import Plan
 from envaudit.trial.results.advice import advise, describe
 from envaudit.trial.results.findings import findings_of
 from envaudit.trial.results.gaps import evidence_gaps
-from envaudit.trial.runtime.requirements import wanted_for
-from envaudit.trial.sandbox.job import Job, Run, run_job
 from envaudit.trial.workshop import open_workshop
 
 Format = Literal["json", "npz"]

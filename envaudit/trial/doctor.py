@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from envaudit.folders import cache_folder, cache_root
+from envaudit.dependencies.interpreter import own_interpreter
 from envaudit.model.errors import SandboxError
 from envaudit.model.limits import TrialLimits
-from envaudit.trial.gvisor.runsc import PINNED_RELEASE, Runsc, find_runsc
+from envaudit.sandbox.bundle import Contents
+from envaudit.sandbox.gvisor.runsc import PINNED_RELEASE, Runsc, find_runsc
+from envaudit.sandbox.job import Job, run_job
+from envaudit.system.cache import cache_folder, cache_root
 from envaudit.trial.results.gaps import evidence_gaps
-from envaudit.trial.runtime.interpreter import own_interpreter
-from envaudit.trial.sandbox.bundle import Contents
-from envaudit.trial.sandbox.job import Job, run_job
 
 
 @dataclass(frozen=True)

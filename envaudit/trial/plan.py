@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
+from envaudit.dependencies.requirements import parse_declared, spelled
 from envaudit.knowledge.trial import any_of, runtime
 from envaudit.model.finding import Gap
 from envaudit.model.inventory import Declaration, DeclaredEnvironment, Inventory, PickleFile
@@ -15,8 +16,7 @@ from envaudit.model.limits import MIB, TrialLimits
 from envaudit.model.snapshot import FileKind, Project, Snapshot, SubjectKind
 from envaudit.model.trial import TrialRequest
 from envaudit.model.vocabulary import Framework
-from envaudit.trial.runtime.requirements import parse_declared, spelled
-from envaudit.trial.sandbox import layout
+from envaudit.sandbox import layout
 from envaudit.trial.watch.places import Places
 
 CONTAINER_ONLY = (Framework.HARBOR, Framework.NEMO_GYM)

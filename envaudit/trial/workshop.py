@@ -1,23 +1,23 @@
 """What every use of the sandbox starts with: gVisor, an interpreter, and a way to get packages."""
 
-import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from envaudit.folders import cache_folder
+from envaudit.dependencies.interpreter import chosen_interpreter, own_interpreter
+from envaudit.dependencies.provisioner import Provisioner
+from envaudit.dependencies.requirements import Wanted
+from envaudit.dependencies.store import Resolution
 from envaudit.model.errors import UsageError
 from envaudit.model.limits import TrialLimits
 from envaudit.model.progress import Progress
 from envaudit.model.trial import TrialRequest
-from envaudit.trial.gvisor.runsc import Runsc, find_runsc
-from envaudit.trial.runtime.interpreter import chosen_interpreter, own_interpreter
-from envaudit.trial.runtime.provisioner import Provisioner
-from envaudit.trial.runtime.requirements import Wanted
-from envaudit.trial.runtime.store import Resolution
-from envaudit.trial.sandbox import layout
-from envaudit.trial.sandbox.bundle import Contents
+from envaudit.sandbox import layout
+from envaudit.sandbox.bundle import Contents
+from envaudit.sandbox.gvisor.runsc import Runsc, find_runsc
+from envaudit.system.cache import cache_folder
+from envaudit.system.temporary import temporary_folder
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,6 @@ def open_workshop(
     runsc = find_runsc()
     with ExitStack() as stack:
         cache = cache_folder("dependencies") or Path(
-            stack.enter_context(tempfile.TemporaryDirectory(prefix="envaudit-dependencies-"))
+            stack.enter_context(temporary_folder("dependencies"))
         )
         yield Workshop(runsc, Provisioner(cache, runsc, limits, progress), request)

@@ -1,4 +1,4 @@
-"""`pypi:` targets and `envaudit.index`, against an index served by the test."""
+"""`pypi:` targets and the index client, against an index served by the test."""
 
 import base64
 import functools
@@ -8,8 +8,8 @@ import threading
 
 import pytest
 
-from envaudit import index
-from envaudit.index_setting import INDEX_VARIABLES
+from envaudit.index import client as index
+from envaudit.index.setting import INDEX_VARIABLES
 from envaudit.model.errors import TargetError, UsageError
 from envaudit.model.limits import MIB
 from tests.intake.builders import take, tar_of, zip_of

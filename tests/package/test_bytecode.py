@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envaudit.bytecode import matches_source
+from envaudit.formats.bytecode import matches_source
 from tests.intake.builders import zip_of
 from tests.package.helpers import ENVIRONMENT, actions, scan_with
 from tests.support import scan

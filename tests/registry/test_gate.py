@@ -13,7 +13,7 @@ from envaudit.model.snapshot import Project, Requirement
 from envaudit.model.trial import Dependency, TrialRequest, TrialSummary
 from envaudit.model.vocabulary import Scope, Verdict
 from envaudit.policy import RegistryPolicy
-from envaudit.registry.dependencies import unknown_dependencies
+from envaudit.policy.known_dependencies import unknown_dependencies
 from envaudit.registry.exposure import check_hidden_from_sandbox
 from tests.registry.support import DOUBTFUL, HONEST, HOSTILE, statement_of
 from tests.support import FIXTURES, run, write_files

@@ -12,13 +12,13 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from envaudit.folders import cache_root
+from envaudit.dependencies.interpreter import own_interpreter
 from envaudit.model.errors import SandboxError
 from envaudit.model.limits import TrialLimits
-from envaudit.trial.gvisor.runsc import find_runsc
-from envaudit.trial.runtime.interpreter import own_interpreter
-from envaudit.trial.sandbox.bundle import Contents
-from envaudit.trial.sandbox.job import Job, run_job
+from envaudit.sandbox.bundle import Contents
+from envaudit.sandbox.gvisor.runsc import find_runsc
+from envaudit.sandbox.job import Job, run_job
+from envaudit.system.cache import cache_root
 from tests.support import ENVAUDIT, FIXTURES, run_json, write_files
 from tests.trial.support import vet_step
 

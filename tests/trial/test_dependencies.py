@@ -6,10 +6,10 @@ import zipfile
 
 import pytest
 
-from envaudit.folders import cache_root
+from envaudit.dependencies import resolver
+from envaudit.dependencies.requirements import index_requirement, wanted_for
 from envaudit.model.snapshot import Project, Requirement
-from envaudit.trial.runtime import resolver
-from envaudit.trial.runtime.requirements import index_requirement, wanted_for
+from envaudit.system.cache import cache_root
 from tests.support import FIXTURES, write_files
 from tests.trial.support import gap_kinds, seen, statuses, vet, vet_step
 

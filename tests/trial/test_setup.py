@@ -11,8 +11,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from envaudit.trial.gvisor.diagnosis import explain_failure
-from envaudit.trial.gvisor.runsc import PINNED_RELEASE, locate
+from envaudit.sandbox.gvisor.diagnosis import explain_failure
+from envaudit.sandbox.gvisor.runsc import PINNED_RELEASE, locate
 from tests.support import FIXTURES, run, run_json, write_files
 
 

@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from envaudit.trial.trace import events
-from envaudit.trial.trace.decoder import AT_FDCWD, Decoder, parse_address
-from envaudit.trial.trace.wire import MessageType
+from envaudit.sandbox.trace import events
+from envaudit.sandbox.trace.decoder import AT_FDCWD, Decoder, parse_address
+from envaudit.sandbox.trace.wire import MessageType
 from fuzz.trial import TARGETS, armed_observer, packet, seeds
 from tests.support import ROOT
 

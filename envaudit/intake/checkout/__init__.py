@@ -6,7 +6,7 @@ import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from envaudit import bytecode
+from envaudit.formats import bytecode
 from envaudit.intake.checkout.git_index import Tracked
 from envaudit.intake.folder import Entry, read_small
 from envaudit.intake.names import reportable

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from envaudit.formats.toml import parse_toml
 from envaudit.intake.names import is_absolute, reportable
 from envaudit.model.finding import Gap
 from envaudit.model.limits import MIB
 from envaudit.model.snapshot import EntryPoint, Requirement, SnapshotFile
 from envaudit.model.text import decode_submitted
-from envaudit.submitted_toml import parse_toml
 
 _MAX_BYTES = 2 * MIB
 _MAX_ITEM_LENGTH = 2000

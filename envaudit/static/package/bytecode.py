@@ -5,7 +5,7 @@ What an import would ignore counts as unused: code that loads it by hand is a fi
 
 from collections.abc import Iterator
 
-from envaudit import bytecode
+from envaudit.formats import bytecode
 from envaudit.knowledge.catalogue import rule
 from envaudit.model.finding import Finding, Gap
 from envaudit.model.snapshot import FileKind, SnapshotFile, SubjectKind

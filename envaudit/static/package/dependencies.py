@@ -58,7 +58,7 @@ def _is_bundled(location: str, item: Requirement) -> bool:
 def _is_public_index(url: str) -> bool:
     if not url.rstrip("/").endswith("/simple"):
         return False
-    from envaudit.index import is_public_index  # Slow to import.
+    from envaudit.index.client import is_public_index  # Slow to import.
 
     return is_public_index(url)
 

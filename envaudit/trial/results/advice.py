@@ -11,14 +11,14 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
-from envaudit.knowledge.trial import runtime
-from envaudit.model.snapshot import Project
-from envaudit.trial.runtime.requirements import (
+from envaudit.dependencies.requirements import (
     distribution_of,
     index_requirement,
     name_of,
     parse_declared,
 )
+from envaudit.knowledge.trial import runtime
+from envaudit.model.snapshot import Project
 from envaudit.trial.watch.messages import Problem
 
 LONGEST_REASON = 300

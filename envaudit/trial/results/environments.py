@@ -9,9 +9,9 @@ from envaudit.model.snapshot import FileKind
 from envaudit.model.trial import EnvironmentResult
 from envaudit.model.vocabulary import EnvironmentStatus as Status
 from envaudit.model.vocabulary import Phase
+from envaudit.sandbox.job import Run
 from envaudit.trial.plan import CONTAINER_ONLY, Plan
 from envaudit.trial.results.advice import Advice, advise, describe
-from envaudit.trial.sandbox.job import Run
 from envaudit.trial.watch.journal import Attempt
 from envaudit.trial.watch.messages import Problem
 

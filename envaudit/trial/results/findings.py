@@ -8,8 +8,8 @@ from envaudit.knowledge.catalogue import rule
 from envaudit.model.finding import Finding
 from envaudit.model.snapshot import Snapshot
 from envaudit.model.vocabulary import Phase
-from envaudit.trial.sandbox.job import Run
-from envaudit.trial.sandbox.usage import Breach
+from envaudit.sandbox.job import Run
+from envaudit.sandbox.usage import Breach
 from envaudit.trial.watch.sightings import Sighting
 
 MOST_ENVIRONMENTS_NAMED = 200

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from envaudit.model.finding import Gap
 from envaudit.model.trial import EnvironmentResult
 from envaudit.model.vocabulary import EnvironmentStatus
+from envaudit.sandbox.job import Run
 from envaudit.trial.plan import Plan
 from envaudit.trial.results.advice import describe
 from envaudit.trial.results.environments import (
@@ -14,7 +15,6 @@ from envaudit.trial.results.environments import (
     gap_for,
     is_only_data,
 )
-from envaudit.trial.sandbox.job import Run
 
 MOST_IMPORT_GAPS = 20
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
+from envaudit.dependencies.store import Resolution
 from envaudit.knowledge.catalogue import rule
 from envaudit.model.inventory import Declaration
 from envaudit.model.limits import MIB, TrialLimits
@@ -18,12 +19,11 @@ from envaudit.model.trial import (
     TrialSummary,
 )
 from envaudit.model.vocabulary import Phase
-from envaudit.trial.gvisor.runsc import Runsc
+from envaudit.sandbox.gvisor.runsc import Runsc
+from envaudit.sandbox.job import Run
 from envaudit.trial.plan import Plan
 from envaudit.trial.results.advice import advise, describe
 from envaudit.trial.results.environments import failure_of
-from envaudit.trial.runtime.store import Resolution
-from envaudit.trial.sandbox.job import Run
 
 MOST_TIMELINE_ENTRIES = 2000
 MOST_NOTES_OF_A_KIND = 5

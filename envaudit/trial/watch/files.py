@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable
 
 from envaudit.knowledge.trial import activity, any_of, background
-from envaudit.trial.sandbox import layout
-from envaudit.trial.sandbox.identity import Identity
-from envaudit.trial.trace import events
+from envaudit.sandbox import layout
+from envaudit.sandbox.identity import Identity
+from envaudit.sandbox.trace import events
 from envaudit.trial.watch.places import Places
 from envaudit.trial.watch.sightings import Moment, Sightings
 

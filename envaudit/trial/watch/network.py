@@ -6,10 +6,10 @@ import socket
 from dataclasses import dataclass
 
 from envaudit.knowledge.trial import background
-from envaudit.trial.sandbox import layout
-from envaudit.trial.sandbox.identity import TEMPORARY_NAME
-from envaudit.trial.trace import events
-from envaudit.trial.trace.events import Address
+from envaudit.sandbox import layout
+from envaudit.sandbox.identity import TEMPORARY_NAME
+from envaudit.sandbox.trace import events
+from envaudit.sandbox.trace.events import Address
 from envaudit.trial.watch.sightings import Sightings
 
 INTERNET = (socket.AF_INET, socket.AF_INET6)

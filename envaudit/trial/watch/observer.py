@@ -6,8 +6,8 @@ from collections import Counter
 from envaudit.knowledge.trial import Role, syscalls
 from envaudit.model.limits import TrialLimits
 from envaudit.model.vocabulary import Capability
-from envaudit.trial.sandbox.identity import Identity
-from envaudit.trial.trace import events
+from envaudit.sandbox.identity import Identity
+from envaudit.sandbox.trace import events
 from envaudit.trial.watch import messages
 from envaudit.trial.watch.files import FileWatch
 from envaudit.trial.watch.journal import MOST_ENTRIES, SUPERVISOR, Journal

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from envaudit.trial.sandbox import layout
+from envaudit.sandbox import layout
 
 
 @dataclass(frozen=True, kw_only=True)

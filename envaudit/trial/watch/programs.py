@@ -6,8 +6,8 @@ import shlex
 from dataclasses import dataclass
 
 from envaudit.knowledge.trial import activity, any_of, background
-from envaudit.trial.sandbox import layout
-from envaudit.trial.trace import events
+from envaudit.sandbox import layout
+from envaudit.sandbox.trace import events
 from envaudit.trial.watch.sightings import Moment, Sighting, Sightings
 
 READ_ONLY_FOLDERS = {*layout.PROGRAM_FOLDERS, f"{layout.PYTHON}/bin", f"{layout.PACKAGES}/bin"}

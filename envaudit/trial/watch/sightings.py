@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from envaudit.model.vocabulary import Capability, Phase
-from envaudit.trial.sandbox.identity import Identity
-from envaudit.trial.trace.events import Event
+from envaudit.sandbox.identity import Identity
+from envaudit.sandbox.trace.events import Event
 from envaudit.trial.watch.journal import Journal
 from envaudit.trial.watch.messages import Hint
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from envaudit.formats.toml import parse_toml
 from envaudit.static.package.submission import line_at
-from envaudit.submitted_toml import parse_toml
 
 _MAX_NODES = 100_000  # YAML's aliases let a small file stand for a huge one.
 _MAX_PLACED = 1000

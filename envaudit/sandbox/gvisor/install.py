@@ -7,13 +7,13 @@ import platform
 import shutil
 import subprocess
 import tarfile
-import tempfile
 import urllib.request
 from pathlib import Path, PurePosixPath
 
 from envaudit.model.errors import SandboxError
 from envaudit.model.progress import Progress
-from envaudit.trial.gvisor.runsc import PINNED_RELEASE, installed_folder
+from envaudit.sandbox.gvisor.runsc import PINNED_RELEASE, installed_folder
+from envaudit.system.temporary import temporary_folder
 
 RELEASES = "https://storage.googleapis.com/gvisor/releases/release"
 ARCHIVE = "gvisor.tar.bz2"
@@ -30,7 +30,7 @@ def install(progress: Progress) -> str:
     target = installed_folder()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".gvisor-") as scratch:
+        with temporary_folder("gvisor", target.parent) as scratch:
             staged = Path(scratch, "staged")
             staged.mkdir()
             source = _fetch(Path(scratch), staged, progress)

@@ -1,24 +1,24 @@
 """From wanted packages to a folder that holds them."""
 
-import tempfile
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from envaudit.dependencies.requirements import Wanted
+from envaudit.dependencies.store import Resolution, Store
+from envaudit.dependencies.uv import UvError
 from envaudit.knowledge.trial import Constraint, runtime
 from envaudit.model.errors import EnvauditError, SandboxError
 from envaudit.model.finding import Finding
 from envaudit.model.limits import TrialLimits
 from envaudit.model.progress import Progress
-from envaudit.trial.gvisor.runsc import Runsc
-from envaudit.trial.runtime.requirements import Wanted
-from envaudit.trial.runtime.store import Resolution, Store
-from envaudit.trial.runtime.uv import UvError
+from envaudit.sandbox.gvisor.runsc import Runsc
+from envaudit.system.temporary import temporary_folder
 
 if TYPE_CHECKING:
-    from envaudit.trial.runtime.source_builds import SourceBuilder
+    from envaudit.dependencies.source_builds import SourceBuilder
 
 DEEPEST_BUILD = 3  # A build tool may itself have to be built.
 
@@ -59,10 +59,10 @@ class Provisioner:
         question = (wanted, constraints)
         if recent := self._store.recall(question):
             return recent
-        from envaudit.trial.runtime.resolver import Resolver  # The index client is slow to import.
+        from envaudit.dependencies.resolver import Resolver  # The index client is slow to import.
 
         self._progress("Choosing versions of the dependencies")
-        with tempfile.TemporaryDirectory(prefix="envaudit-wheels-") as links:
+        with temporary_folder("wheels") as links:
             resolver = Resolver(
                 self._store, self._builder.wheel_of, wanted, constraints, Path(links)
             )
@@ -79,7 +79,7 @@ class Provisioner:
 
     @cached_property
     def _builder(self) -> "SourceBuilder":
-        from envaudit.trial.runtime.source_builds import SourceBuilder
+        from envaudit.dependencies.source_builds import SourceBuilder
 
         wheels = self._store.wheels
         return SourceBuilder(

@@ -8,7 +8,7 @@ from envaudit.model.finding import Finding, Observations
 from envaudit.model.names import normal_name
 from envaudit.model.record import Record
 from envaudit.model.snapshot import Project
-from envaudit.policy import RegistryPolicy
+from envaudit.policy.settings import RegistryPolicy
 
 
 class _KnownFile(Record, frozen=True, forbid_unknown_fields=True):

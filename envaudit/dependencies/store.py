@@ -5,7 +5,6 @@ import os
 import shutil
 import sys
 import sysconfig
-import tempfile
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,11 +13,12 @@ from pathlib import Path
 
 import msgspec
 
-from envaudit.folders import write_atomically
-from envaudit.index_setting import index_setting
+from envaudit.dependencies.uv import Uv
+from envaudit.index.setting import index_setting
 from envaudit.model.progress import Progress
 from envaudit.model.record import Record
-from envaudit.trial.runtime.uv import Uv
+from envaudit.system.files import write_atomically
+from envaudit.system.temporary import temporary_folder
 
 DAY = 24 * 3600
 RESOLUTION_SECONDS = DAY
@@ -94,7 +94,7 @@ class Store:
 def _made_once(folder: Path, make: Callable[[Path], None]) -> Path:
     """The folder appears whole or not at all, also when two runs make it at once."""
     if not folder.is_dir():
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".new-") as staging:
+        with temporary_folder("staging", folder.parent) as staging:
             made = Path(staging, "made")
             made.mkdir()
             made.chmod(0o755)

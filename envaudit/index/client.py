@@ -18,7 +18,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from envaudit.index_setting import index_setting
+from envaudit.index.setting import index_setting
 from envaudit.model.errors import EnvauditError
 from envaudit.model.limits import MIB
 from envaudit.model.record import Record

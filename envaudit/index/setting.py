@@ -1,6 +1,6 @@
 """The package index that the operator chose. uv and our own downloads must use the same one.
 
-This is apart from `index.py`, which is slow to import.
+This is apart from `client.py`, which is slow to import.
 """
 
 import os

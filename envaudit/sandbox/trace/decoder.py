@@ -10,10 +10,10 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
+from envaudit.guest.channel import PREFIX
 from envaudit.knowledge.trial import Role, syscalls
-from envaudit.trial.guest.channel import PREFIX
-from envaudit.trial.trace import events
-from envaudit.trial.trace.wire import MessageType, message_classes
+from envaudit.sandbox.trace import events
+from envaudit.sandbox.trace.wire import MessageType, message_classes
 
 HEADER = struct.Struct("<HHI")  # Its own size, the message type, the events dropped so far.
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC

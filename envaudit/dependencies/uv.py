@@ -4,13 +4,13 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
 from uv import find_uv_bin
 
-from envaudit.index_setting import index_setting
+from envaudit.index.setting import index_setting
+from envaudit.system.temporary import temporary_folder
 
 UV_SECONDS = 1800
 # The operator's network settings. No other variable reaches uv: some would make it build.
@@ -61,7 +61,7 @@ class Uv:
             variables["UV_DEFAULT_INDEX"] = index
         safely = ["--no-config", "--no-python-downloads", "--only-binary=:all:"]
         command = [find_uv_bin(), "pip", arguments[0], *safely, f"--python={sys.executable}"]
-        with tempfile.TemporaryDirectory(prefix="envaudit-uv-") as folder:
+        with temporary_folder("uv") as folder:
             for name, lines in files.items():
                 Path(folder, name).write_text("".join(f"{line}\n" for line in lines), "utf-8")
             try:

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from envaudit.dependencies.interpreter import Interpreter
 from envaudit.knowledge.trial import runtime
 from envaudit.model.limits import MIB, TrialLimits
-from envaudit.trial.runtime.interpreter import Interpreter
-from envaudit.trial.sandbox import layout
-from envaudit.trial.sandbox.identity import Identity
+from envaudit.sandbox import layout
+from envaudit.sandbox.identity import Identity
 
 GUEST_CODE = Path(__file__).parents[1] / "guest"
 GUEST_PACKAGE = "_harness"

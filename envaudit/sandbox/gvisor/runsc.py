@@ -11,9 +11,10 @@ from pathlib import Path
 
 import msgspec
 
-from envaudit.folders import cache_folder, cache_root, write_atomically
 from envaudit.model.errors import SandboxError
 from envaudit.model.record import Record
+from envaudit.system.cache import cache_folder, cache_root
+from envaudit.system.files import write_atomically
 
 PINNED_RELEASE = "20260921"
 PROBE_SECONDS = 30

@@ -1,7 +1,6 @@
 """Building a dependency's source distribution, inside the sandbox."""
 
 import email.parser
-import tempfile
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -9,23 +8,24 @@ from pathlib import Path
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
-from envaudit import index
-from envaudit.folders import write_atomically
+from envaudit.dependencies.interpreter import own_interpreter
+from envaudit.dependencies.requirements import distribution_of, index_requirement
+from envaudit.dependencies.resolver import BuildError
+from envaudit.index import client as index
 from envaudit.intake import open_snapshot
 from envaudit.model.errors import TargetError
 from envaudit.model.finding import Finding
 from envaudit.model.limits import MIB, InputLimits, TrialLimits
 from envaudit.model.progress import Progress, silent
 from envaudit.model.snapshot import Snapshot
-from envaudit.trial.gvisor.runsc import Runsc
+from envaudit.sandbox import layout
+from envaudit.sandbox.bundle import Contents
+from envaudit.sandbox.gvisor.runsc import Runsc
+from envaudit.sandbox.job import Job, Run, run_job
+from envaudit.system.files import write_atomically
+from envaudit.system.temporary import temporary_folder
 from envaudit.trial.plan import build_settings, build_tool_choices
 from envaudit.trial.results.findings import findings_of
-from envaudit.trial.runtime.interpreter import own_interpreter
-from envaudit.trial.runtime.requirements import distribution_of, index_requirement
-from envaudit.trial.runtime.resolver import BuildError
-from envaudit.trial.sandbox import layout
-from envaudit.trial.sandbox.bundle import Contents
-from envaudit.trial.sandbox.job import Job, Run, run_job
 
 # Builds run compilers and write files. Anything else stops the build from being used.
 _PART_OF_BUILDING = {"trial-process", "trial-write", "trial-memory-file"}
@@ -55,7 +55,7 @@ class SourceBuilder:
         if wheel := next(built, None):
             return wheel
         self._progress(f"Building {source.filename} in the sandbox")
-        with tempfile.TemporaryDirectory(prefix="envaudit-build-") as folder:
+        with temporary_folder("build") as folder:
             try:
                 archive = index.download(source, Path(folder), self._limits.disk_mib * MIB)
                 opened = open_snapshot(

@@ -1,4 +1,4 @@
-"""Running jobs in worker processes, so that a crash or a hang costs one submission only."""
+"""Running a job in a worker process, so that a crash or a hang costs one submission only."""
 
 import math
 import os
@@ -9,56 +9,15 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import IO, Protocol
+from typing import IO
 
 from envaudit.model.progress import Progress, silent
-from envaudit.registry.job import Failed, Job, Result, Working, decode_message
-from envaudit.registry.scratch import sweep_scratch
+from envaudit.system.temporary import clear_abandoned
+from envaudit.worker.job import Failed, Job, Result, Working, decode_message
 
 _CLEANUP_SECONDS = 20
 _POLL_SECONDS = 0.02
-
-
-class Pool(Protocol):
-    """Where a batch's jobs run. Each job has a number, which comes back with its result."""
-
-    @property
-    def full(self) -> bool: ...
-
-    def submit(self, number: int, job: Job) -> None: ...
-
-    def collect(self, *, block: bool) -> list[tuple[int, Result]]:
-        """The results that are ready. With `block`, at least one."""
-
-    def close(self) -> None: ...
-
-
-class LocalPool:
-    def __init__(self, size: int, progress: Callable[[int, str], None]) -> None:
-        self._size, self._progress = size, progress
-        self._threads = ThreadPoolExecutor(size)
-        self._running: dict[Future[Result], int] = {}
-        self._stop = threading.Event()
-
-    @property
-    def full(self) -> bool:
-        return len(self._running) >= self._size
-
-    def submit(self, number: int, job: Job) -> None:
-        def progress(message: str) -> None:
-            self._progress(number, message)
-
-        self._running[self._threads.submit(run_job, job, progress, self._stop.is_set)] = number
-
-    def collect(self, *, block: bool) -> list[tuple[int, Result]]:
-        done, _ = wait(self._running, None if block else 0, FIRST_COMPLETED)
-        return [(self._running.pop(future), future.result()) for future in done]
-
-    def close(self) -> None:
-        self._stop.set()
-        self._threads.shutdown()
 
 
 def run_job(
@@ -74,13 +33,13 @@ def run_job(
             remedy="Check the free memory and the space in TMPDIR, or lower --jobs.",
         )
     finally:
-        sweep_scratch()
+        clear_abandoned()
 
 
 def _run(job: Job, progress: Progress, stop: Callable[[], bool], errors: IO[bytes]) -> Result:
     worker = subprocess.Popen(
         # -P keeps the working folder, which may be a submission, off sys.path.
-        [sys.executable, "-P", "-m", "envaudit.registry.worker"],
+        [sys.executable, "-P", "-m", "envaudit.worker"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=errors,

@@ -15,9 +15,9 @@ from pathlib import Path
 
 import psutil
 
-from envaudit.trial.gvisor.runsc import Runsc
-from envaudit.trial.trace.points import trace_session
-from envaudit.trial.trace.wire import HANDSHAKE
+from envaudit.sandbox.gvisor.runsc import Runsc
+from envaudit.sandbox.trace.points import trace_session
+from envaudit.sandbox.trace.wire import HANDSHAKE
 
 LARGEST_PACKET = 300 * 1024  # The sender's socket buffer allows no more.
 PACKETS_A_TURN = 200  # Then the limits are checked again, however many are waiting.

@@ -1,7 +1,6 @@
 """Running one task of the guest in a fresh sandbox, watched from start to end."""
 
 import json
-import tempfile
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,15 +12,16 @@ import psutil
 from envaudit.model.errors import SandboxError
 from envaudit.model.limits import TrialLimits
 from envaudit.model.progress import Progress, silent
-from envaudit.trial.gvisor.diagnosis import explain_failure, first_fatal_error
-from envaudit.trial.gvisor.runsc import Runsc
-from envaudit.trial.sandbox import layout
-from envaudit.trial.sandbox.bundle import Contents, write_bundle
-from envaudit.trial.sandbox.identity import Identity
-from envaudit.trial.sandbox.meter import Meter
-from envaudit.trial.sandbox.process import SandboxProcess, Stream, start
-from envaudit.trial.sandbox.usage import Breach, Usage, find_breach
-from envaudit.trial.trace.decoder import Decoder
+from envaudit.sandbox import layout
+from envaudit.sandbox.bundle import Contents, write_bundle
+from envaudit.sandbox.gvisor.diagnosis import explain_failure, first_fatal_error
+from envaudit.sandbox.gvisor.runsc import Runsc
+from envaudit.sandbox.identity import Identity
+from envaudit.sandbox.meter import Meter
+from envaudit.sandbox.process import SandboxProcess, Stream, start
+from envaudit.sandbox.trace.decoder import Decoder
+from envaudit.sandbox.usage import Breach, Usage, find_breach
+from envaudit.system.temporary import temporary_folder
 from envaudit.trial.watch.observer import Observer
 from envaudit.trial.watch.places import Places
 
@@ -80,7 +80,7 @@ def run_job(
         identity = Identity()
         observer = Observer(limits, identity, job.places, serves_model=job.serves_model)
         so_far = Run(observer=observer, identity=identity, places=job.places, usage=Usage())
-    with tempfile.TemporaryDirectory(prefix="envaudit-sandbox-") as folder:
+    with temporary_folder("sandbox") as folder:
         bundle = Path(folder).resolve()
         write_bundle(bundle, job.contents, so_far.identity, limits)
         (bundle / "job.json").write_text(json.dumps(_instructions(job, so_far.identity)))

@@ -8,6 +8,7 @@ import dataclasses
 import os
 import signal
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -21,9 +22,9 @@ from envaudit.model.progress import Progress
 from envaudit.model.report import Report
 from envaudit.model.snapshot import Snapshot
 from envaudit.model.text import encodable
-from envaudit.registry.dependencies import unknown_dependencies
-from envaudit.registry.job import Failed, Finished, Job, Result, Working
-from envaudit.registry.scratch import scratch_folder
+from envaudit.policy.known_dependencies import unknown_dependencies
+from envaudit.system.temporary import temporary_folder
+from envaudit.worker.job import Failed, Finished, Job, Result, Working
 
 
 def main() -> None:
@@ -42,7 +43,9 @@ def main() -> None:
     with suppress(KeyboardInterrupt):
         try:
             # In this order, no interruption can come while the folder is made or removed.
-            with scratch_folder(), _interruptible(orders):
+            with temporary_folder("job") as folder, _interruptible(orders):
+                # So that what this process's children leave behind goes with it.
+                tempfile.tempdir = os.environ["TMPDIR"] = str(folder)
                 report = _vet(Job.decode(line), lambda text: send(Working(encodable(text))))
             send(Finished(report))
         except Exception as error:

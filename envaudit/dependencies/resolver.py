@@ -16,11 +16,11 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from envaudit import index
+from envaudit.dependencies.requirements import Wanted, name_of, spelled
+from envaudit.dependencies.store import Pin, Resolution, Store
+from envaudit.dependencies.uv import UvError
+from envaudit.index import client as index
 from envaudit.knowledge.trial import Constraint
-from envaudit.trial.runtime.requirements import Wanted, name_of, spelled
-from envaudit.trial.runtime.store import Pin, Resolution, Store
-from envaudit.trial.runtime.uv import UvError
 
 MOST_ROUNDS = 40
 BUILDS_A_PACKAGE = 2

@@ -1,0 +1,1 @@
+"""Readers for formats whose usual reader is not safe on a submitter's bytes."""

@@ -1,0 +1,1 @@
+"""The operator's package index, from which both targets and dependencies come."""

@@ -1,0 +1,1 @@
+"""Vetting one target in a process of its own, for the gate and the Python API."""
