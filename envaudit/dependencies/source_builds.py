@@ -8,6 +8,7 @@ from pathlib import Path
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
+from envaudit.dependencies.build_system import build_settings, build_tool_choices
 from envaudit.dependencies.interpreter import own_interpreter
 from envaudit.dependencies.requirements import distribution_of, index_requirement
 from envaudit.dependencies.resolver import BuildError
@@ -24,7 +25,6 @@ from envaudit.sandbox.gvisor.runsc import Runsc
 from envaudit.sandbox.job import Job, Run, run_job
 from envaudit.system.files import write_atomically
 from envaudit.system.temporary import temporary_folder
-from envaudit.trial.plan import build_settings, build_tool_choices
 from envaudit.trial.results.findings import findings_of
 
 # Builds run compilers and write files. Anything else stops the build from being used.

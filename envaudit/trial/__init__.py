@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from envaudit.dependencies.build_system import build_tool_choices
 from envaudit.dependencies.requirements import (
     Wanted,
     applies,
@@ -20,7 +21,7 @@ from envaudit.model.snapshot import Snapshot
 from envaudit.model.trial import TrialOutcome, TrialRequest
 from envaudit.sandbox import layout
 from envaudit.sandbox.job import Job, Run, run_job
-from envaudit.trial.plan import Plan, build_tool_choices
+from envaudit.trial.plan import Plan
 from envaudit.trial.results.corroboration import corroborate
 from envaudit.trial.results.environments import environment_results
 from envaudit.trial.results.findings import findings_of

@@ -2,18 +2,16 @@
 
 import re
 import sys
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
-from envaudit.dependencies.requirements import parse_declared, spelled
+from envaudit.dependencies.build_system import build_settings
 from envaudit.knowledge.trial import any_of, runtime
-from envaudit.model.finding import Gap
 from envaudit.model.inventory import Declaration, DeclaredEnvironment, Inventory, PickleFile
 from envaudit.model.limits import MIB, TrialLimits
-from envaudit.model.snapshot import FileKind, Project, Snapshot, SubjectKind
+from envaudit.model.snapshot import FileKind, Snapshot, SubjectKind
 from envaudit.model.trial import TrialRequest
 from envaudit.model.vocabulary import Framework
 from envaudit.sandbox import layout
@@ -21,7 +19,6 @@ from envaudit.trial.watch.places import Places
 
 CONTAINER_ONLY = (Framework.HARBOR, Framework.NEMO_GYM)
 PLUGIN_GROUPS = ("gymnasium.envs", "gym.envs")
-LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
 COPIES_IN_A_BUILD = 4  # The source, the build's own copy, the wheel, and the wheel unpacked.
 
 
@@ -165,31 +162,6 @@ class Plan:
     def _source(self, module: str | None, path: str) -> dict[str, Any]:
         module = module or PurePosixPath(path).stem
         return {"id": path, "module": module, "path": f"{self.root}/{path}"}
-
-
-def build_settings(snapshot: Snapshot, root: str) -> dict[str, Any]:
-    return {
-        "source": root,
-        "folder": layout.BUILD,
-        "installed": layout.INSTALLED,
-        "tools": layout.BUILD_TOOLS,
-        "version": snapshot.project.version or "0",
-        "backend": snapshot.project.build_backend or LEGACY_BACKEND,
-        "backend_path": snapshot.project.backend_path,
-        "digests": [file.sha256 for file in snapshot.files.values()],
-    }
-
-
-def build_tool_choices(project: Project) -> tuple[list[tuple[str, ...]], list[Gap]]:
-    """The sets of build requirements to try in turn."""
-    declared = parse_declared(project.build_requirements)
-    if project.build_requirements or project.backend_path:
-        return [_sorted(map(spelled, declared.requirements))], declared.gaps
-    return list(runtime().build_tools), []
-
-
-def _sorted(requirements: Iterable[str]) -> tuple[str, ...]:
-    return tuple(sorted(set(requirements)))
 
 
 def _is_peripheral(path: str) -> bool:
