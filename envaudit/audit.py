@@ -1,5 +1,6 @@
 """The pipeline: target, snapshot, static scan and trial, policy, report."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,9 @@ from envaudit.model.snapshot import Snapshot
 from envaudit.model.trial import TrialRequest
 from envaudit.policy import Policy, judge
 from envaudit.static import StaticScan
+from envaudit.system.timing import timed
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,9 +47,14 @@ def audit(target: str, options: AuditOptions) -> Report:
 
 def audit_snapshot(snapshot: Snapshot, options: AuditOptions) -> Report:
     policy, progress = options.policy, options.progress
-    scan = StaticScan(
-        snapshot, policy.input, jobs=options.jobs, use_cache=options.use_cache, progress=progress
-    )
+    with timed(log, "The static scan of %s", snapshot.subject.name):
+        scan = StaticScan(
+            snapshot,
+            policy.input,
+            jobs=options.jobs,
+            use_cache=options.use_cache,
+            progress=progress,
+        )
     trial = failure = None
     if options.trial is None:
         seen = scan.observations()
@@ -53,7 +62,8 @@ def audit_snapshot(snapshot: Snapshot, options: AuditOptions) -> Report:
         from envaudit.trial import corroborate, run_trial  # Linux only, and slow to import.
 
         try:
-            trial = run_trial(snapshot, scan.inventory, options.trial, policy.trial, progress)
+            with timed(log, "The trial"):
+                trial = run_trial(snapshot, scan.inventory, options.trial, policy.trial, progress)
         except SandboxError as error:
             failure = Failure(message=error.message, remedy=error.remedy)
             gap = Gap(path=None, kind="no-trial", reason=error.message, remedy=error.remedy)

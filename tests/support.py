@@ -1,9 +1,12 @@
 """Helpers that tests of every part share."""
 
 import json
+import shlex
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "fixtures"
@@ -39,3 +42,14 @@ def run_json(*arguments, **options):
     result = run(*arguments, "--format", "json", **options)
     assert result.stdout, result.stderr
     return result.returncode, json.loads(result.stdout)
+
+
+def with_small_disk(folder, kilobytes, script):
+    """Run a shell script beside `folder`, which for it alone is an empty disk of that size."""
+    folder.mkdir()
+    private = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
+    mount = f"mount -t tmpfs -o size={kilobytes}k tmpfs {shlex.quote(str(folder))}"
+    if sys.platform != "linux" or subprocess.run([*private, mount]).returncode:
+        pytest.skip("needs a mount namespace")
+    command = [*private, f"{mount}; {script}"]
+    return subprocess.run(command, cwd=folder.parent, capture_output=True, text=True, timeout=120)

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import os
 import signal
 import sys
 from types import FrameType
@@ -37,6 +38,23 @@ COMMANDS = {
 }
 
 
+def _debug(context: click.Context, option: click.Parameter, wanted: bool) -> None:
+    if wanted or os.environ.get("ENVAUDIT_DEBUG") == "1":
+        from envaudit.cli.debug import start_debugging
+
+        start_debugging()
+
+
+# It may stand before or after the command's name.
+_DEBUG = click.Option(
+    ["--debug"],
+    is_flag=True,
+    expose_value=False,
+    callback=_debug,
+    help="Show commands, cache hits, timings and tracebacks on stderr.",
+)
+
+
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -46,6 +64,8 @@ class _LazyGroup(click.Group):
             return None
         module = importlib.import_module(f"envaudit.cli.{COMMANDS[cmd_name][0]}")
         command: click.Command = getattr(module, cmd_name)
+        if _DEBUG not in command.params:
+            command.params.append(_DEBUG)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -53,7 +73,9 @@ class _LazyGroup(click.Group):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
 
-@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_LazyGroup, params=[_DEBUG], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(__version__, prog_name="envaudit")
 def envaudit() -> None:
     """Vet third-party reinforcement-learning environments.

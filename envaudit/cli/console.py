@@ -13,6 +13,7 @@ from typing import TextIO
 
 import click
 
+from envaudit.cli.debug import is_debugging
 from envaudit.model.errors import EnvauditError
 from envaudit.model.progress import Progress
 from envaudit.render.display import Display
@@ -27,7 +28,7 @@ _NARROWEST, _WIDEST = 40, 120
 
 
 def show_error(error: BaseException) -> None:
-    debugging = os.environ.get("ENVAUDIT_DEBUG") == "1"
+    debugging = is_debugging()
     if debugging:
         for line in "".join(traceback.format_exception(error)).splitlines():
             click.echo(inert(line), err=True)
@@ -36,7 +37,7 @@ def show_error(error: BaseException) -> None:
     else:
         message = f"envaudit failed and gives no verdict: {type(error).__name__}: {error}"
         remedy = "This is a bug in envaudit. Please report it"
-        remedy += "." if debugging else ", with the traceback that ENVAUDIT_DEBUG=1 shows."
+        remedy += "." if debugging else ", with the traceback that --debug shows."
     # Further lines are indented, so that a file name in the message cannot pose as our output.
     first, *others = [inert(line, 2000) for line in f"{message}\n{remedy or ''}".split("\n")]
     heading = click.style("Error:", fg="red", bold=True)
@@ -52,7 +53,7 @@ def warn(message: str) -> None:
 @contextmanager
 def progress_display() -> Iterator[Progress]:
     """A spinner on a terminal, and in a log, a line now and then."""
-    is_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+    is_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not is_debugging()
     ticker = _Spinner() if is_terminal else _ProgressLog()
     thread = threading.Thread(target=ticker.run, daemon=True)
     thread.start()

@@ -148,14 +148,15 @@ def revoke(
     """Bar these exact bytes for good, withdrawing any approval. TARGET may be a digest."""
     from envaudit.registry import attestation
     from envaudit.registry.keys import load_signing_key
-    from envaudit.registry.revocation_list import add_revocation
+    from envaudit.registry.revocation_list import revoke_everywhere
 
     # The list is only added to here, so it may be missing, and damage to it stops nothing.
     registry = open_registry(load_signing_key(given["key"]), given | {"revocation_list": None})
     sha256 = _digest(target, registry.store, policy)
-    envelope = registry.revoke(sha256, reason=reason, reviewer=reviewer, force=force)
-    if given["revocation_list"]:
-        add_revocation(given["revocation_list"], envelope)
+    envelope = revoke_everywhere(
+        lambda: registry.revoke(sha256, reason=reason, reviewer=reviewer, force=force),
+        given["revocation_list"],
+    )
     decision = attestation.read(envelope, registry.trusted, "The revocation").decision
     when = f"{decision.created:%Y-%m-%d}"
     write_line(

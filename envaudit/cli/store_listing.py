@@ -132,6 +132,7 @@ def describe(decision: Decision) -> str:
         parts.append(f"{'Expired' if decision.expired else 'Until'} {decision.expires:%Y-%m-%d}.")
     if vetting := decision.vetting:
         parts.append(f"{vetting.scope.capitalize()} vetting, policy {vetting.policy_name}.")
+        parts += [f"It {vetting.tried}."] if vetting.tried else []
     if decision.reason:
         parts.append(f"{decision.reviewer or 'Reason'}: {decision.reason}")
     return " ".join(parts)

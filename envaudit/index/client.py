@@ -1,6 +1,7 @@
 """The operator's package index: lists a project's files and downloads one. Runs none of them."""
 
 import hashlib
+import logging
 import os
 import re
 import time
@@ -22,6 +23,8 @@ from envaudit.index.setting import index_setting
 from envaudit.model.errors import EnvauditError
 from envaudit.model.limits import MIB
 from envaudit.model.record import Record
+
+log = logging.getLogger(__name__)
 
 _CERTIFICATE_VARIABLES = ("REQUESTS_CA_BUNDLE", "PIP_CERT", "SSL_CERT_FILE")
 _HASHES = ("sha512", "sha384", "sha256", "sha1", "md5")
@@ -94,6 +97,7 @@ def download(file: IndexFile, folder: Path, max_bytes: int) -> Path:
     algorithm = next((name for name in _HASHES if name in file.hashes), None)
     digest = hashlib.new(algorithm or "sha256", usedforsecurity=False)
     destination = folder / file.filename
+    log.debug("Downloading %s", file.filename)
     deadline = time.monotonic() + _DOWNLOAD_SECONDS
     try:
         with destination.open("wb") as saved, _chunks(file.url) as chunks:

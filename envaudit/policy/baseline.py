@@ -12,10 +12,7 @@ from envaudit.model.names import normal_name, requirement_name
 from envaudit.model.report import Report
 from envaudit.model.vocabulary import Action, Capability, Origin, Phase, Verdict
 from envaudit.policy.frames import code_of
-from envaudit.policy.settings import Policy
 from envaudit.policy.verdict import verdict_of
-
-_UNCHANGED = "Unchanged since"
 
 
 def was_approved(baseline: Report) -> bool:
@@ -23,17 +20,11 @@ def was_approved(baseline: Report) -> bool:
     return stated == derived == Verdict.APPROVE and baseline.failure is None
 
 
-def accept_unchanged(
-    findings: Iterable[Finding], baseline: Report, policy: Policy, today: date
-) -> list[Finding]:
-    """Lower to a note each `review` finding that an approved baseline had in the same form."""
+def accept_unchanged(findings: Iterable[Finding], baseline: Report, today: date) -> list[Finding]:
+    """Lower to a note each `review` finding that a reviewer accepted in an approved baseline."""
     if not was_approved(baseline):
         return list(findings)
     earlier = {finding.fingerprint: finding for finding in baseline.findings}
-    if baseline.policy.sha256 == policy.digest:
-        # If one policy gave a note then and asks for review now, something around it has changed:
-        # a grant no longer holds, say, because the submission now ships that program.
-        earlier = {mark: old for mark, old in earlier.items() if _was_accepted(old)}
     label = f"{baseline.subject.name} {baseline.subject.version or baseline.subject.sha256[:12]}"
     return [
         _accept(finding, earlier.get(finding.fingerprint), label, today) for finding in findings
@@ -60,10 +51,6 @@ def compare(baseline: Report, report: Report) -> Changes:
     )
 
 
-def _was_accepted(finding: Finding) -> bool:
-    return finding.waiver is not None or (finding.action_reason or "").startswith(_UNCHANGED)
-
-
 def _is_unchanged(old: Finding, new: Finding) -> bool:
     return old.fingerprint == new.fingerprint and (old.phase == Phase.UNUSED) == (
         new.phase == Phase.UNUSED
@@ -73,16 +60,20 @@ def _is_unchanged(old: Finding, new: Finding) -> bool:
 def _accept(finding: Finding, old: Finding | None, label: str, today: date) -> Finding:
     if finding.action != Action.REVIEW or old is None or not _is_unchanged(old, finding):
         return finding
-    # The waiver travels from report to report, so that a chain of baselines cannot outlast it.
-    if old.waiver and old.waiver.expires < today:
-        reason = f"{_UNCHANGED} {label}, but its waiver expired on {old.waiver.expires}."
+    # A reviewer's acceptance is the `waiver`, which travels from report to report. Without one,
+    # only a policy let the finding pass, and today's policy has had its say.
+    if old.waiver is None:
+        reason = f"Unchanged since {label}, where the policy allowed it. No reviewer accepted it."
         return replace(finding, action_reason=reason)
-    reason = f"{_UNCHANGED} {label}, which was approved."
+    if old.waiver.expires < today:
+        reason = f"Unchanged since {label}, but its waiver expired on {old.waiver.expires}."
+        return replace(finding, action_reason=reason)
+    reason = f"Unchanged since {label}, where {old.waiver.reviewer} accepted it."
     return replace(finding, action=Action.NOTE, action_reason=reason, waiver=old.waiver)
 
 
 # Ways to recognise an edited finding, the surest first.
-_LIKENESSES: tuple[Callable[[Finding], Hashable], ...] = (
+_MATCH_KEYS: tuple[Callable[[Finding], Hashable], ...] = (
     lambda finding: finding.fingerprint,
     lambda finding: (finding.path, finding.rule, code_of(finding)),
     lambda finding: (finding.path, finding.capability, finding.api, _function(finding)),
@@ -93,13 +84,13 @@ _LIKENESSES: tuple[Callable[[Finding], Hashable], ...] = (
 
 def _finding_differences(before: list[Finding], after: list[Finding]) -> Differences:
     changed = []
-    for likeness in _LIKENESSES:
+    for match_key in _MATCH_KEYS:
         waiting: defaultdict[Hashable, list[Finding]] = defaultdict(list)
         for old in reversed(before):
-            waiting[likeness(old)].append(old)
+            waiting[match_key(old)].append(old)
         unmatched = []
         for new in after:
-            if not (candidates := waiting[likeness(new)]):
+            if not (candidates := waiting[match_key(new)]):
                 unmatched.append(new)
             elif not _is_unchanged(old := candidates.pop(), new):
                 changed.append(_difference(new, *_contrast(old, new)))

@@ -11,7 +11,7 @@ from envaudit.model.finding import Finding, Gap, Location, fingerprint
 from envaudit.model.snapshot import Snapshot, SubjectKind
 from envaudit.model.trial import TrialOutcome
 
-_TWINS_SHOWN = 5
+_COPIES_SHOWN = 5
 
 
 def distinguish_findings(findings: Iterable[Finding]) -> list[Finding]:
@@ -70,14 +70,14 @@ def _numbered(group: list[Finding], position: int) -> Finding:
     if len(group) == 1:
         return finding
     # The open copy need not be the one that was added, so the reviewer is shown the others.
-    others = [other for other in group[: _TWINS_SHOWN + 1] if other is not finding]
-    twins = tuple(
+    others = [other for other in group[: _COPIES_SHOWN + 1] if other is not finding]
+    copies = tuple(
         Location(path=other.path, line=other.line, label="the same code")
-        for other in others[:_TWINS_SHOWN]
+        for other in others[:_COPIES_SHOWN]
         if position and other.path and (other.path, other.line) != (finding.path, finding.line)
     )
     mark = _copy(finding.fingerprint, position + 1)
-    return replace(finding, fingerprint=mark, related=finding.related + twins)
+    return replace(finding, fingerprint=mark, related=finding.related + copies)
 
 
 def _copy(mark: str, number: int) -> str:

@@ -1,5 +1,6 @@
 """Making the report from what was observed."""
 
+import logging
 import os
 import re
 from collections.abc import Iterable
@@ -28,6 +29,8 @@ from envaudit.policy.sources import refused_pickles, refused_sources
 from envaudit.policy.verdict import decide, importance, verdict_of
 from envaudit.policy.waivers import apply_waivers
 
+log = logging.getLogger(__name__)
+
 
 def judge(
     snapshot: Snapshot,
@@ -47,19 +50,27 @@ def judge(
     if policy.pickles == "reject":
         findings += refused_pickles(snapshot, inventory.pickles)
 
+    gaps = identify_gaps(observations.gaps, snapshot, waiver_file, trial)
+    summary = trial.summary if trial else None
+    if summary and policy.nothing_to_step == "note":
+        notes = [gap.reason for gap in gaps if gap.kind == "no-environment"]
+        gaps = [gap for gap in gaps if gap.kind != "no-environment"]
+        summary = replace(summary, notes=(*notes, *summary.notes))
+
     grants = Grants(policy.grants, snapshot)
     findings = with_frames(distinguish_findings(findings), snapshot)
     findings, gaps, waiver_status = apply_waivers(
         [decide(finding, policy, grants) for finding in findings],
-        identify_gaps(observations.gaps, snapshot, waiver_file, trial),
+        gaps,
         waivers,
         project=snapshot.project.name,
         today=now.date(),
         tried=trial is not None,
     )
     if baseline:
-        findings = accept_unchanged(findings, baseline, policy, now.date())
+        findings = accept_unchanged(findings, baseline, now.date())
 
+    log.debug("Judged %d findings and %d gaps by policy %s", len(findings), len(gaps), policy.name)
     report = Report(
         subject=snapshot.subject,
         scope=Scope.FULL if trial else Scope.STATIC,
@@ -71,7 +82,7 @@ def judge(
         tool=Tool(version=__version__, rules_sha256=rules_digest()),
         policy=PolicyIdentity(name=policy.name, sha256=policy.digest),
         rules=_summaries(findings),
-        trial=trial.summary if trial else None,
+        trial=summary,
         waivers=waiver_status,
         project=snapshot.project.name,
         failure=failure,

@@ -12,6 +12,9 @@ from envaudit.model.vocabulary import Action, Capability
 
 Text = Annotated[str, Meta(min_length=1)]
 
+# These count in a digest only when they are set, so that an older policy keeps its digest.
+_ADDED_SINCE_FIRST_RELEASE = ("nothing_to_step",)
+
 
 class Actions(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Actions that replace the catalogue's. One for a rule wins over one for its capability."""
@@ -61,6 +64,8 @@ class Policy(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The shipped profile that supplies whatever the file leaves out."""
     unused_code: Literal["note", "review"] = "note"
     """What a `review` finding becomes in a module that nothing loadable imports."""
+    nothing_to_step: Literal["review", "note"] = "review"
+    """What it means when a trial imports a package and finds no environment in it."""
     pickles: Literal["examine", "reject"] = "examine"
     actions: Actions = msgspec.field(default_factory=Actions)
     grants: tuple[Grant, ...] = msgspec.field(default=(), name="grant")
@@ -75,4 +80,7 @@ class Policy(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
         # Converting spells each number one way: a default of 30 and a file's 30.0 are the same.
         settings = msgspec.to_builtins(msgspec.convert(msgspec.to_builtins(self), Policy))
         del settings["name"], settings["extends"]
+        for key in _ADDED_SINCE_FIRST_RELEASE:
+            if getattr(self, key) == getattr(Policy(), key):
+                del settings[key]
         return hashlib.sha256(msgspec.json.encode(settings, order="sorted")).hexdigest()

@@ -29,7 +29,7 @@ from envaudit.registry.decision import (
     now,
 )
 from envaudit.registry.errors import Refusal
-from envaudit.registry.history import LARGEST_REPORT, History, read_report
+from envaudit.registry.history import LARGEST_REPORT, History, read_report, tried_in
 from envaudit.registry.identity import Identity
 from envaudit.registry.registry import Registry
 
@@ -169,6 +169,7 @@ class Admission:
                 for dependency in (trial.dependencies if trial else ())
             ),
             report_sha256=hashlib.sha256(content).hexdigest(),
+            tried=tried_in(report),
         )
 
     def _ruling(self, report: Report, history: History) -> dict[str, Any]:

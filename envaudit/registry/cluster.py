@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from envaudit.model.errors import EnvauditError, UsageError
-from envaudit.worker.job import Failed, Job, Result, Working, decode_message
+from envaudit.worker.job import Failed, Finished, Job, Result, decode_message
 from envaudit.worker.process import run_job
 
 _CONNECT_SECONDS = 15
@@ -87,7 +87,9 @@ def _result(future: Any) -> Result:
             message=f"The cluster could not run this job: {type(error).__name__}: {error}",
             remedy="Check that every worker has this version of envaudit, and run the gate again.",
         )
-    return Failed(message="The worker gave no result.") if isinstance(message, Working) else message
+    return (
+        message if isinstance(message, Finished | Failed) else Failed(message="It gave no result.")
+    )
 
 
 def _cluster_lost(message: str) -> EnvauditError:

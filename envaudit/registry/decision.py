@@ -46,6 +46,26 @@ class ResolvedDependency(Record, frozen=True, kw_only=True):
     version: str
 
 
+class Tried(Record, frozen=True, kw_only=True):
+    """How much a trial ran. A scope of `full` says only that there was one."""
+
+    environments: int
+    """How many were found."""
+    stepped: int
+    """How many of those ran to the end."""
+    steps: int
+    pickles_loaded: int
+
+    def __str__(self) -> str:
+        text = f"stepped {self.stepped:,} of {self.environments:,} environments"
+        text = f"{text} ({self.steps:,} steps)" if self.stepped else "stepped no environment"
+        return (
+            f"{text} and loaded {self.pickles_loaded:,} of its pickles"
+            if self.pickles_loaded
+            else text
+        )
+
+
 class Vetting(Record, frozen=True, kw_only=True):
     verdict: str
     scope: str
@@ -57,6 +77,8 @@ class Vetting(Record, frozen=True, kw_only=True):
     trial_options: tuple[str, ...]
     dependencies: tuple[ResolvedDependency, ...]
     report_sha256: Sha256
+    tried: Tried | None = None
+    """None for a static scan, and in the records of 0.1."""
 
 
 class Decision(Record, frozen=True, kw_only=True):

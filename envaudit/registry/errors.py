@@ -34,6 +34,14 @@ class StoreError(EnvauditError):
     """The store cannot be read or written."""
 
 
+class UnstoredRevocation(StoreError):
+    """A revocation was signed, but the store did not take it. A revocation list still can."""
+
+    def __init__(self, cause: EnvauditError, envelope: bytes) -> None:
+        super().__init__(cause.message, cause.remedy)
+        self.envelope = envelope
+
+
 @contextmanager
 def damage_as_failure() -> Iterator[None]:
     """For where no submission is judged, so that a refusal's exit code would pass for a verdict."""

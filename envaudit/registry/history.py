@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from envaudit.model.limits import MIB
 from envaudit.model.report import Report
+from envaudit.model.vocabulary import EnvironmentStatus
 from envaudit.registry import attestation
 from envaudit.registry.attestation import Attestation
-from envaudit.registry.decision import Decision, Status
+from envaudit.registry.decision import Decision, Status, Tried
 from envaudit.registry.errors import Cause, Refusal, tampered
 from envaudit.registry.keys import TrustedKeys
 from envaudit.registry.store import REPORT, ReadableStore, record_path
@@ -76,6 +77,18 @@ def required_report_bytes(store: ReadableStore, decision: Decision) -> bytes:
 
 def read_report(store: ReadableStore, decision: Decision) -> Report:
     return read_reports(io.BytesIO(required_report_bytes(store, decision)), "The stored report")[0]
+
+
+def tried_in(report: Report) -> Tried | None:
+    if report.trial is None:
+        return None
+    stepped = [e for e in report.environments if e.status is EnvironmentStatus.EXERCISED]
+    return Tried(
+        environments=len(report.environments),
+        stepped=len(stepped),
+        steps=sum(environment.steps for environment in stepped),
+        pickles_loaded=sum(pickle.loaded for pickle in report.trial.pickles),
+    )
 
 
 def untrusted(record: Attestation, remedy: str) -> Refusal:

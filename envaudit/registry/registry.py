@@ -1,6 +1,7 @@
 """What the holder of the key does to a store: record a vetting, approve, revoke."""
 
 import hashlib
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from envaudit.model.report import Report
 from envaudit.registry import attestation
 from envaudit.registry.attestation import Attestation
 from envaudit.registry.decision import Decision, Status, Submission, now
-from envaudit.registry.errors import Cause, Refusal, StoreError, never_vetted
+from envaudit.registry.errors import Cause, Refusal, StoreError, UnstoredRevocation, never_vetted
 from envaudit.registry.history import (
     History,
     read_history,
@@ -24,6 +25,8 @@ from envaudit.registry.history import (
 from envaudit.registry.keys import SigningKey, TrustedKeys
 from envaudit.registry.revocation_list import Revocations
 from envaudit.registry.store import ATTESTATION, REPORT, Store, record_path
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -60,6 +63,7 @@ class Registry:
         )
         if decision.status is Status.APPROVED:
             self.store.note_name(_name_digest(decision.submission.name), history.sha256)
+        log.debug("Signing record %d of %s: %s", decision.sequence, history.sha256, decision.status)
         files = {ATTESTATION: attestation.sign(decision, self.key), REPORT: report}
         return decision if self.store.add(history.sha256, decision.sequence, files) else None
 
@@ -156,7 +160,10 @@ class Registry:
             reason=reason,
         )
         envelope = attestation.sign(decision, self.key)
-        return envelope if self.store.add(sha256, sequence, {ATTESTATION: envelope}) else None
+        try:
+            return envelope if self.store.add(sha256, sequence, {ATTESTATION: envelope}) else None
+        except (StoreError, Refusal) as error:
+            raise UnstoredRevocation(error, envelope) from error
 
 
 def _name_digest(name: str) -> str:

@@ -1,17 +1,20 @@
 """Copies of revocations, kept where those who can write to the store cannot delete them."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from envaudit.model.errors import UsageError
 from envaudit.registry import attestation
 from envaudit.registry.attestation import Attestation
 from envaudit.registry.decision import Status
-from envaudit.registry.errors import StoreError, tampered
+from envaudit.registry.errors import StoreError, UnstoredRevocation, tampered
 from envaudit.registry.keys import TrustedKeys
 
 Revocations = dict[str, Attestation]
 """By the digest of what was revoked."""
+
+_NOT_REVOKED = "These bytes are NOT revoked."
 
 
 def read_revocations(path: Path | None, keys: TrustedKeys) -> Revocations:
@@ -34,22 +37,42 @@ def read_revocations(path: Path | None, keys: TrustedKeys) -> Revocations:
     return revocations
 
 
-def add_revocation(path: Path, envelope: bytes) -> None:
-    line = b" ".join(envelope.split()) + b"\n"
+def revoke_everywhere(revoke: Callable[[], bytes], path: Path | None) -> bytes:
+    """Revoke in the store and in the list. If one fails, the other still gets the revocation."""
+    unstored = None
     try:
-        with path.open("a+b", buffering=0) as stream:
-            stream.seek(0)
-            before = stream.read()
-            if line.strip() in before:
-                return
-            if before and not before.endswith(b"\n"):
-                line = b"\n" + line
-            if stream.write(line) != len(line):
-                stream.truncate(len(before))
-                raise OSError(0, "the disk is full")
-            os.fsync(stream.fileno())
+        envelope = revoke()
+    except UnstoredRevocation as error:
+        envelope, unstored = error.envelope, error
+    again = "Mend that, and run the same command again."
+    try:
+        if path:
+            _append(path, b" ".join(envelope.split()) + b"\n")
     except OSError as error:
-        raise StoreError(
-            f"The store has the revocation, but the list {path} does not: {error.strerror}.",
-            "Mend that, and run the same command again.",
-        ) from error
+        failure = f"Cannot write to the revocation list {path}: {error.strerror}."
+        if not unstored:
+            raise StoreError(f"{failure} The store has the revocation.", again) from error
+        raise StoreError(f"{_NOT_REVOKED} {unstored.message} {failure}", again) from error
+    if unstored and path:
+        message = f"Only the list {path} has the revocation. {unstored.message}"
+        remedy = f"Whoever verifies without that list does not see it. {unstored.remedy}"
+        raise StoreError(message, remedy) from unstored
+    if unstored:
+        remedy = f"{unstored.remedy} Until then, `revoke --revocation-list FILE` records it on"
+        remedy += " another disk, for those who give that list to `verify`."
+        raise StoreError(f"{_NOT_REVOKED} {unstored.message}", remedy) from unstored
+    return envelope
+
+
+def _append(path: Path, line: bytes) -> None:
+    with path.open("a+b", buffering=0) as stream:
+        stream.seek(0)
+        before = stream.read()
+        if line.strip() in before:
+            return
+        if before and not before.endswith(b"\n"):
+            line = b"\n" + line
+        if stream.write(line) != len(line):
+            stream.truncate(len(before))  # Half a line would make the whole list unreadable.
+            raise OSError(0, "the disk is full")
+        os.fsync(stream.fileno())

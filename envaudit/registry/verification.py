@@ -3,14 +3,23 @@
 from datetime import datetime
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from envaudit.model.errors import UsageError
 from envaudit.model.limits import InputLimits
 from envaudit.model.record import Record
 from envaudit.registry import attestation
 from envaudit.registry.attestation import Attestation
-from envaudit.registry.decision import Decision, Status
+from envaudit.registry.decision import Decision, Status, Tried
 from envaudit.registry.errors import Cause, Refusal, never_vetted
-from envaudit.registry.history import read_history, report_bytes, revoked, untrusted
+from envaudit.registry.history import (
+    read_history,
+    read_report,
+    report_bytes,
+    revoked,
+    tried_in,
+    untrusted,
+)
 from envaudit.registry.identity import Identity, identify
 from envaudit.registry.keys import TrustedKeys, load_public_keys
 from envaudit.registry.revocation_list import read_revocations
@@ -31,6 +40,8 @@ class Verification(Record, frozen=True, kw_only=True):
     scope: str | None = None
     reviewer: str | None = None
     """Who admitted them, if the gate alone did not."""
+    tried: Tried | None = None
+    """What the trial ran, if there was one and its record says."""
 
     def __bool__(self) -> bool:
         return self.approved
@@ -74,6 +85,10 @@ def verify(
         message += f" It was admitted by {approval.reviewer}."
     if approval.vetting.scope == "static":
         message += " It was scanned, but not tried."
+    elif approval.vetting.tried:
+        message += f" Its trial {approval.vetting.tried}."
+    else:
+        message += " Its record does not say whether the trial stepped anything."
     if not checked:
         message += " Revocation was not checked: that needs the store."
     return Verification(
@@ -84,6 +99,7 @@ def verify(
         expires=approval.expires,
         scope=approval.vetting.scope,
         reviewer=approval.reviewer,
+        tried=approval.vetting.tried,
     )
 
 
@@ -115,7 +131,12 @@ def _approval_in(store: ReadableStore, identity: Identity, keys: TrustedKeys) ->
     if record is None:
         raise never_vetted(identity.sha256)
     approval = _approval(record, identity)
-    report_bytes(store, approval)  # A mirror may leave reports out, but may not alter them.
+    assert approval.vetting
+    # A mirror may leave reports out, but may not alter them.
+    if report_bytes(store, approval) and approval.vetting.scope == "full":
+        # A record of 0.1 says what was tried only in its report.
+        tried = approval.vetting.tried or tried_in(read_report(store, approval))
+        return replace(approval, vetting=replace(approval.vetting, tried=tried))
     return approval
 
 

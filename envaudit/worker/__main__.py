@@ -5,6 +5,7 @@ JSON. When its input closes, because its parent asks or is dead, it cleans up an
 """
 
 import dataclasses
+import logging
 import os
 import signal
 import sys
@@ -24,26 +25,34 @@ from envaudit.model.snapshot import Snapshot
 from envaudit.model.text import encodable
 from envaudit.policy.known_dependencies import unknown_dependencies
 from envaudit.system.temporary import temporary_folder
-from envaudit.worker.job import Failed, Finished, Job, Result, Working
+from envaudit.worker.job import Failed, Finished, Job, Logged, Message, Working
 
 
 def main() -> None:
     # Move both pipes to descriptors that programs started from here do not inherit.
-    orders, answers = os.dup(0), os.fdopen(os.dup(1), "wb")
+    requests, replies = os.dup(0), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
 
-    def send(message: Result | Working) -> None:
+    def send(message: Message) -> None:
         with suppress(BrokenPipeError):
-            answers.write(msgspec.json.encode(message) + b"\n")
-            answers.flush()
+            replies.write(msgspec.json.encode(message) + b"\n")
+            replies.flush()
 
-    with open(orders, "rb", closefd=False) as stream:
+    class Forwarder(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            send(Logged(record.name, encodable(record.getMessage())))
+
+    if "--debug" in sys.argv:
+        logging.basicConfig(handlers=[Forwarder()])
+        logging.getLogger("envaudit").setLevel(logging.DEBUG)
+
+    with open(requests, "rb", closefd=False) as stream:
         line = stream.readline()
     with suppress(KeyboardInterrupt):
         try:
             # In this order, no interruption can come while the folder is made or removed.
-            with temporary_folder("job") as folder, _interruptible(orders):
+            with temporary_folder("job") as folder, _interruptible(requests):
                 # So that what this process's children leave behind goes with it.
                 tempfile.tempdir = os.environ["TMPDIR"] = str(folder)
                 report = _vet(Job.decode(line), lambda text: send(Working(encodable(text))))
@@ -85,17 +94,17 @@ def _at_the_gate(snapshot: Snapshot, job: Job) -> Snapshot:
 
 
 @contextmanager
-def _interruptible(orders: int) -> Iterator[None]:
+def _interruptible(requests: int) -> Iterator[None]:
     signal.signal(signal.SIGTERM, _unwind)
-    threading.Thread(target=_stop_when_closed, args=(orders,), daemon=True).start()
+    threading.Thread(target=_stop_when_closed, args=(requests,), daemon=True).start()
     try:
         yield
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
-def _stop_when_closed(orders: int) -> None:
-    os.read(orders, 1)
+def _stop_when_closed(requests: int) -> None:
+    os.read(requests, 1)
     if sys.platform == "win32":
         signal.raise_signal(signal.SIGTERM)
     else:  # Aimed at the main thread, to wake it from a blocking call.

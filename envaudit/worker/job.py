@@ -66,12 +66,18 @@ class Working(Record, frozen=True, tag="working"):
     message: str
 
 
+class Logged(Record, frozen=True, tag="logged"):
+    logger: str
+    message: str
+
+
 Result = Finished | Failed
+Message = Result | Working | Logged
 
 
-def decode_message(line: bytes) -> Result | Working:
+def decode_message(line: bytes) -> Message:
     try:
-        message: Result | Working = msgspec.json.decode(line, type=Result | Working)
+        message: Message = msgspec.json.decode(line, type=Message)
     except (msgspec.DecodeError, TypeError, UnicodeError, RecursionError) as error:
         return Failed(message=f"The worker's answer is not valid: {error}.", remedy="Try again.")
     return message

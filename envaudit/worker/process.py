@@ -1,5 +1,6 @@
 """Running a job in a worker process, so that a crash or a hang costs one submission only."""
 
+import logging
 import math
 import os
 import signal
@@ -14,7 +15,9 @@ from typing import IO
 
 from envaudit.model.progress import Progress, silent
 from envaudit.system.temporary import clear_abandoned
-from envaudit.worker.job import Failed, Job, Result, Working, decode_message
+from envaudit.worker.job import Failed, Job, Logged, Result, Working, decode_message
+
+log = logging.getLogger(__name__)
 
 _CLEANUP_SECONDS = 20
 _POLL_SECONDS = 0.02
@@ -39,13 +42,20 @@ def run_job(
 def _run(job: Job, progress: Progress, stop: Callable[[], bool], errors: IO[bytes]) -> Result:
     worker = subprocess.Popen(
         # -P keeps the working folder, which may be a submission, off sys.path.
-        [sys.executable, "-P", "-m", "envaudit.worker"],
+        [
+            sys.executable,
+            "-P",
+            "-m",
+            "envaudit.worker",
+            *["--debug"] * log.isEnabledFor(logging.DEBUG),
+        ],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=errors,
         start_new_session=True,  # So that it is told of Ctrl-C once, by its input closing.
     )
     assert worker.stdin
+    log.debug("Worker %d vets %s", worker.pid, job.target)
     results: list[Result] = []
     reader = threading.Thread(target=_read, args=(worker.stdout, progress, results), daemon=True)
     reader.start()
@@ -75,6 +85,8 @@ def _read(answers: IO[bytes], progress: Progress, results: list[Result]) -> None
             if isinstance(message, Working):
                 with suppress(OSError):  # A closed stderr must not lose the result.
                     progress(message.message)
+            elif isinstance(message, Logged):
+                logging.getLogger(message.logger).debug("%s", message.message)
             else:
                 results.append(message)
                 return

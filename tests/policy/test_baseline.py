@@ -99,10 +99,25 @@ def test_unused_code_that_becomes_loadable_is_open(approved, upgrade):
     assert (report.verdict, counts(report.changes.findings)) == ("review", (0, 1, 0))
 
 
-def test_an_outright_approval_carries_over_to_another_policy(upgrade):
-    lenient = policy_of("actions.capabilities.process = 'note'")
-    second = upgrade({}, baseline=upgrade({"env.py": STARTS_SUMO}, policy=lenient))
-    assert second.verdict == upgrade({}, baseline=second).verdict == "approve"
+@pytest.mark.parametrize(
+    "lenient",
+    [
+        "actions.capabilities.process = 'note'",
+        "actions.rules.process-start = 'note'",
+        "[[grant]]\ncapability = 'process'\ntargets = ['sumo']",
+    ],
+)
+def test_what_an_older_policy_allowed_is_not_carried(upgrade, lenient):
+    first = upgrade({"env.py": STARTS_SUMO}, policy=policy_of(lenient))
+    second = upgrade({}, baseline=first)
+    assert (first.verdict, second.verdict) == ("approve", "review")
+    assert "No reviewer accepted it" in second.findings[0].action_reason
+
+
+def test_a_waiver_is_carried_to_another_policy(approved, upgrade):
+    baseline = approved({"env.py": STARTS_SUMO})
+    stricter = policy_of("unused_code = 'review'")
+    assert upgrade({"env.py": STARTS_SUMO}, baseline=baseline, policy=stricter).verdict == "approve"
 
 
 def test_a_baseline_does_not_prolong_a_grant_that_no_longer_holds(upgrade):

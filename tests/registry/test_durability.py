@@ -15,7 +15,7 @@ import pytest
 from envaudit.registry.errors import StoreError
 from envaudit.registry.history import read_report
 from tests.registry.support import HONEST, wait_until
-from tests.support import ENVAUDIT, FIXTURES
+from tests.support import ENVAUDIT, FIXTURES, with_small_disk
 
 SLOW = "".join(f"def reward_{number}(x):\n    return x + {number}\n" for number in range(3000))
 
@@ -179,20 +179,32 @@ def test_a_disk_that_fills_at_the_last_moment(site, monkeypatch):
 
 
 def test_a_really_full_disk(site):
-    site.store.mkdir()
-    private = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
-    mount = f"mount -t tmpfs -o size=16k tmpfs {shlex.quote(str(site.store))}"
-    if sys.platform != "linux" or subprocess.run([*private, mount]).returncode:
-        pytest.skip("needs a mount namespace")
     targets = [site.submit(f"env_{number}.py", f"{HONEST}size = {number}\n") for number in range(2)]
     gate = shlex.join([ENVAUDIT, *site.gate_words(*targets)])
-    script = f"{mount}; {gate} || echo exit $?; cp -r store copy"
-    result = subprocess.run(
-        [*private, script], cwd=site.folder, capture_output=True, text=True, timeout=120
-    )
+    result = with_small_disk(site.store, 16, f"{gate} || echo exit $?; cp -r store copy")
     assert "exit 4" in result.stdout
     assert "No space left on device" in result.stderr
     site.store = site.folder / "copy"
     assert len(site.records()) == 1
     assert not list((site.store / ".incoming").iterdir())
     assert_whole(site)
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_revocation_when_the_stores_disk_is_full(site, listed):
+    target = site.submit("env.py")
+    site.record(target)
+    site.store.rename(site.folder / "approved")
+    words = ["revoke", target, "--store=store", "--key", site.key, "--reason=Withdrawn."]
+    revoke = shlex.join(map(str, [ENVAUDIT, *words, *["--revocation-list=list"] * listed]))
+    fill = "cp -r approved/. store; cat /dev/zero > store/.full || true"
+    result = with_small_disk(site.store, 64, f"{fill}; {revoke} || echo exit $?")
+    assert "exit 4" in result.stdout
+    assert "No space left on device" in result.stderr
+    site.store = site.folder / "approved"
+    if listed:
+        assert "Only the list" in result.stderr
+        assert site.verify(target, revocation_list=site.folder / "list").cause == "revoked"
+    else:
+        assert "NOT revoked" in result.stderr
+        assert "--revocation-list" in result.stderr

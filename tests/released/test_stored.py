@@ -79,6 +79,12 @@ def test_a_baseline_still_carries_a_reviewers_decision(decided, baseline):
     assert (code, report["changes"]["unchanged_findings"]) == (0, 1)
 
 
+@pytest.mark.parametrize("baseline", ["granted", "noted", "granted-then-carried"])
+def test_a_baseline_does_not_carry_what_only_its_policy_allowed(decided, baseline):
+    code, report = run_json("scan", "downloader", f"--baseline=baselines/{baseline}.json")
+    assert (code, report["changes"]["unchanged_findings"]) == (3, 1)
+
+
 def test_a_report_opens_whole_in_every_format(release):
     assert holds(run_json("report", release / "report.json")[1], read(release, "report.json"))
     for name in FORMATS:
@@ -97,7 +103,9 @@ def test_the_store_gives_the_same_answers(decided):
         return envaudit.verify(target, store="store", keys="key.pub", **more).cause
 
     assert [cause(name) for name in ("walk", "launcher", "downloader")] == [None, None, "revoked"]
-    assert cause(hollow_wheel(decided)) != "unknown"
+    hollow = envaudit.verify(hollow_wheel(decided), store="store", keys="key.pub")
+    assert hollow.cause == "in-review" or "stepped no environment" in hollow.message
+    assert envaudit.verify("walk", store="store", keys="key.pub").tried.steps == 3
     reading = ("--store=store", "--key=key.pub")
     then = read(decided, "verify.json")
     del then["message"]  # It is for people.

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from envaudit.model.finding import Gap
-from envaudit.model.snapshot import FileKind
+from envaudit.model.snapshot import FileKind, Snapshot, SubjectKind
 from envaudit.model.trial import EnvironmentResult
 from envaudit.model.vocabulary import EnvironmentStatus as Status
 from envaudit.model.vocabulary import Phase
@@ -64,9 +64,11 @@ def environment_gaps(plan: Plan, run: Run, results: list[EnvironmentResult]) -> 
 
 
 def is_only_data(plan: Plan, run: Run) -> bool:
-    """No code, and no pickle that may hold an environment which we failed to get out."""
+    """No package, no code, and no pickle that may hold an environment that did not load."""
     code = (FileKind.PYTHON, FileKind.NOTEBOOK, FileKind.BYTECODE, FileKind.NATIVE, FileKind.SCRIPT)
-    if plan.snapshot.of_kind(*code) or plan.inventory.environments or plan.request.environments:
+    if plan.snapshot.of_kind(*code) or _is_package(plan.snapshot):
+        return False
+    if plan.inventory.environments or plan.request.environments:
         return False
     attempts = run.observer.journal.attempts
     return not any(
@@ -74,6 +76,17 @@ def is_only_data(plan: Plan, run: Run) -> bool:
         for file in plan.inventory.pickles
         if (attempt := attempts.get(("pickle", file.path))) is None or attempt.loaded is None
         for module in file.modules
+    )
+
+
+def _is_package(snapshot: Snapshot) -> bool:
+    """Installing a package acts even if it has no code: it brings dependencies and `.pth` files."""
+    subject, project = snapshot.subject, snapshot.project
+    return (
+        subject.kind in (SubjectKind.WHEEL, SubjectKind.SDIST)
+        or subject.target.lower().endswith(".whl")
+        or bool(project.names or project.buildable)
+        or any(file.path.endswith(".pth") for file in snapshot.of_kind(FileKind.TEXT))
     )
 
 
