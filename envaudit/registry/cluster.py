@@ -87,9 +87,9 @@ def _result(future: Any) -> Result:
             message=f"The cluster could not run this job: {type(error).__name__}: {error}",
             remedy="Check that every worker has this version of envaudit, and run the gate again.",
         )
-    return (
-        message if isinstance(message, Finished | Failed) else Failed(message="It gave no result.")
-    )
+    if isinstance(message, Finished | Failed):
+        return message
+    return Failed(message="The worker gave no result.")
 
 
 def _cluster_lost(message: str) -> EnvauditError:

@@ -59,11 +59,9 @@ class Tried(Record, frozen=True, kw_only=True):
     def __str__(self) -> str:
         text = f"stepped {self.stepped:,} of {self.environments:,} environments"
         text = f"{text} ({self.steps:,} steps)" if self.stepped else "stepped no environment"
-        return (
-            f"{text} and loaded {self.pickles_loaded:,} of its pickles"
-            if self.pickles_loaded
-            else text
-        )
+        if self.pickles_loaded:
+            text += f" and loaded {self.pickles_loaded:,} of its pickles"
+        return text
 
 
 class Vetting(Record, frozen=True, kw_only=True):

@@ -40,15 +40,10 @@ def run_job(
 
 
 def _run(job: Job, progress: Progress, stop: Callable[[], bool], errors: IO[bytes]) -> Result:
+    options = ["--debug"] if log.isEnabledFor(logging.DEBUG) else []
     worker = subprocess.Popen(
         # -P keeps the working folder, which may be a submission, off sys.path.
-        [
-            sys.executable,
-            "-P",
-            "-m",
-            "envaudit.worker",
-            *["--debug"] * log.isEnabledFor(logging.DEBUG),
-        ],
+        [sys.executable, "-P", "-m", "envaudit.worker", *options],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=errors,

@@ -18,15 +18,15 @@ def test_an_error_gives_its_remedy_and_stays_inert(capsys):
     ]
 
 
-@pytest.mark.parametrize("debug", ["", "1"])
-def test_a_bug_shows_its_traceback_only_on_request(capsys, monkeypatch, debug):
-    monkeypatch.setenv("ENVAUDIT_DEBUG", debug)
+@pytest.mark.parametrize("debug", ["INFO", "DEBUG"])
+def test_a_bug_shows_its_traceback_only_on_request(capsys, caplog, debug):
+    caplog.set_level(debug, "envaudit")
     with pytest.raises(KeyError) as caught:
         {}["missing"]
     console.show_error(caught.value)
     shown = capsys.readouterr().err
     assert "no verdict: KeyError" in shown
-    assert ("Traceback" in shown) == bool(debug)
+    assert ("Traceback" in shown) == (debug == "DEBUG")
 
 
 def test_quick_work_leaves_nothing_in_a_log(capfd, monkeypatch):
