@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from envaudit.dependencies.requirements import Wanted
 from envaudit.dependencies.store import Resolution, Store
 from envaudit.dependencies.uv import UvError
-from envaudit.knowledge.trial import Constraint, runtime
+from envaudit.knowledge.environments import Constraint
+from envaudit.knowledge.trial import runtime
 from envaudit.model.errors import EnvauditError, SandboxError
 from envaudit.model.finding import Finding
 from envaudit.model.limits import TrialLimits

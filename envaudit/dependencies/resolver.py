@@ -20,7 +20,7 @@ from envaudit.dependencies.requirements import Wanted, name_of, spelled
 from envaudit.dependencies.store import Pin, Resolution, Store
 from envaudit.dependencies.uv import UvError
 from envaudit.index import client as index
-from envaudit.knowledge.trial import Constraint
+from envaudit.knowledge.environments import Constraint
 
 MOST_ROUNDS = 40
 BUILDS_A_PACKAGE = 2

@@ -1,4 +1,4 @@
-"""`rules/environments.toml`: how each framework's environments look in source."""
+"""`rules/frameworks.toml`: how each framework looks in source, and what running it takes."""
 
 from functools import cache
 from typing import Literal
@@ -8,7 +8,7 @@ from msgspec import field
 from envaudit.knowledge.apis import Argument
 from envaudit.knowledge.files import load
 from envaudit.model.record import Record
-from envaudit.model.vocabulary import Framework, Phase
+from envaudit.model.vocabulary import Phase
 
 
 class Register(Record, frozen=True, forbid_unknown_fields=True):
@@ -17,7 +17,9 @@ class Register(Record, frozen=True, forbid_unknown_fields=True):
 
 
 class Markers(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    name: Framework
+    """What the static scan knows a framework by."""
+
+    name: str
     packages: tuple[str, ...]
     bases: tuple[str, ...] = ()
     wrappers: tuple[str, ...] = ()
@@ -31,6 +33,28 @@ class Markers(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     manifest: str | None = None
 
 
+class Constraint(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A version that old packages need and do not ask for. It is dropped if it cannot be met."""
+
+    requirement: str
+    why: str
+    when_installed: str | None = None
+    when_factory: str | None = None
+
+
+class Framework(Markers, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The markers, and what the trial needs. `docs/frameworks.md` explains each field."""
+
+    adapter: str | None = None
+    precedence: int = 100
+    implied: tuple[str, ...] = ()
+    distributions: dict[str, str] = field(default_factory=dict)
+    constraints: tuple[Constraint, ...] = ()
+    import_first: tuple[str, ...] = ()
+    plugin_groups: tuple[str, ...] = ()
+    calls_a_model: bool = False
+
+
 class Actions(Record, frozen=True, forbid_unknown_fields=True):
     methods: frozenset[str]
     reward_parameters: frozenset[str]
@@ -40,9 +64,13 @@ class Actions(Record, frozen=True, forbid_unknown_fields=True):
 class EnvironmentKnowledge(Record, frozen=True, forbid_unknown_fields=True):
     actions: Actions
     phases: dict[Phase, tuple[str, ...]]
-    framework: tuple[Markers, ...]
+    framework: tuple[Framework, ...]
 
 
 @cache
 def environment_knowledge() -> EnvironmentKnowledge:
-    return load("environments.toml", EnvironmentKnowledge)
+    return load("frameworks.toml", EnvironmentKnowledge)
+
+
+def frameworks() -> dict[str, Framework]:
+    return {framework.name: framework for framework in environment_knowledge().framework}

@@ -5,6 +5,9 @@ import re
 from enum import StrEnum
 from functools import cache
 
+from msgspec.structs import replace
+
+from envaudit.knowledge.environments import Constraint, frameworks
 from envaudit.knowledge.files import load
 from envaudit.model.errors import SandboxError
 from envaudit.model.record import Record
@@ -81,13 +84,6 @@ def background() -> Background:
     return load("trial/background.toml", Background)
 
 
-class Constraint(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    requirement: str
-    why: str
-    when_installed: str | None = None
-    when_factory: str | None = None
-
-
 class Symptom(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     error: str
     requirements: tuple[str, ...] = ()
@@ -100,16 +96,24 @@ class Runtime(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     implied: tuple[str, ...]
     implied_in_builds: tuple[str, ...]
     distributions: dict[str, str]
-    framework_modules: tuple[str, ...]
     build_tools: tuple[tuple[str, ...], ...]
-    constraints: tuple[Constraint, ...]
     symptoms: tuple[Symptom, ...]
     peripheral_paths: tuple[str, ...]
+    constraints: tuple[Constraint, ...] = ()
 
 
 @cache
 def runtime() -> Runtime:
-    return load("trial/runtime.toml", Runtime)
+    """The table, with what each framework adds to it."""
+    table = load("trial/runtime.toml", Runtime)
+    for framework in frameworks().values():
+        table = replace(
+            table,
+            implied=table.implied + framework.implied,
+            distributions=table.distributions | framework.distributions,
+            constraints=table.constraints + framework.constraints,
+        )
+    return table
 
 
 @cache

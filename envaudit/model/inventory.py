@@ -3,7 +3,6 @@
 from enum import StrEnum
 
 from envaudit.model.record import Record
-from envaudit.model.vocabulary import Framework
 
 
 class Declaration(StrEnum):
@@ -14,7 +13,8 @@ class Declaration(StrEnum):
 
 
 class DeclaredEnvironment(Record, frozen=True, kw_only=True):
-    framework: Framework
+    framework: str
+    """Its name in `rules/frameworks.toml`."""
     declaration: Declaration
     path: str
     line: int | None = None

@@ -87,18 +87,3 @@ class EnvironmentStatus(StrEnum):
     EXERCISED = "exercised"
     FAILED = "failed"
     NOT_EXERCISED = "not-exercised"
-
-
-class Framework(StrEnum):
-    GYMNASIUM = "gymnasium"
-    GYM = "gym"
-    PETTINGZOO = "pettingzoo"
-    DM_ENV = "dm_env"
-    LEROBOT = "lerobot"
-    VERIFIERS = "verifiers"
-    OPENENV = "openenv"
-    TEXTARENA = "textarena"
-    GEM = "gem"
-    REASONING_GYM = "reasoning-gym"
-    HARBOR = "harbor"
-    NEMO_GYM = "nemo-gym"

@@ -136,7 +136,7 @@ def _not_exercised(declared: tuple[DeclaredEnvironment, ...]) -> tuple[Environme
         results[name] = EnvironmentResult(
             id=name,
             status=EnvironmentStatus.NOT_EXERCISED,
-            framework=environment.framework.value,
+            framework=environment.framework,
             entry_point=environment.entry_point,
             reason="No trial was run.",
         )

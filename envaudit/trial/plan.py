@@ -8,17 +8,15 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from envaudit.dependencies.build_system import build_settings
+from envaudit.knowledge.environments import frameworks
 from envaudit.knowledge.trial import any_of, runtime
 from envaudit.model.inventory import Declaration, DeclaredEnvironment, Inventory, PickleFile
 from envaudit.model.limits import MIB, TrialLimits
 from envaudit.model.snapshot import FileKind, Snapshot, SubjectKind
 from envaudit.model.trial import TrialRequest
-from envaudit.model.vocabulary import Framework
 from envaudit.sandbox import layout
 from envaudit.trial.watch.places import Places
 
-CONTAINER_ONLY = (Framework.HARBOR, Framework.NEMO_GYM)
-PLUGIN_GROUPS = ("gymnasium.envs", "gym.envs")
 COPIES_IN_A_BUILD = 4  # The source, the build's own copy, the wheel, and the wheel unpacked.
 
 
@@ -51,7 +49,7 @@ class Plan:
         usable = [
             environment
             for environment in self.inventory.environments
-            if environment.framework not in CONTAINER_ONLY
+            if not is_container_only(environment)
             and self.snapshot.files[environment.path].kind is FileKind.PYTHON
         ]
         return [e for e in usable if not _is_peripheral(e.path)] or usable
@@ -70,7 +68,11 @@ class Plan:
 
     @cached_property
     def serves_model(self) -> bool:
-        return "verifiers" in self.inventory.imports or Framework.VERIFIERS in self.factories
+        return any(
+            name in self.factories or set(framework.packages) & set(self.inventory.imports)
+            for name, framework in frameworks().items()
+            if framework.calls_a_model
+        )
 
     def holds_no_environment(self, path: str) -> bool:
         """Whether this is a top-level package that only lies beside those with environments."""
@@ -81,7 +83,8 @@ class Plan:
     def settings(self, packages: list[str]) -> dict[str, Any]:
         project, limits = self.snapshot.project, self.limits
         import_roots = [f"{self.root}/{folder}".rstrip("/") for folder in project.import_roots]
-        modules = runtime().framework_modules
+        modules = [m for framework in frameworks().values() for m in framework.import_first]
+        groups = tuple(g for framework in frameworks().values() for g in framework.plugin_groups)
         return {
             "root": self.root,
             "linked": sorted(self.places.linked),
@@ -93,7 +96,7 @@ class Plan:
             "build": build_settings(self.snapshot, self.root) if self.builds else None,
             "frameworks": [m for m in modules if m.partition(".")[0] in self.imports],
             "sources": [self._source(module, path) for path, module in self._sources().items()],
-            "plugins": [e.value for e in project.entry_points if e.group.startswith(PLUGIN_GROUPS)],
+            "plugins": [e.value for e in project.entry_points if e.group.startswith(groups)],
             "declared_ids": [e.id for e in self.declared if e.id],
             "factories": self._callables(Declaration.FACTORY),
             "classes": self._callables(Declaration.CLASS),
@@ -143,8 +146,8 @@ class Plan:
                 "framework": e.framework,
                 "entry_point": e.entry_point,
                 "name": e.entry_point.rpartition(":")[2],
-                "application": (e.framework, declaration)
-                == (Framework.OPENENV, Declaration.FACTORY),
+                "application": declaration is Declaration.FACTORY
+                and bool(frameworks()[e.framework].apps),
             }
             for e in self.declared
             if e.declaration is declaration and e.entry_point
@@ -162,6 +165,10 @@ class Plan:
     def _source(self, module: str | None, path: str) -> dict[str, Any]:
         module = module or PurePosixPath(path).stem
         return {"id": path, "module": module, "path": f"{self.root}/{path}"}
+
+
+def is_container_only(environment: DeclaredEnvironment) -> bool:
+    return frameworks()[environment.framework].adapter is None
 
 
 def _is_peripheral(path: str) -> bool:

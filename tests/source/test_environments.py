@@ -2,7 +2,7 @@
 
 import pytest
 
-from envaudit.model.vocabulary import Framework
+from envaudit.knowledge.environments import frameworks
 from tests.source.cases import analysed
 
 CASES = {
@@ -47,7 +47,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("framework", Framework)
+@pytest.mark.parametrize("framework", frameworks())
 def test_each_framework_is_recognised(tmp_path, framework):
     files, expected = CASES[framework]
     with analysed(tmp_path, files if isinstance(files, dict) else {"a.py": files}) as source:

@@ -10,7 +10,7 @@ from envaudit.model.trial import EnvironmentResult
 from envaudit.model.vocabulary import EnvironmentStatus as Status
 from envaudit.model.vocabulary import Phase
 from envaudit.sandbox.job import Run
-from envaudit.trial.plan import CONTAINER_ONLY, Plan
+from envaudit.trial.plan import Plan, is_container_only
 from envaudit.trial.results.advice import Advice, advise, describe
 from envaudit.trial.watch.journal import Attempt
 from envaudit.trial.watch.messages import Problem
@@ -37,7 +37,7 @@ def environment_results(plan: Plan, run: Run) -> list[EnvironmentResult]:
             reason="It runs only in its own containers or servers.",
         )
         for declared in plan.inventory.environments
-        if declared.framework in CONTAINER_ONLY
+        if is_container_only(declared)
     ]
     return results
 
@@ -57,7 +57,7 @@ def environment_gaps(plan: Plan, run: Run, results: list[EnvironmentResult]) -> 
     for group in by_cause.values():
         yield _gap(plan, run, group)
     for declared in plan.inventory.environments:
-        if declared.framework in CONTAINER_ONLY:
+        if is_container_only(declared):
             reason = f"This {declared.framework} task runs only in its own containers or servers."
             reason += " It was scanned, but not tried."
             yield Gap(path=declared.path, kind="container-only", reason=reason)

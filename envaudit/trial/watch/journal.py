@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from envaudit.model.limits import TrialLimits
-from envaudit.model.vocabulary import Framework, Phase
+from envaudit.model.vocabulary import Phase
 from envaudit.trial.watch import messages
 from envaudit.trial.watch.messages import Message, Problem
 
@@ -43,7 +43,7 @@ class Attempt:
     problem: Problem | None = None
     status: int | None = None
     loaded: str | None = None
-    framework: Framework | None = None
+    framework: str | None = None
 
 
 @dataclass

@@ -1,12 +1,14 @@
 """What the guest may say. It can add detail or findings, and never removes one."""
 
+import re
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
 
-from envaudit.model.vocabulary import Framework
+from envaudit.knowledge.environments import frameworks
 
+Framework = Annotated[str, Meta(pattern=rf"\A({'|'.join(map(re.escape, frameworks()))})\Z")]
 Line = Annotated[int, Meta(ge=0, le=100_000_000)]
 
 

@@ -10,7 +10,6 @@ from typing import Any
 from envaudit.knowledge.environments import Markers, Register, environment_knowledge
 from envaudit.model.inventory import Declaration, DeclaredEnvironment
 from envaudit.model.snapshot import FileKind, Snapshot
-from envaudit.model.vocabulary import Framework
 from envaudit.static.source import facts as f
 from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.access import attribute_of
@@ -205,7 +204,7 @@ class Discovery:
 
     def _find_factories(self) -> None:
         for markers in self._frameworks:
-            homes = {d.path for d in self.declared if d.framework is markers.name}
+            homes = {d.path for d in self.declared if d.framework == markers.name}
             for module in self._program.modules:
                 for name in markers.factories:
                     if bindings := module.top.scope.bindings.get(name):
@@ -255,7 +254,7 @@ class Discovery:
                     for unit in self._units((spec["entry_point"],), near):
                         self._add(unit, spec["id"])
 
-    def _manifest(self, framework: Framework, path: str, content: bytes) -> None:
+    def _manifest(self, framework: str, path: str, content: bytes) -> None:
         app = _APP_LINE.search(content.decode("utf-8-sig", "replace"))
         name = None
         if app:
