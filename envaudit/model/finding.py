@@ -15,6 +15,8 @@ class Location(Record, frozen=True, kw_only=True):
     path: str
     line: int | None = None
     label: str = ""
+    package: str | None = None
+    """The dependency whose file `path` is. None for the submission's own."""
 
 
 class CodeFrame(Record, frozen=True, kw_only=True):
@@ -62,6 +64,8 @@ class Finding(Record, frozen=True, kw_only=True):
     action_reason: str | None = None
     """Why the action differs from the rule's default."""
     waiver: Waiver | None = None
+    package: str | None = None
+    """The dependency that this is in. `path` is then a file of that package."""
 
 
 class Gap(Record, frozen=True, kw_only=True):
@@ -79,6 +83,8 @@ class Gap(Record, frozen=True, kw_only=True):
     fingerprint: str = ""
     """Tied to the hash of the file, or of the submission. The pipeline fills it in."""
     waiver: Waiver | None = None
+    package: str | None = None
+    """The dependency that this is in. `path` is then a file of that package."""
 
 
 class Observations(Record, frozen=True, kw_only=True):

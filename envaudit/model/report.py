@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from envaudit.model.decisions import Changes, WaiverStatus
+from envaudit.model.dependencies import AdvisorySource, ReportedDependency
 from envaudit.model.finding import Finding, Gap
 from envaudit.model.record import Record
 from envaudit.model.snapshot import Subject
@@ -57,6 +58,14 @@ class Report(Record, frozen=True, kw_only=True):
     failure: Failure | None = None
     project: str | None = None
     """The name that the submission declares, if any. `subject.name` falls back on the file's."""
+    dependencies: tuple[ReportedDependency, ...] = ()
+    """What is installed with the submission."""
+    build_dependencies: tuple[ReportedDependency, ...] = ()
+    """What is installed only to build it, or to build one of its dependencies."""
+    dependency_notes: tuple[str, ...] = ()
+    """Where the lock differs from what an installer would choose."""
+    advisories: AdvisorySource | None = None
+    """None when no advisories were consulted."""
 
     @property
     def exit_code(self) -> int:

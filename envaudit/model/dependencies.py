@@ -1,0 +1,76 @@
+"""What the operator asks about dependencies, the lock, and what a report says of each."""
+
+from datetime import date
+from enum import StrEnum
+from pathlib import Path
+
+from envaudit.model.record import Record
+
+
+class DependencyRequest(Record, frozen=True, kw_only=True):
+    as_of: date | None = None
+    """`--as-of`: pass over the files that were uploaded after this day."""
+    locked: Path | None = None
+    """`--locked`: a `pylock.toml` to use in place of resolving."""
+    advisories: str | None = None
+    """`--advisories`: a folder, a zip or a URL of OSV records."""
+
+
+class Distribution(Record, frozen=True, kw_only=True):
+    """One exact file of one release: a wheel or a source distribution."""
+
+    name: str
+    """In normal form."""
+    version: str
+    filename: str
+    sha256: str
+    url: str
+    """Without credentials."""
+    requires: tuple[str, ...] = ()
+    """The names of the distributions in the same lock that it needs."""
+
+    @property
+    def is_source(self) -> bool:
+        return not self.filename.endswith(".whl")
+
+
+class Lock(Record, frozen=True, kw_only=True):
+    """The files that meet a set of requirements."""
+
+    distributions: tuple[Distribution, ...] = ()
+    """Sorted by name."""
+    direct: tuple[str, ...] = ()
+    """The names that were asked for. The others are there because these need them."""
+    notes: tuple[str, ...] = ()
+    """Where this differs from what an installer would choose, and why."""
+    missing: tuple[str, ...] = ()
+    """A sentence for each dependency that could not be had."""
+
+
+class Examined(StrEnum):
+    SCANNED = "scanned"
+    KNOWN = "known"  # On the operator's list of libraries that are trusted not to be malicious.
+    NO = "no"
+
+
+class ReportedDependency(Record, frozen=True, kw_only=True):
+    """Without a lock, as in a plain scan, only the name is known."""
+
+    name: str
+    version: str | None = None
+    sha256: str | None = None
+    examined: Examined
+    filename: str | None = None
+    url: str | None = None
+    direct: bool = True
+
+
+class AdvisorySource(Record, frozen=True, kw_only=True):
+    """The advisories that the locked versions were checked against."""
+
+    location: str
+    """As the operator gave it, less any credentials."""
+    records: int
+    """How many of its records are about Python packages and not withdrawn."""
+    sha256: str
+    """Changes when those records do."""
