@@ -28,6 +28,8 @@ class Distribution(Record, frozen=True, kw_only=True):
     """Without credentials."""
     requires: tuple[str, ...] = ()
     """The names of the distributions in the same lock that it needs."""
+    needed_for: str | None = None
+    """For one of a lock's `others`: `build`, or the marker under which it is installed."""
 
     @property
     def is_source(self) -> bool:
@@ -41,10 +43,14 @@ class Lock(Record, frozen=True, kw_only=True):
     """Sorted by name."""
     direct: tuple[str, ...] = ()
     """The names that were asked for. The others are there because these need them."""
+    others: tuple[Distribution, ...] = ()
+    """What is installed only for a build, or only on another platform. No known library is here."""
     notes: tuple[str, ...] = ()
     """Where this differs from what an installer would choose, and why."""
     missing: tuple[str, ...] = ()
     """A sentence for each dependency that could not be had."""
+    substituted: tuple[str, ...] = ()
+    """The names whose version is not one that an installer could choose."""
 
 
 class Examined(StrEnum):
@@ -63,6 +69,8 @@ class ReportedDependency(Record, frozen=True, kw_only=True):
     filename: str | None = None
     url: str | None = None
     direct: bool = True
+    needed_for: str | None = None
+    """In `other_dependencies`: `build`, or the environment marker under which it is installed."""
 
 
 class AdvisorySource(Record, frozen=True, kw_only=True):

@@ -60,8 +60,8 @@ class Report(Record, frozen=True, kw_only=True):
     """The name that the submission declares, if any. `subject.name` falls back on the file's."""
     dependencies: tuple[ReportedDependency, ...] = ()
     """What is installed with the submission."""
-    build_dependencies: tuple[ReportedDependency, ...] = ()
-    """What is installed only to build it, or to build one of its dependencies."""
+    other_dependencies: tuple[ReportedDependency, ...] = ()
+    """What is installed only for a build, or only on another platform or Python."""
     dependency_notes: tuple[str, ...] = ()
     """Where the lock differs from what an installer would choose."""
     advisories: AdvisorySource | None = None
