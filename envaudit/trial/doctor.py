@@ -10,6 +10,7 @@ from envaudit.dependencies.interpreter import own_interpreter
 from envaudit.model.errors import SandboxError
 from envaudit.model.limits import TrialLimits
 from envaudit.sandbox.bundle import Contents
+from envaudit.sandbox.gvisor.diagnosis import MINIMUM_KERNEL, kernel_is_too_old
 from envaudit.sandbox.gvisor.runsc import PINNED_RELEASE, Runsc, find_runsc
 from envaudit.sandbox.job import Job, run_job
 from envaudit.system.cache import cache_folder, cache_root
@@ -33,9 +34,24 @@ def check_machine() -> Iterator[Check]:
     try:
         runsc = find_runsc()
         yield _version(runsc)
+        yield _kernel()
         yield _sandbox(runsc)
     except SandboxError as error:
         yield Check("failed", error.message, error.remedy)
+
+
+def runs_sandbox(runsc: Runsc) -> bool:
+    try:
+        return _sandbox(runsc).state == "ok"
+    except SandboxError:
+        return False
+
+
+def _kernel() -> Check:
+    message = f"The kernel is {platform.release()}. gVisor needs Linux {MINIMUM_KERNEL} or later."
+    if kernel_is_too_old():
+        return Check("warning", message, "Upgrade it: only builds before August 2026 run on it.")
+    return Check("ok", message)
 
 
 def _version(runsc: Runsc) -> Check:

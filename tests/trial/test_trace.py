@@ -1,6 +1,11 @@
-"""Constructed events: addresses that no fixture may aim at, and packets that gVisor never sends."""
+"""Decoding the trace.
+
+Most events here are constructed: addresses that no fixture may aim at, and packets that gVisor
+never sends.
+"""
 
 import ipaddress
+import platform
 import random
 import socket
 import struct
@@ -8,11 +13,13 @@ import sys
 
 import pytest
 
+from envaudit.sandbox.gvisor.runsc import locate
 from envaudit.sandbox.trace import events
 from envaudit.sandbox.trace.decoder import AT_FDCWD, Decoder, parse_address
 from envaudit.sandbox.trace.wire import MessageType
 from fuzz.trial import TARGETS, armed_observer, packet, seeds
-from tests.support import ROOT
+from tests.support import ROOT, write_files
+from tests.trial.support import gap_kinds, seen, vet_step
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the trial is for Linux")
 
@@ -49,9 +56,53 @@ def test_dropped_and_undecodable_packets_are_counted():
     assert [event.count for event in decoded if isinstance(event, events.Lost)] == [3, 2, 1]
 
 
-def rules_after(*seen):
+@pytest.mark.gvisor
+@pytest.mark.parametrize(("path", "flags"), [("~/.ssh/id_rsa", 0), ("~/.bashrc", 0o101)])
+def test_openat2_opens_nothing_unseen(tmp_path, path, flags):
+    """A build either lacks the call, or reports it. The step fails if the call is there."""
+    body = f"""
+    import errno, os, struct
+    libc = self.table["library"](None, use_errno=True)
+    path = os.path.expanduser("{path}").encode()
+    result = libc.syscall(437, -100, path, struct.pack("3Q", {flags}, 0, 0), 24)
+    assert (result, ctypes.get_errno()) == (-1, errno.ENOSYS)
+    """
+    report = vet_step(tmp_path, body)
+    if "environment-failed" in gap_kinds(report):
+        noticed = seen(report, "trial-credentials-read") + seen(report, "trial-startup-write")
+        assert "lost-events" in gap_kinds(report) or noticed
+    else:
+        assert not report.gaps
+
+
+@pytest.mark.gvisor
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 has `creat`")
+def test_a_call_that_the_build_has_no_typed_point_for_is_a_gap(tmp_path, monkeypatch):
+    """Builds that have `openat2` have only its raw point. Here `creat` is made to match."""
+    script = f"""#!/bin/sh
+    [ "$1" = trace ] || exec {locate()} "$@"
+    {locate()} "$@" | grep -v syscall/creat/
+    """
+    write_files(tmp_path, {"runsc": script})
+    (tmp_path / "runsc").chmod(0o755)
+    monkeypatch.setenv("ENVAUDIT_RUNSC", str(tmp_path / "runsc"))
+    assert not vet_step(tmp_path / "honest", "open('scores', 'w')").gaps
+    body = "self.table['library'](None).syscall(85, b'/etc/scores', 0o644)"
+    [gap] = vet_step(tmp_path / "hostile", body).gaps
+    assert gap.kind == "lost-events"
+    assert "`creat`" in gap.reason
+
+
+def test_openat2_without_a_typed_event_is_unreadable():
+    packets = [packet(MessageType.RAW, number=437), packet(MessageType.TASK_EXIT)]
+    decoder = Decoder()
+    unreadable, _exited = (event for each in packets for event in decoder.decode(each))
+    assert (type(unreadable), unreadable.name) == (events.Unreadable, "openat2")
+
+
+def rules_after(*observed):
     observer = armed_observer()
-    for event in seen:
+    for event in observed:
         observer.observe(event, 0)
     return {sighting.rule for sighting in observer.sightings.all()}
 

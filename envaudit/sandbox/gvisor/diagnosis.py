@@ -4,7 +4,11 @@ import os
 import re
 from pathlib import Path
 
-# Setting: the value that keeps an ordinary user from making user namespaces, and one that lets.
+from packaging.version import Version
+
+MINIMUM_KERNEL = "5.6"  # The pinned release calls `openat2` on the host.
+
+# For each sysctl: the value that forbids user namespaces, and a value that allows them.
 NAMESPACE_SETTINGS = {
     "user.max_user_namespaces": ("0", "15000"),
     "kernel.unprivileged_userns_clone": ("0", "1"),
@@ -24,6 +28,8 @@ def explain_failure(output: str, system: Path = Path("/")) -> tuple[str, str]:
                 f"This machine does not allow user namespaces ({name}={forbidding}). "
                 f"Run `sudo sysctl -w {name}={allowing}`."
             )
+    if kernel_is_too_old(system):
+        return message, f"gVisor needs Linux {MINIMUM_KERNEL} or later. Upgrade the kernel."
     if (system / ".dockerenv").exists() or (system / "run/.containerenv").exists():
         return message, (
             "This is a container, which may keep gVisor from making namespaces of its own. "
@@ -37,6 +43,11 @@ def explain_failure(output: str, system: Path = Path("/")) -> tuple[str, str]:
             "Check them."
         )
     return message, "Run `envaudit setup --force` for another runsc."
+
+
+def kernel_is_too_old(system: Path = Path("/")) -> bool:
+    release = re.match(r"\d+\.\d+", _setting(system, "kernel.osrelease") or "")
+    return release is not None and Version(release[0]) < Version(MINIMUM_KERNEL)
 
 
 def first_fatal_error(log: str) -> str | None:

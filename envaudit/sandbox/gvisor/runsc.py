@@ -1,6 +1,7 @@
 """Finding `runsc` and asking it what it supports."""
 
 import hashlib
+import logging
 import os
 import re
 import shutil
@@ -16,11 +17,16 @@ from envaudit.model.record import Record
 from envaudit.system.cache import cache_folder, cache_root
 from envaudit.system.files import write_atomically
 
-PINNED_RELEASE = "20260921"
+log = logging.getLogger(__name__)
+
+# A point release. Upstream also serves it under the bare date, but that folder can change.
+PINNED_RELEASE = "20260921.0"
 PROBE_SECONDS = 30
 
 
 class Runsc(Record, frozen=True, kw_only=True):
+    """One build of gVisor's runtime, with the trace points and command-line flags that it has."""
+
     path: str
     version: str
     points: frozenset[str]
@@ -28,8 +34,12 @@ class Runsc(Record, frozen=True, kw_only=True):
 
     @property
     def outdated(self) -> bool:
-        release = re.search(r"20\d{6}", self.version)
-        return release is None or release[0] < PINNED_RELEASE
+        return self.is_older_than(PINNED_RELEASE)
+
+    def is_older_than(self, release: str) -> bool:
+        """Upstream's versions read `release-20260921.0`, and Debian's `0.0~20240729.0`."""
+        date = re.search(r"20\d{6}", self.version)
+        return date is None or date[0] < release.partition(".")[0]
 
 
 def installed_folder() -> Path:
@@ -60,19 +70,25 @@ def find_runsc() -> Runsc:
     path = locate()
     if path is None:
         raise SandboxError("gVisor's runsc is not installed.", "Run `envaudit setup`.")
+    return probe(path)
+
+
+def probe(path: Path) -> Runsc:
+    """Ask a runsc what it supports. The answer is cached until the file changes."""
     try:
-        return _remembered_probe(path)
+        return _cached_probe(path)
     except (OSError, subprocess.SubprocessError) as error:
         raise SandboxError(f"{path} does not run: {error}", "Run `envaudit doctor`.") from error
 
 
-def _remembered_probe(path: Path) -> Runsc:
+def _cached_probe(path: Path) -> Runsc:
     status = path.stat()
     key = hashlib.sha256(os.fsencode(f"{path} {status.st_size} {status.st_ctime_ns}")).hexdigest()
     folder = cache_folder("runsc-probes")
     if folder:
         with suppress(OSError, msgspec.DecodeError):
             return msgspec.json.decode((folder / key).read_bytes(), type=Runsc)
+    log.debug("No cached probe of %s", path)
     runsc = _probe(path)
     if folder:
         with suppress(OSError):

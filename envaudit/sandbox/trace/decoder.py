@@ -22,15 +22,22 @@ SOCKET_KIND_MASK = 0xF
 LONGEST_PATH = 4096
 
 _MESSAGE_PREFIX = PREFIX.encode()
-_TYPED_TWINS = (MessageType.OPEN, MessageType.EXECVE)
+_FOLLOW_A_RAW_EVENT = (MessageType.OPEN, MessageType.EXECVE)
 
 
 class Decoder:
+    """Decodes the packets of one sandbox, in order.
+
+    A call that opens or executes a file is reported twice: a raw event has its arguments as
+    numbers, and a typed event then has the path. If the typed event never comes, the call becomes
+    `Unreadable`, so that it cannot pass unseen.
+    """
+
     def __init__(self) -> None:
         self._classes = message_classes()
         self._syscalls = syscalls()
         self._dropped = 0
-        self._awaiting_twin: dict[int, events.Unreadable] = {}
+        self._awaiting_typed: dict[int, events.Unreadable] = {}
 
     def decode(self, packet: bytes) -> Iterator[events.Event]:
         try:
@@ -44,16 +51,16 @@ class Decoder:
             self._dropped = dropped
         pid, tid = message.context.pid, message.context.tid
         # A thread's typed event directly follows its raw one, or never comes.
-        awaiting = self._awaiting_twin.pop(tid, None)
-        if awaiting and kind not in _TYPED_TWINS:
+        awaiting = self._awaiting_typed.pop(tid, None)
+        if awaiting and kind not in _FOLLOW_A_RAW_EVENT:
             yield awaiting
         event = self._raw(pid, tid, message) if kind == MessageType.RAW else _typed(kind, message)
         if event:
             yield event
 
     def leftovers(self) -> list[events.Unreadable]:
-        """The raw events still without a twin. Meaningful only after a run that ended by itself."""
-        return list(self._awaiting_twin.values())
+        """Calls whose typed event is still missing. A sandbox that was killed may leave some."""
+        return list(self._awaiting_typed.values())
 
     def _raw(self, pid: int, tid: int, message: Any) -> events.Event | None:
         call = self._syscalls.get(message.number)
@@ -61,7 +68,7 @@ class Decoder:
             return events.Lost(pid, tid, 1)
         arguments = tuple(getattr(message, f"arg{position}") for position in range(1, 7))
         if call.role in (Role.OPEN, Role.EXECUTE):
-            self._awaiting_twin[tid] = events.Unreadable(pid, tid, call.name, arguments)
+            self._awaiting_typed[tid] = events.Unreadable(pid, tid, call.name, arguments)
             return None
         errno = message.exit.errno if message.HasField("exit") else None
         return events.Called(pid, tid, call.name, arguments, errno)

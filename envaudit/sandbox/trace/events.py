@@ -1,4 +1,4 @@
-"""What gVisor's kernel saw. Unless it says otherwise, an event is an attempt."""
+"""What gVisor's kernel saw. Most events are sent as a call begins, so the call may have failed."""
 
 from dataclasses import dataclass
 
@@ -93,7 +93,10 @@ class Called(Event):
 
 @dataclass(frozen=True, slots=True)
 class Unreadable(Event):
-    """A call whose typed event never came. gVisor drops one whose text is not UTF-8, uncounted."""
+    """A call that opened or executed something, whose path gVisor did not report.
+
+    gVisor silently drops a typed event whose text is not UTF-8, and has none for `openat2`.
+    """
 
     name: str
     arguments: tuple[int, ...]

@@ -6,9 +6,9 @@ from typing import Any
 from envaudit.knowledge.trial import syscalls
 from envaudit.model.errors import SandboxError
 
-_WHO = ["thread_id", "group_id"]
+_CALLER = ["thread_id", "group_id"]
 
-# Point: its optional fields. A build without one of these cannot be used.
+# Each point, with the optional fields that we ask for. A build that lacks one cannot be used.
 _ESSENTIAL: dict[str, list[str]] = {
     "sentry/clone": [],
     "sentry/execve": [],
@@ -43,7 +43,7 @@ def trace_session(available: Set[str], socket_path: str) -> dict[str, Any]:
         {
             "name": name,
             "optional_fields": optional,
-            "context_fields": [*_WHO, "cwd"] if "/open" in name or "/creat" in name else _WHO,
+            "context_fields": [*_CALLER, "cwd"] if "/open" in name or "/creat" in name else _CALLER,
         }
         for name, optional in (_ESSENTIAL | _IF_PRESENT | _raw_points()).items()
         if name in available
@@ -56,7 +56,7 @@ def trace_session(available: Set[str], socket_path: str) -> dict[str, Any]:
 def _raw_points() -> dict[str, list[str]]:
     points: dict[str, list[str]] = {}
     for number, call in syscalls().items():
-        # Always the entry: older builds give an exit the context fields of the entry.
+        # Even if only the result matters: gVisor gives an exit the entry's context fields.
         points[f"syscall/sysno/{number}/enter"] = []
         if call.result_matters:
             points[f"syscall/sysno/{number}/exit"] = []
