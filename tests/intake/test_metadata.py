@@ -288,3 +288,22 @@ def test_less_usual_ways_to_declare_a_command(tmp_path, files):
     taken = take(write_files(tmp_path, files | {"points.ini": "[console_scripts]\nwalk=maze:main"}))
     found = [(entry.group, entry.name, entry.value) for entry in taken.project.entry_points]
     assert (found, taken.gaps) == ([("console_scripts", "walk", "maze:main")], [])
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        "a line that is no header",
+        "From somewhere",
+        "Name: another\nVERSION: 2",
+        "Content-Type: multipart/mixed; boundary=x",
+        "Summary: folded\n Requires-Dist: only-in-the-summary",
+        "Author: Caf\xe9",
+    ],
+)
+def test_an_odd_header_hides_no_requirement(tmp_path, odd):
+    text = f"Name: maze\nVersion: 1.0\n{odd}\nrequires-DIST: numpy\nRequires-Dist: gym\n  <1\n"
+    project = take(write_files(tmp_path, {"PKG-INFO": text.encode("latin-1")})).project
+    assert (project.name, project.version) == ("maze", "1.0")
+    assert [item.text for item in project.requirements] == ["numpy", "gym <1"]
+    assert project.requirements[0].line == 4 + odd.count("\n")

@@ -2,30 +2,39 @@
 
 import re
 
-from envaudit.intake.metadata.draft import Draft, lines_of
+from envaudit.intake.metadata.builder import ProjectBuilder, lines_of
 
-_HEADER = re.compile(r"^([\w-]+):(.*(?:\n[ \t].*)*)", re.MULTILINE)
+_NEEDED_HEADER = re.compile(
+    r"^(name|version|requires-python|requires-dist):(.*(?:\n[ \t].*)*)", re.I | re.M | re.ASCII
+)
 _EXTRA = re.compile(r"""\bextra\s*==\s*["']([^"']*)["']""")
 _ANY_EXTRA = rf"{_EXTRA.pattern}(?: or {_EXTRA.pattern})*"
 _CLAUSE = rf"(?:{_ANY_EXTRA}|\({_ANY_EXTRA}\))"
 _EXTRA_CLAUSE = re.compile(rf"^{_CLAUSE}(?: and |$)| and {_CLAUSE}$")
 
 
-def read_core_metadata(draft: Draft, path: str) -> None:
-    text = draft.text(path).partition("\n\n")[0]
-    fields: dict[str, str] = {}
-    for header in _HEADER.finditer(text):
-        key, value = header[1].lower(), " ".join(header[2].split())
-        fields.setdefault(key, value)
-        if key == "requires-dist":
-            plain, extras = _without_extras(value)
-            for extra in extras or [None]:
-                draft.requirements.append(draft.requirement(plain, path, extra, written_as=value))
-    draft.describe(fields.get("name"), fields.get("version"), fields.get("requires-python"))
+def read_core_metadata(builder: ProjectBuilder, path: str) -> None:
+    from packaging.metadata import parse_email  # Slow to import, and few folders need it.
+
+    # Only the headers that we need are passed on. The parser stops at a malformed line, where uv
+    # reads on, and it takes quadratic time in the number of distinct header names.
+    headers = _NEEDED_HEADER.findall(builder.text(path).partition("\n\n")[0])
+    fields, repeated = parse_email(
+        "".join(f"{name.lower()}: {' '.join(value.split())}\n" for name, value in headers)
+    )
+    first = {name.replace("-", "_"): values[0] for name, values in repeated.items()} | fields
+    for text in fields.get("requires_dist", ()):
+        plain, extras = _without_extras(text)
+        for extra in extras or [None]:
+            builder.requirements.append(builder.requirement(plain, path, extra, written_as=text))
+    builder.describe(first.get("name"), first.get("version"), first.get("requires_python"))
 
 
 def _without_extras(requirement: str) -> tuple[str, list[str | None]]:
-    """An installer that is given the marker `extra == ...` on its own skips the requirement."""
+    """The requirement less its `extra == ...` clause, and the extras that the clause named.
+
+    Given on its own to an installer, a requirement that still had the clause would be skipped.
+    """
     start, _, marker = requirement.rpartition(";")
     extras = _EXTRA.findall(marker[:1000]) if start else []
     rest = _EXTRA_CLAUSE.sub("", marker.strip()) if extras and len(marker) < 1000 else marker
@@ -35,24 +44,24 @@ def _without_extras(requirement: str) -> tuple[str, list[str | None]]:
     return (f"{start.strip()}; {rest}" if rest else start.strip()), extras
 
 
-def read_egg_requirements(draft: Draft, path: str) -> None:
-    """`requires.txt`, the only record of them in an old sdist whose `setup.py` computes them."""
+def read_egg_requirements(builder: ProjectBuilder, path: str) -> None:
+    """`requires.txt`, all that an old sdist records of requirements that `setup.py` computes."""
     extra = marker = ""
-    for line in lines_of(draft.text(path)):
+    for line in lines_of(builder.text(path)):
         if line.startswith("["):
             extra, _, marker = line.strip("[]").partition(":")
         else:
-            draft.require([f"{line}; {marker}" if marker else line], path, extra or None)
+            builder.require([f"{line}; {marker}" if marker else line], path, extra or None)
 
 
-def read_entry_points(draft: Draft, path: str) -> None:
-    add_entry_point_sections(draft, draft.text(path), path)
+def read_entry_points(builder: ProjectBuilder, path: str) -> None:
+    add_entry_point_sections(builder, builder.text(path), path)
 
 
-def add_entry_point_sections(draft: Draft, text: str, path: str) -> None:
+def add_entry_point_sections(builder: ProjectBuilder, text: str, path: str) -> None:
     group = None
     for line in lines_of(text):
         if line.startswith("[") and line.endswith("]"):
             group = line.strip("[]").strip()
         elif group is not None:
-            draft.add_entry_points(group, [line], path)
+            builder.add_entry_points(group, [line], path)

@@ -2,15 +2,15 @@
 
 import re
 
-from envaudit.intake.metadata.draft import Draft, lines_of, table, tables
+from envaudit.intake.metadata.builder import ProjectBuilder, lines_of, table, tables
 
 _CONSTRAINT = re.compile(r"(\^|~=|~|[<>=!]=|[<>=])?\s*v?(\d[\w.*+!-]*)")
 
 
-def read_poetry(draft: Draft, poetry: dict[str, object], path: str) -> None:
+def read_poetry(builder: ProjectBuilder, poetry: dict[str, object], path: str) -> None:
     dependencies = table(poetry, "dependencies")
     python = dependencies.pop("python", None)
-    draft.describe(poetry.get("name"), poetry.get("version"), python and specifier(str(python)))
+    builder.describe(poetry.get("name"), poetry.get("version"), python and specifier(str(python)))
     extras_of: dict[str, list[str | None]] = {}
     for extra, names in table(poetry, "extras").items():
         for name in lines_of(names):
@@ -20,17 +20,17 @@ def read_poetry(draft: Draft, poetry: dict[str, object], path: str) -> None:
             optional = details.get("optional") is True
             for wanted_by in extras_of.get(name.lower(), ["optional"]) if optional else [None]:
                 text = _requirement(name, details)
-                draft.requirements.append(
-                    draft.requirement(text, path, wanted_by, written_as=f"\n{name} ")
+                builder.requirements.append(
+                    builder.requirement(text, path, wanted_by, written_as=f"\n{name} ")
                 )
 
     groups = [*table(poetry, "plugins").items(), ("console_scripts", poetry.get("scripts"))]
     for group, entries in groups:
         lines = [f"{name}={_target(value)}" for name, value in table(entries).items()]
-        draft.add_entry_points(group, lines, path)
+        builder.add_entry_points(group, lines, path)
     for package in tables(poetry.get("packages")):
         for folder in lines_of(package.get("from")):
-            draft.add_import_root(folder)
+            builder.add_import_root(folder)
 
 
 def _target(script: object) -> object:

@@ -1,74 +1,74 @@
-"""Reads `pyproject.toml`: the standard tables, and where the common back ends find packages."""
+"""Reads `pyproject.toml` and `uv.toml`: the standard tables, and those of the common tools."""
 
 import posixpath
 import re
 
+from envaudit.intake.metadata.builder import ProjectBuilder, lines_of, table, tables
 from envaudit.intake.metadata.core import read_entry_points
-from envaudit.intake.metadata.draft import Draft, lines_of, table
 from envaudit.intake.metadata.poetry import read_poetry
 from envaudit.intake.metadata.requirements import read_requirements
-from envaudit.intake.metadata.sources import read_tool_sources
+from envaudit.model.names import leading_name
 
 
-def read_pyproject(draft: Draft, path: str) -> None:
-    document = draft.toml(path)
+def read_pyproject(builder: ProjectBuilder, path: str) -> None:
+    document = builder.toml(path)
     build, project, tool = (table(document, key) for key in ("build-system", "project", "tool"))
 
-    draft.require_for_build(lines_of(build.get("requires")), path)
-    draft.build_backend = next(iter(lines_of(build.get("build-backend"))), None)
+    builder.require_for_build(lines_of(build.get("requires")), path)
+    builder.build_backend = next(iter(lines_of(build.get("build-backend"))), None)
     for folder in lines_of(build.get("backend-path")):
-        located = draft.locate(folder)
-        draft.backend_path.append(folder if located is None else located)
+        located = builder.locate(folder)
+        builder.backend_path.append(folder if located is None else located)
     not_a_package = (
         table(tool, "uv").get("package") is False
         or table(tool, "poetry").get("package-mode") is False
     )
-    draft.buildable |= bool(build or project or table(tool, "poetry")) and not not_a_package
+    builder.buildable |= bool(build or project or table(tool, "poetry")) and not not_a_package
 
-    _read_project(draft, project, path)
-    read_poetry(draft, table(tool, "poetry"), path)
-    _read_setuptools(draft, table(tool, "setuptools"))
-    _read_layout(draft, tool)
-    _read_build_scripts(draft, tool)
-    read_tool_sources(draft, tool, path)
+    _read_project(builder, project, path)
+    read_poetry(builder, table(tool, "poetry"), path)
+    _read_setuptools(builder, table(tool, "setuptools"))
+    _read_layout(builder, tool)
+    _read_build_scripts(builder, tool)
+    _read_tool_sources(builder, tool, path)
 
 
-def _read_project(draft: Draft, project: dict[str, object], path: str) -> None:
-    draft.describe(project.get("name"), project.get("version"), project.get("requires-python"))
-    draft.require(lines_of(project.get("dependencies")), path)
+def _read_project(builder: ProjectBuilder, project: dict[str, object], path: str) -> None:
+    builder.describe(project.get("name"), project.get("version"), project.get("requires-python"))
+    builder.require(lines_of(project.get("dependencies")), path)
     for extra, items in table(project, "optional-dependencies").items():
-        draft.require(lines_of(items), path, extra)
+        builder.require(lines_of(items), path, extra)
     for group, entries in (
         *table(project, "entry-points").items(),
         ("console_scripts", project.get("scripts")),
         ("gui_scripts", project.get("gui-scripts")),
     ):
         lines = [f"{name}={value}" for name, value in table(entries).items()]
-        draft.add_entry_points(group, lines, path)
+        builder.add_entry_points(group, lines, path)
 
 
-def _read_setuptools(draft: Draft, settings: dict[str, object]) -> None:
+def _read_setuptools(builder: ProjectBuilder, settings: dict[str, object]) -> None:
     for package, folder in table(settings, "package-dir").items():
-        draft.add_package_folder(package, str(folder))
+        builder.add_package_folder(package, str(folder))
     for folder in lines_of(table(settings, "packages", "find").get("where")):
-        draft.add_import_root(folder)
+        builder.add_import_root(folder)
     dynamic = table(settings, "dynamic")
     sources = [
         (None, dynamic.get("dependencies")),
         *table(dynamic, "optional-dependencies").items(),
     ]
     for extra, source in sources:
-        for path in draft.existing(lines_of(table(source).get("file"))):
-            read_requirements(draft, path, extra)
-    for path in draft.existing(lines_of(table(dynamic, "entry-points").get("file"))):
-        read_entry_points(draft, path)
+        for path in builder.existing(lines_of(table(source).get("file"))):
+            read_requirements(builder, path, extra)
+    for path in builder.existing(lines_of(table(dynamic, "entry-points").get("file"))):
+        read_entry_points(builder, path)
 
 
-def _read_layout(draft: Draft, tool: dict[str, object]) -> None:
+def _read_layout(builder: ProjectBuilder, tool: dict[str, object]) -> None:
     hatch = table(tool, "hatch", "build") | table(tool, "hatch", "build", "targets", "wheel")
     packages = [hatch.get("packages"), table(tool, "scikit-build", "wheel").get("packages")]
     for package in (item for setting in packages for item in lines_of(setting)):
-        draft.add_import_root(posixpath.dirname(package.rstrip("/")))
+        builder.add_import_root(posixpath.dirname(package.rstrip("/")))
     for setting in (
         hatch.get("sources"),
         table(tool, "pdm", "build").get("package-dir"),
@@ -76,10 +76,10 @@ def _read_layout(draft: Draft, tool: dict[str, object]) -> None:
         table(tool, "uv", "build-backend").get("module-root"),
     ):
         for folder in lines_of(setting):
-            draft.add_import_root(folder)
+            builder.add_import_root(folder)
 
 
-def _read_build_scripts(draft: Draft, tool: dict[str, object]) -> None:
+def _read_build_scripts(builder: ProjectBuilder, tool: dict[str, object]) -> None:
     hatch, pdm = table(tool, "hatch"), table(tool, "pdm")
     for owner in (
         table(hatch, "metadata"),
@@ -87,21 +87,58 @@ def _read_build_scripts(draft: Draft, tool: dict[str, object]) -> None:
         *map(table, table(hatch, "build", "targets").values()),
     ):
         if "custom" in table(owner, "hooks"):
-            draft.add_build_script(
-                str(table(owner, "hooks", "custom").get("path", "hatch_build.py"))
-            )
+            script = table(owner, "hooks", "custom").get("path", "hatch_build.py")
+            builder.add_build_script(str(script))
     if table(hatch, "version").get("source") == "code":
-        draft.add_build_script(str(table(hatch, "version").get("path")))
-    if (draft.build_backend or "").startswith("pdm."):
-        draft.add_build_script(str(table(pdm, "build").get("custom-hook", "pdm_build.py")))
+        builder.add_build_script(str(table(hatch, "version").get("path")))
+    if (builder.build_backend or "").startswith("pdm."):
+        builder.add_build_script(str(table(pdm, "build").get("custom-hook", "pdm_build.py")))
     poetry = table(tool, "poetry").get("build")
-    draft.add_build_script(str(table(poetry).get("script", poetry)))
+    builder.add_build_script(str(table(poetry).get("script", poetry)))
 
-    modules = [(draft.build_backend or "").partition(":")[0]] if draft.backend_path else []
+    modules = [(builder.build_backend or "").partition(":")[0]] if builder.backend_path else []
     modules.append(str(table(pdm, "version").get("getter", "")).partition(":")[0])
     for command in table(tool, "setuptools", "cmdclass").values():
         modules.append(re.split(r"[.:](?=\w+$)", str(command))[0])
     for module in filter(None, modules):
-        for start in (*draft.backend_path, *draft.import_roots, draft.folder):
+        for start in (*builder.backend_path, *builder.import_roots, builder.folder):
             for ending in (".py", "/__init__.py"):
-                draft.add_build_script(module.replace(".", "/") + ending, start)
+                builder.add_build_script(module.replace(".", "/") + ending, start)
+
+
+def _read_tool_sources(builder: ProjectBuilder, tool: dict[str, object], path: str) -> None:
+    """The settings that send uv, Poetry and PDM to other indexes and to URLs."""
+    _read_uv(builder, table(tool, "uv"), path)
+    for name in ("poetry", "pdm"):
+        _add_indexes(builder, table(tool, name).get("source"), path)
+
+
+def _add_indexes(builder: ProjectBuilder, indexes: object, path: str) -> None:
+    for index in tables(indexes):
+        for url in lines_of(index.get("url")):
+            builder.add_source("--extra-index-url", url, path)
+
+
+def read_uv_toml(builder: ProjectBuilder, path: str) -> None:
+    _read_uv(builder, builder.toml(path), path)
+
+
+def _read_uv(builder: ProjectBuilder, settings: dict[str, object], path: str) -> None:
+    for section in (settings, table(settings, "pip")):
+        for option in ("index-url", "extra-index-url", "find-links"):
+            for url in lines_of(section.get(option)):
+                builder.add_source(f"--{option}", url, path)
+    _add_indexes(builder, settings.get("index"), path)
+    for key in ("override-dependencies", "constraint-dependencies"):
+        for text in lines_of(settings.get(key)):
+            builder.package_sources.append(builder.requirement(text, path))
+
+    # A source for a package that only developers or an extra need is not used by a plain install.
+    declared = [item for item in builder.requirements if not item.extra]
+    needed = {leading_name(item.text) for item in (*declared, *builder.build_requirements)}
+    for name, choices in table(settings, "sources").items():
+        extra = "optional" if declared and leading_name(name) not in needed else None
+        for source in tables(choices):
+            for key in ("git", "url", "path"):
+                for location in lines_of(source.get(key)):
+                    builder.add_source(f"{name} @", location, path, extra)

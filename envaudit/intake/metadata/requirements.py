@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from envaudit.intake.metadata.draft import Draft, lines_of
+from envaudit.intake.metadata.builder import ProjectBuilder, lines_of
 
 _INCLUDE = re.compile(r"(?:-r|--requirement)[\s=]*(\S+)")
 _CONSTRAINTS = re.compile(r"(?:-c|--constraint)[\s=]*(\S+)")
@@ -12,20 +12,20 @@ _ITSELF = re.compile(r"(?:(?:-e|--editable)[\s=]*)?\./?(?:\[[\w ,.-]*\])?")
 _HASH = re.compile(r"\s--hash[= ]\S+")
 
 
-def read_requirements(draft: Draft, path: str, extra: str | None = None) -> None:
+def read_requirements(builder: ProjectBuilder, path: str, extra: str | None = None) -> None:
     pending = [(path, extra)]
     while pending:
         path, extra = reading = pending.pop()
-        if reading in draft.requirement_files:
+        if reading in builder.requirement_files:
             continue
-        draft.requirement_files.add(reading)
-        for number, text in _logical_lines(draft.text(path)):
+        builder.requirement_files.add(reading)
+        for number, text in _logical_lines(builder.text(path)):
             other = _INCLUDE.fullmatch(text) or _CONSTRAINTS.fullmatch(text)
-            included = other and draft.locate(other[1], posixpath.dirname(path))
-            if other and included and included in draft.files:
+            included = other and builder.locate(other[1], posixpath.dirname(path))
+            if other and included and included in builder.files:
                 pending.append((included, extra if other.re is _INCLUDE else "constraints"))
             elif not _ITSELF.fullmatch(text):
-                draft.requirements.append(draft.requirement(text, path, extra, line=number))
+                builder.requirements.append(builder.requirement(text, path, extra, line=number))
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 
 from envaudit.intake import syntax
+from envaudit.intake.metadata.builder import MetadataError, ProjectBuilder, lines_of, table
 from envaudit.intake.metadata.core import add_entry_point_sections, read_entry_points
-from envaudit.intake.metadata.draft import Draft, Unreadable, lines_of, table
 from envaudit.intake.metadata.requirements import read_requirements
 
 _SECTIONS = (
@@ -23,17 +23,17 @@ _MAX_STEPS = 50_000
 _DIRECT_URL = re.compile(r"[\w.-]+(?:\[[\w ,.-]*\])? *@ *[a-z+]+://")
 
 
-def read_setup_cfg(draft: Draft, path: str) -> None:
+def read_setup_cfg(builder: ProjectBuilder, path: str) -> None:
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     parser.optionxform = str  # type: ignore[assignment,method-assign]
     # `configparser` takes quadratic time over long runs of spaces and over many bad lines.
-    text = re.sub(r"[^\S\n]{40,}", " " * 40, draft.text(path))
+    text = re.sub(r"[^\S\n]{40,}", " " * 40, builder.text(path))
     if len(text) > _MAX_CFG_LENGTH:
-        raise Unreadable(f"it is larger than {_MAX_CFG_LENGTH // 1024} KiB")
+        raise MetadataError(f"it is larger than {_MAX_CFG_LENGTH // 1024} KiB")
     try:
         parser.read_string(text)
     except configparser.Error as error:
-        raise Unreadable(error.message.splitlines()[0]) from error
+        raise MetadataError(error.message.splitlines()[0]) from error
     sections = {name: dict(parser[name]) for name in _SECTIONS if name in parser}
     options = table(sections, "metadata") | table(sections, "options")
     options = {key.lower().replace("-", "_"): value for key, value in options.items()}
@@ -42,31 +42,31 @@ def read_setup_cfg(draft: Draft, path: str) -> None:
     pairs = (line.rpartition("=") for line in lines_of(options.get("package_dir")))
     options["package_dir"] = {package.strip(): folder.strip() for package, _, folder in pairs}
     options["extras_require"] = table(sections, "options.extras_require")
-    _apply(draft, options, path)
-    _add_entry_points(draft, table(sections, "options.entry_points"), path)
+    _apply(builder, options, path)
+    _add_entry_points(builder, table(sections, "options.entry_points"), path)
     for key, value in table(sections, "easy_install").items():
         if (option := key.replace("_", "-")) in ("index-url", "find-links"):
             for location in lines_of(value):
-                draft.add_source(f"--{option}", location, path)
+                builder.add_source(f"--{option}", location, path)
     for folder in lines_of(table(sections, "options.packages.find").get("where")):
-        draft.add_import_root(folder)
+        builder.add_import_root(folder)
 
 
-def read_setup_py(draft: Draft, path: str) -> None:
-    draft.buildable = True
-    if draft.files[path].size > syntax.MAX_BYTES:
-        raise Unreadable(f"it is larger than {syntax.MAX_BYTES // 1024} KiB")
-    module = syntax.parse((draft.root / path).read_bytes())
-    if module is None:  # The source analysis reads newer syntax too, so it may report nothing.
-        raise Unreadable("the Python that runs envaudit cannot parse it")
+def read_setup_py(builder: ProjectBuilder, path: str) -> None:
+    builder.buildable = True
+    if builder.files[path].size > syntax.MAX_BYTES:
+        raise MetadataError(f"it is larger than {syntax.MAX_BYTES // 1024} KiB")
+    module = syntax.parse((builder.root / path).read_bytes())
+    if module is None:  # The source analysis can read newer syntax, so it may not report this.
+        raise MetadataError("the Python that runs envaudit cannot parse it")
     literals = _Literals(module)
     for node in ast.walk(module):
         if isinstance(node, ast.Call) and _called_name(node) == "setup":
-            _apply(draft, literals.keywords(node), path)
+            _apply(builder, literals.keywords(node), path)
     # A list that the script builds step by step is unknown, but a URL meant for it still shows.
     known = {
         item.text.partition(";")[0].strip()
-        for item in (*draft.requirements, *draft.build_requirements)
+        for item in (*builder.requirements, *builder.build_requirements)
     }
     for node in ast.walk(module):
         text = node.value if isinstance(node, ast.Constant) else None
@@ -75,40 +75,40 @@ def read_setup_py(draft: Draft, path: str) -> None:
             and _DIRECT_URL.match(text)
             and text.partition(";")[0].strip() not in known
         ):
-            draft.package_sources.append(draft.requirement(text, path))
+            builder.package_sources.append(builder.requirement(text, path))
 
 
-def _apply(draft: Draft, options: Mapping[str, object], path: str) -> None:
-    draft.describe(options.get("name"), options.get("version"), options.get("python_requires"))
-    _require(draft, options.get("install_requires"), path, None)
+def _apply(builder: ProjectBuilder, options: Mapping[str, object], path: str) -> None:
+    builder.describe(options.get("name"), options.get("version"), options.get("python_requires"))
+    _require(builder, options.get("install_requires"), path, None)
     for key, items in table(options.get("extras_require")).items():
         extra, _, marker = key.partition(":")
         marked = [f"{item}; {marker}" for item in lines_of(items)] if marker else items
-        _require(draft, marked, path, extra or None)
-    draft.require_for_build(lines_of(options.get("setup_requires")), path)
+        _require(builder, marked, path, extra or None)
+    builder.require_for_build(lines_of(options.get("setup_requires")), path)
     for link in lines_of(options.get("dependency_links")):
-        draft.add_source("--find-links", link, path)
-    _add_entry_points(draft, options.get("entry_points"), path)
+        builder.add_source("--find-links", link, path)
+    _add_entry_points(builder, options.get("entry_points"), path)
     for package, folder in table(options.get("package_dir")).items():
         if isinstance(folder, str):
-            draft.add_package_folder(package, folder)
+            builder.add_package_folder(package, folder)
 
 
-def _require(draft: Draft, value: object, path: str, extra: str | None) -> None:
+def _require(builder: ProjectBuilder, value: object, path: str, extra: str | None) -> None:
     if names := _file_directive(value):
-        for listed in draft.existing(names):
-            read_requirements(draft, listed, extra)
+        for listed in builder.existing(names):
+            read_requirements(builder, listed, extra)
     else:
-        draft.require(lines_of(value), path, extra)
+        builder.require(lines_of(value), path, extra)
 
 
-def _add_entry_points(draft: Draft, value: object, path: str) -> None:
-    for listed in draft.existing(_file_directive(value)):
-        read_entry_points(draft, listed)
+def _add_entry_points(builder: ProjectBuilder, value: object, path: str) -> None:
+    for listed in builder.existing(_file_directive(value)):
+        read_entry_points(builder, listed)
     if isinstance(value, str):
-        add_entry_point_sections(draft, value, path)
+        add_entry_point_sections(builder, value, path)
     for group, lines in table(value).items():
-        draft.add_entry_points(group, lines_of(lines), path)
+        builder.add_entry_points(group, lines_of(lines), path)
 
 
 def _file_directive(value: object) -> list[str]:

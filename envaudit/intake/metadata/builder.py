@@ -16,16 +16,16 @@ from envaudit.model.text import decode_submitted
 _MAX_BYTES = 2 * MIB
 _MAX_ITEM_LENGTH = 2000
 _MAX_ITEMS = 10_000
-_MAX_SEARCHED = 256 * MIB  # Looking for line numbers stops here.
+_MAX_SEARCHED = 256 * MIB  # After searching this much text, give no more line numbers.
 
 
-class Unreadable(Exception):
+class MetadataError(Exception):
     """A packaging file is too large, or does not have the shape that its format asks for."""
 
 
 @dataclass
-class Draft:
-    """One project's metadata. Paths are relative to the snapshot's root."""
+class ProjectBuilder:
+    """Collects one project's metadata from its files. Paths are from the snapshot's root."""
 
     root: Path
     files: Mapping[str, SnapshotFile]
@@ -63,7 +63,7 @@ class Draft:
     def text(self, path: str) -> str:
         if path not in self._texts:
             if self.files[path].size > _MAX_BYTES:
-                raise Unreadable(f"it is larger than {_MAX_BYTES // MIB} MiB")
+                raise MetadataError(f"it is larger than {_MAX_BYTES // MIB} MiB")
             self._texts[path] = decode_submitted((self.root / path).read_bytes())
         return self._texts[path]
 
@@ -71,7 +71,7 @@ class Draft:
         try:
             return parse_toml(self.text(path))
         except ValueError as error:
-            raise Unreadable(str(error)) from error
+            raise MetadataError(str(error)) from error
 
     def describe(self, name: object, version: object, requires_python: object) -> None:
         """The first file to state a value wins."""
@@ -90,7 +90,7 @@ class Draft:
     ) -> Requirement:
         count = len(self.requirements) + len(self.build_requirements) + len(self.package_sources)
         if len(text) > _MAX_ITEM_LENGTH or count > _MAX_ITEMS:
-            raise Unreadable("its requirements are implausibly long")
+            raise MetadataError("its requirements are implausibly long")
         if line is None and self._searched < _MAX_SEARCHED:
             self._searched += len(self.text(path))
             line = _line_of(written_as or text, self.text(path))
@@ -119,7 +119,7 @@ class Draft:
         for line in lines:
             name, equals, value = reportable(line).partition("=")
             if len(self.entry_points) > _MAX_ITEMS:
-                raise Unreadable("it has implausibly many entry points")
+                raise MetadataError("it has implausibly many entry points")
             if equals:
                 self.entry_points.append(
                     EntryPoint(
