@@ -1,7 +1,8 @@
 """Joining bandit's remarks to envaudit's findings, so that one problem is reported once."""
 
+from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -18,9 +19,9 @@ PhaseAt = Callable[[str, int], Phase]
 def merge(own: Iterable[Finding], opinions: Iterable[Opinion], phase_at: PhaseAt) -> Observations:
     """`own` with bandit's agreement as evidence, then what only bandit saw, and its failures."""
     findings = list(own)
-    by_place: dict[tuple[str | None, int | None], list[int]] = defaultdict(list)
+    positions = _Positions()
     for index, finding in enumerate(findings):
-        by_place[finding.path, finding.line].append(index)
+        positions.add(index, finding)
 
     gaps = []
     for opinion in opinions:
@@ -29,18 +30,51 @@ def merge(own: Iterable[Finding], opinions: Iterable[Opinion], phase_at: PhaseAt
             gaps.append(_gap(opinion))
         for remark in opinion.remarks:
             nearby = [
-                index
-                for line in range(remark.line, remark.end_line + 1)
-                for index in by_place.get((path, line), ())
+                (_distance(findings[index], remark), index)
+                for index in positions.nearest(path, remark)
                 if _same_problem(findings[index], remark)
             ]
             if nearby:
-                index = min(nearby, key=lambda index: _distance(findings[index], remark))
+                _, index = min(nearby)
                 findings[index] = _backed(findings[index], remark)
             elif rule_id := _rule_alone(remark):
-                by_place[path, remark.line].append(len(findings))
                 findings.append(_finding(rule_id, path, remark, phase_at(path, remark.line)))
+                positions.add(len(findings) - 1, findings[-1])
     return Observations(findings=tuple(findings), gaps=tuple(gaps))
+
+
+class _Positions:
+    """Findings by line and column, under each trait by which `_same_problem` can match them.
+
+    One line can hold thousands, so a remark is compared only with the nearest of each trait.
+    """
+
+    def __init__(self) -> None:
+        self._columns: dict[object, list[tuple[int, int]]] = defaultdict(list)
+
+    def add(self, index: int, finding: Finding) -> None:
+        traits: list[object]
+        if finding.rule == "bandit-weakness":
+            traits = ["weakness", ("weakness", finding.api)]
+        elif finding.rule == "bandit-capability":
+            traits = ["any"]
+        elif finding.rule == "bandit-test-failed":
+            traits = []
+        else:
+            traits = ["any", ("api", finding.api), finding.capability, finding.action]
+        for trait in traits:
+            insort(self._columns[finding.path, finding.line, trait], (finding.column or 0, index))
+
+    def nearest(self, path: str, remark: Remark) -> Iterator[int]:
+        if remark.failed:
+            return
+        traits = ["any", ("api", remark.callee), "weakness", ("weakness", remark.callee)]
+        for trait in (*traits, chosen_tests()[remark.test].capability, Action.REJECT):
+            for line in range(remark.line, remark.end_line + 1):
+                row = self._columns.get((path, line, trait), [])
+                after = bisect_left(row, (remark.column, 0))
+                for column, _ in row[max(after - 1, 0) : after + 1]:
+                    yield row[bisect_left(row, (column, 0))][1]
 
 
 def _same_problem(finding: Finding, remark: Remark) -> bool:

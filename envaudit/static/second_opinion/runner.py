@@ -12,6 +12,7 @@ import warnings
 from functools import cache
 from typing import Any
 
+from envaudit.static.columns import Columns
 from envaudit.static.second_opinion.choice import chosen_tests
 from envaudit.static.second_opinion.opinion import Remark
 
@@ -41,6 +42,7 @@ def run_bandit(text: str, tree: ast.Module | None = None) -> tuple[Remark, ...]:
         warnings.simplefilter("ignore")  # Such as an invalid escape in the submission.
         nodes = list(ast.walk(tree or ast.parse(text)))
     lines = re.split(rb"\r\n|\r|\n", text.encode())
+    columns = Columns(lines)
     own_names = {name for node in nodes for name in _names_bound_by(node)}
 
     visitor = node_visitor.BanditNodeVisitor(
@@ -67,7 +69,7 @@ def run_bandit(text: str, tree: ast.Module | None = None) -> tuple[Remark, ...]:
                 callee=visitor.context.get("qualname", ""),
                 line=node.lineno,
                 end_line=node.end_lineno or node.lineno,
-                column=len(lines[node.lineno - 1][: node.col_offset].decode()) + 1,
+                column=columns.at(node.lineno, node.col_offset),
                 code_sha256=_code_digest(node, lines),
                 shadowed=_is_shadowed(node, test, own_names),
             )

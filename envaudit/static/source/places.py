@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from envaudit.model.finding import Finding, Location
 from envaudit.model.snapshot import Snapshot
+from envaudit.static.columns import Columns
 from envaudit.static.source import facts as f
 from envaudit.static.source.linking.program import Program
 from envaudit.static.source.reading.parsing import decode
@@ -12,7 +13,7 @@ from envaudit.static.source.reading.parsing import decode
 class Places:
     def __init__(self, snapshot: Snapshot, program: Program) -> None:
         self._snapshot, self._program = snapshot, program
-        self._last_read: tuple[str, list[str]] = ("", [])
+        self._last_read = "", Columns([])
 
     def line(self, path: str, line: int) -> int:
         place = self._in_notebook(path, line)
@@ -37,13 +38,11 @@ class Places:
     def column(self, path: str, span: f.Span) -> int | None:
         if self._last_read[0] != path:
             try:
-                self._last_read = path, decode(self._snapshot.read(path)).split("\n")
+                text = decode(self._snapshot.read(path))
             except (SyntaxError, ValueError, LookupError):
                 return None
-        text = "".join(self._last_read[1][span.line - 1 : span.line])
-        if text.isascii():
-            return min(span.offset, len(text)) + 1
-        return len(text.encode("utf-8", "replace")[: span.offset].decode("utf-8", "ignore")) + 1
+            self._last_read = path, Columns(text.encode("utf-8", "replace").split(b"\n"))
+        return self._last_read[1].at(span.line, span.offset)
 
     def _in_notebook(self, path: str, line: int) -> f.Place | None:
         module = self._program.by_path.get(path)
