@@ -157,21 +157,21 @@ def debian(tmp_path, mirror, bare_machine, monkeypatch):
 @pytest.mark.parametrize(
     ("fault", "suite", "reason"),
     [
-        (None, "testing", "File not found"),
-        ("signature", "stable", "is not signed"),
-        ("program", "stable", "no runsc that runs here"),
-        ("sandbox", "stable", "cannot start a sandbox"),
+        (None, "stable", "File not found"),
+        ("signature", "oldstable", "is not signed"),
+        ("program", "oldstable", "no runsc that runs here"),
+        ("sandbox", "oldstable", "cannot start a sandbox"),
         ("keyring", "oldstable", "keyring is not installed"),
-        ("machine", "testing", "File not found"),
+        ("machine", "stable", "File not found"),
     ],
 )
-def test_setup_falls_back_to_the_newest_signed_build_that_works(
+def test_setup_falls_back_to_the_signed_stable_build_that_works(
     debian, monkeypatch, fault, suite, reason
 ):
-    broken = {"program": "not a program", "sandbox": wrapper("testing", NO_SANDBOX)}
+    broken = {"program": "not a program", "sandbox": wrapper("stable", NO_SANDBOX)}
     key = "stranger" if fault == "signature" else "debian"
-    debian.publish("testing", broken.get(fault, wrapper("testing")), key)
-    for other in ("stable", "oldstable"):
+    debian.publish("stable", broken.get(fault, wrapper("stable")), key)
+    for other in ("testing", "oldstable"):
         debian.publish(other, wrapper(other))
     if fault == "keyring":
         monkeypatch.setattr(install, "DEBIAN_KEYRING", debian.folder / "absent")
@@ -192,7 +192,7 @@ def test_setup_refuses_a_wrong_checksum(tmp_path, mirror, bare_machine):
 def test_setup_names_each_source_that_failed(mirror, bare_machine):
     result = run("setup", env=bare_machine)
     assert result.returncode == 4
-    assert f"{PINNED_RELEASE}: File not found; Debian testing's package: " in result.stderr
+    assert f"{PINNED_RELEASE}: File not found; Debian stable's package: " in result.stderr
     assert "this machine's own package: apt-get cannot be run" in result.stderr
 
 

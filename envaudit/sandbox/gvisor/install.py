@@ -11,7 +11,6 @@ import tarfile
 import urllib.request
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path, PurePosixPath
 
 from envaudit.model.errors import SandboxError
@@ -25,8 +24,9 @@ log = logging.getLogger(__name__)
 RELEASES = "https://storage.googleapis.com/gvisor/releases/release"
 ARCHIVE = "gvisor.tar.bz2"
 DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
-# Newest first. Not `unstable`: an upload arrives there before any of Debian's checks have run.
-DEBIAN_SUITES = ("testing", "stable")
+# Not `testing` or `unstable`. They are rebuilt with each new Go, which gVisor's runtime depends on
+# closely: such a build can pass our check of one sandbox, and then crash in every other trial.
+DEBIAN_SUITE = "stable"
 SILENCE_SECONDS = 20
 APT_SECONDS = 600
 
@@ -59,7 +59,7 @@ def _choose(
 ) -> tuple[str, Path, list[str]]:
     sources: dict[str, Callable[[Path, Path], None]] = {
         f"upstream release {PINNED_RELEASE}": _from_upstream,
-        **{f"Debian {suite}'s package": partial(_from_debian, suite) for suite in DEBIAN_SUITES},
+        f"Debian {DEBIAN_SUITE}'s package": _from_debian,
         "this machine's own package": _from_apt,
     }
     passed_over: list[str] = []
@@ -130,14 +130,14 @@ def _from_upstream(work: Path, staged: Path) -> None:
         raise _Unavailable(f"its archive is unreadable ({error})") from error
 
 
-def _from_debian(suite: str, work: Path, staged: Path) -> None:
+def _from_debian(work: Path, staged: Path) -> None:
     """runsc is linked statically, so a newer suite's build runs on an older Debian."""
     if not DEBIAN_KEYRING.exists():
         raise _Unavailable("Debian's archive keyring is not installed")
     mirrors = _debian_mirrors(work)
     if not mirrors:
         raise _Unavailable("apt's sources name no Debian mirror")
-    entries = (f"deb [signed-by={DEBIAN_KEYRING}] {mirror} {suite} main\n" for mirror in mirrors)
+    entries = (f"deb [signed-by={DEBIAN_KEYRING}] {url} {DEBIAN_SUITE} main\n" for url in mirrors)
     (work / "sources.list").write_text("".join(entries))
     (work / "empty").mkdir()
     # The machine's proxy and logins still apply. Its pins and any lax checking do not.
