@@ -3,6 +3,7 @@
 from datetime import date
 from enum import StrEnum
 from pathlib import Path
+from typing import NamedTuple
 
 from envaudit.model.record import Record
 
@@ -26,6 +27,8 @@ class Distribution(Record, frozen=True, kw_only=True):
     sha256: str
     url: str
     """Without credentials."""
+    known: bool = False
+    """It is on the operator's list of libraries that are trusted not to be malicious."""
     requires: tuple[str, ...] = ()
     """The names of the distributions in the same lock that it needs."""
     needed_for: str | None = None
@@ -34,6 +37,14 @@ class Distribution(Record, frozen=True, kw_only=True):
     @property
     def is_source(self) -> bool:
         return not self.filename.endswith(".whl")
+
+
+class DistributionFiles(NamedTuple):
+    """Where a distribution's bytes are on this machine."""
+
+    archive: Path
+    built_wheel: Path | None = None
+    """What a source distribution gave in the sandbox, if it was built."""
 
 
 class Lock(Record, frozen=True, kw_only=True):
@@ -51,11 +62,13 @@ class Lock(Record, frozen=True, kw_only=True):
     """A sentence for each dependency that could not be had."""
     substituted: tuple[str, ...] = ()
     """The names whose version is not one that an installer could choose."""
+    was_built: bool = False
+    """Its source distributions were built in the sandbox, and not only read."""
 
 
 class Examined(StrEnum):
     SCANNED = "scanned"
-    KNOWN = "known"  # On the operator's list of libraries that are trusted not to be malicious.
+    KNOWN = "known"
     NO = "no"
 
 
