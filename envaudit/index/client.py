@@ -5,8 +5,10 @@ import logging
 import os
 import re
 import time
+import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote, urlsplit
@@ -19,10 +21,12 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from envaudit.index.errors import IndexFault, UnknownProject, UnusableFile
+from envaudit.index.errors import TooLarge as TooLarge
 from envaudit.index.setting import index_setting
-from envaudit.model.errors import EnvauditError
 from envaudit.model.limits import MIB
 from envaudit.model.record import Record
+from envaudit.system.temporary import temporary_folder
 
 log = logging.getLogger(__name__)
 
@@ -34,28 +38,17 @@ _PLAIN_FILENAME = re.compile(r"\w[\w.+!-]{0,200}", re.ASCII)
 _REMEDY = "Check the network, and the index that UV_DEFAULT_INDEX or PIP_INDEX_URL names."
 
 
-class IndexFailure(EnvauditError):
-    """The index could not be reached, or what it sent cannot be used."""
-
-
-class UnknownProject(IndexFailure):
-    """The index has no project of this name."""
-
-
-class TooLarge(IndexFailure):
-    """A file is past the size that the caller allows."""
-
-
 class IndexFile(Record, frozen=True, kw_only=True):
     project: str
     version: str
     filename: str
     kind: Literal["wheel", "sdist"]
     url: str
-    """May hold the operator's credentials, so keep it out of reports."""
     hashes: dict[str, str]
     requires_python: str | None = None
     yanked: bool = False
+    uploaded: datetime | None = None
+    size: int | None = None
 
     def supports(self, python_version: str) -> bool:
         try:
@@ -64,6 +57,39 @@ class IndexFile(Record, frozen=True, kw_only=True):
             )
         except InvalidSpecifier:
             return True
+
+
+class Index:
+    """The configured indexes, with a cache of their files."""
+
+    def __init__(self, cache: Path) -> None:
+        self._cache = cache
+        self._files: dict[str, list[IndexFile]] = {}
+
+    def files(self, project: str) -> list[IndexFile]:
+        if project not in self._files:
+            self._files[project] = list_files(project)
+        return self._files[project]
+
+    def metadata(self, wheel: IndexFile) -> bytes:
+        try:
+            with zipfile.ZipFile(self.fetch(wheel, 4096 * MIB)) as archive:
+                pattern = re.compile(r"[^/]+\.dist-info/METADATA")
+                (name,) = filter(pattern.fullmatch, archive.namelist())
+                return archive.read(name)
+        except (zipfile.BadZipFile, ValueError) as error:
+            raise UnusableFile(f"{wheel.filename} is not a valid wheel.") from error
+
+    def fetch(self, file: IndexFile, max_bytes: int) -> Path:
+        self._cache.mkdir(parents=True, exist_ok=True)
+        with temporary_folder("download", self._cache) as folder:
+            saved = download(file, folder, max_bytes)
+            entry = self._cache / hashlib.sha256(saved.read_bytes()).hexdigest()
+            entry.mkdir(exist_ok=True)
+            return saved.replace(entry / file.filename)
+
+    def sha256(self, file: IndexFile, max_bytes: int) -> str:
+        return file.hashes.get("sha256") or self.fetch(file, max_bytes).parent.name
 
 
 def list_files(project: str) -> list[IndexFile]:
@@ -105,11 +131,11 @@ def download(file: IndexFile, folder: Path, max_bytes: int) -> Path:
                 if saved.tell() + len(chunk) > max_bytes:
                     raise TooLarge(f"{file.filename} is larger than {max_bytes / MIB:,.0f} MiB.")
                 if time.monotonic() > deadline:
-                    raise IndexFailure(f"{file.filename} took too long to download.", _REMEDY)
+                    raise IndexFault(f"{file.filename} took too long to download.", _REMEDY)
                 digest.update(chunk)
                 saved.write(chunk)
         if algorithm and digest.hexdigest() != file.hashes[algorithm].lower():
-            raise IndexFailure(
+            raise IndexFault(
                 f"{file.filename} does not have the {algorithm} hash that the index states.",
                 "Try again. If it still differs, tell whoever runs the index.",
             )
@@ -188,14 +214,16 @@ def _usable(name: str, package: pypi_simple.DistributionPackage) -> IndexFile | 
         version=str(version),
         filename=package.filename,
         kind="wheel" if package.package_type == "wheel" else "sdist",
-        url=package.url,
+        url=re.sub(r"//[^/]*@", "//", package.url),
+        uploaded=package.upload_time,
+        size=package.size,
         hashes=package.digests,
         requires_python=package.requires_python,
         yanked=package.is_yanked,
     )
 
 
-def _failure(what: str, error: BaseException) -> IndexFailure:
+def _failure(what: str, error: BaseException) -> IndexFault:
     if isinstance(error, requests.HTTPError) and error.response is not None:
         cause = f"the server answered {error.response.status_code} {error.response.reason}"
     elif isinstance(error, requests.exceptions.SSLError):
@@ -204,4 +232,4 @@ def _failure(what: str, error: BaseException) -> IndexFailure:
         cause = "the server could not be reached"
     else:
         cause = re.sub(r"//[^/\s]*@", "//", str(error))[:200]
-    return IndexFailure(f"{what}: {cause}.", _REMEDY)
+    return IndexFault(f"{what}: {cause}.", _REMEDY)

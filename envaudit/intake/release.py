@@ -9,9 +9,10 @@ from packaging.tags import sys_tags
 from packaging.utils import BuildTag, InvalidWheelFilename, parse_wheel_filename
 
 from envaudit.index import client as index
+from envaudit.index.errors import TooLarge, UnknownProject
 from envaudit.intake.budget import past_limit
 from envaudit.intake.local import take_local
-from envaudit.model.errors import TargetError, UsageError
+from envaudit.model.errors import UsageError
 from envaudit.model.limits import MIB, InputLimits
 from envaudit.model.progress import Progress
 from envaudit.model.snapshot import Snapshot
@@ -24,12 +25,10 @@ def take_release(target: str, workspace: Path, limits: InputLimits, progress: Pr
         file = _as_an_installer_would(_release(wanted))
         progress(f"Downloading {file.filename}")
         saved = index.download(file, workspace, limits.file_mib * MIB)
-    except index.UnknownProject as error:
+    except UnknownProject as error:
         raise UsageError(error.message, error.remedy) from error
-    except index.TooLarge as error:
+    except TooLarge as error:
         raise past_limit(error.message.rstrip("."), "file_mib") from error
-    except index.IndexFailure as error:
-        raise TargetError(error.message, error.remedy) from error
     snapshot = take_local(str(saved), workspace, limits, everything=True)
     subject = replace(
         snapshot.subject,
