@@ -1,8 +1,7 @@
 """How a source tree is to be built, whether it is a dependency's or the submission's own."""
 
-from typing import Any
-
 from envaudit.dependencies.requirements import parse_declared, spelled
+from envaudit.guest.scenario import Build
 from envaudit.knowledge.trial import runtime
 from envaudit.model.finding import Gap
 from envaudit.model.snapshot import Project, Snapshot
@@ -11,7 +10,7 @@ from envaudit.sandbox import layout
 LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
 
 
-def build_settings(snapshot: Snapshot, root: str) -> dict[str, Any]:
+def build_settings(snapshot: Snapshot, root: str) -> Build:
     """The input of `guest/building.py`, for a source tree that is mounted at `root`."""
     return {
         "source": root,

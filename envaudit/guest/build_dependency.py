@@ -6,22 +6,22 @@ import io
 import os
 import re
 import zipfile
-from typing import Any
 
 from .building import build_wheel, copy_source
 from .channel import begin, say, take_result_stream
 from .frames import Origins
+from .scenario import DependencyBuild
 
 
-def prepare(job: dict[str, Any]) -> None:
-    copy_source(job["build"])
+def prepare(given: DependencyBuild) -> None:
+    copy_source(given["build"])
 
 
-def work(job: dict[str, Any]) -> None:
+def work(given: DependencyBuild) -> None:
     result = take_result_stream()
     begin("install")
     try:
-        wheel = build_wheel(job["build"])
+        wheel = build_wheel(given["build"])
     except BaseException as error:
         say("failed", subject="build", problem=Origins([], []).problem(error))
     else:

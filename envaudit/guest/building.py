@@ -8,17 +8,17 @@ import re
 import shutil
 import sys
 import zipfile
-from typing import Any
 
 from .channel import say
 from .importing import extend_path, load_object
+from .scenario import Build
 
 WHEELS = "/tmp/.wheels"
 LOADABLE = (".py", ".pyc", ".so", ".pth")
 MOST_REQUIREMENTS = 200
 
 
-def copy_source(build: dict[str, Any]) -> None:
+def copy_source(build: Build) -> None:
     """Builds write beside their source, so they get a writable copy."""
     for folder, subfolders, names in os.walk(build["source"]):
         copy = build["folder"] + folder[len(build["source"]) :]
@@ -33,7 +33,7 @@ def copy_source(build: dict[str, Any]) -> None:
                     os.chmod(copied, 0o755)
 
 
-def build_wheel(build: dict[str, Any]) -> str:
+def build_wheel(build: Build) -> str:
     source = build["folder"]
     os.chdir(source)
     sys.argv = ["setup.py"]

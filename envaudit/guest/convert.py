@@ -22,18 +22,19 @@ from .frames import Origins
 from .importing import extend_path
 from .pickles import load
 from .plain import Remarks, Simplifier, Where, is_a
+from .scenario import PickleToConvert
 
 
-def work(job: dict[str, Any]) -> None:
+def work(file: PickleToConvert) -> None:
     result = take_result_stream()
     begin("import")
-    extend_path([], job["packages"])
+    extend_path([], file["packages"])
     try:
-        _supply_missing_classes(job["optional_modules"])
-        for module in job["modules"]:  # Here they have the longer deadline of an import.
+        _supply_missing_classes(file["optional_modules"])
+        for module in file["modules"]:  # Here they have the longer deadline of an import.
             importlib.import_module(module)
         begin("load")
-        objects = load(job["path"], job["loader"])
+        objects = load(file["path"], file["loader"])
         begin("load")
         remarks = Remarks()
         if len(objects) > 1:
@@ -41,14 +42,14 @@ def work(job: dict[str, Any]) -> None:
         data = Simplifier(remarks).plain(objects[0] if len(objects) == 1 else objects)
         del objects
         begin("load")
-        content = (_npz if job["format"] == "npz" else _json)(data, remarks)
+        content = (_npz if file["format"] == "npz" else _json)(data, remarks)
     except BaseException as error:
-        say("failed", subject="load", problem=Origins([], job["packages"]).problem(error))
+        say("failed", subject="load", problem=Origins([], file["packages"]).problem(error))
     else:
         with open(result, "wb") as host:
             host.write(json.dumps(list(remarks.entries.values())).encode() + b"\n")
             host.write(content)
-        say("produced", name=job["format"])
+        say("produced", name=file["format"])
     say("done")
 
 

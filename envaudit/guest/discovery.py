@@ -7,32 +7,46 @@ import inspect
 import sys
 from contextlib import suppress
 from functools import partial
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
+from .adapters import Adapters
+from .adapters.base import parameters_of
 from .channel import begin, say
-from .drivers import DRIVERS, construct
-from .drivers.base import Candidate, Settings, inherits, parameters_of
 from .frames import Origins
-from .importing import import_source, load_object
+from .importing import import_source, load_object, reference_to, resolved
+from .scenario import Declared, Scenario
+
+
+class Candidate(NamedTuple):
+    """An environment that was found, and is yet to be built."""
+
+    id: str
+    framework: str | None
+    entry_point: str
+    build: Callable[[], Any]
+    preload: Callable[[], object]
+    """Imports what `build` needs, before the fork, so that it is imported only once."""
 
 
 class Discovery:
-    def __init__(self, job: dict[str, Any], origins: Origins, settings: Settings) -> None:
-        self._job = job
+    """Looks in the registries, then for factories, then for classes."""
+
+    def __init__(self, scenario: Scenario, origins: Origins, adapters: Adapters) -> None:
+        self._scenario = scenario
         self._origins = origins
-        self._settings = settings
-        self._own_packages = set(job["own_packages"])
+        self._adapters = adapters
+        self._own_packages = set(scenario["own_packages"])
         self._failed_packages: list[str] = []
 
     def find(self) -> list[Candidate]:
         built_in = self._built_in()
-        for source in self._job["sources"]:
+        for source in self._scenario["modules"]:
             self._guarded(source["id"], partial(import_source, source["module"], source["path"]))
-        for reference in self._job["plugins"]:
+        for reference in self._scenario["plugins"]:
             self._guarded(reference, partial(_load_plugin, reference))
         registered = self._registered()
-        if self._job["chosen"]:
-            return [self._chosen(name, registered) for name in self._job["chosen"]]
+        if self._scenario["chosen"]:
+            return [self._chosen(name, registered) for name in self._scenario["chosen"]]
         found = [candidate for candidate in registered if self._is_own(candidate, built_in)]
         found += self._factories(found)
         found += self._classes(found)
@@ -40,7 +54,7 @@ class Discovery:
 
     def _built_in(self) -> set[tuple[str, str]]:
         """What the frameworks register before the submission is imported."""
-        for name in self._job["frameworks"]:
+        for name in self._scenario["import_first"]:
             if name.partition(".")[0] not in self._own_packages:
                 begin("import")
                 with suppress(Exception):  # The submission's import will give the same error.
@@ -49,9 +63,12 @@ class Discovery:
 
     def _registered(self) -> list[Candidate]:
         found: list[Candidate] = []
-        for driver in DRIVERS:
+        for framework, adapter in self._adapters.by_framework.items():
             try:
-                found += driver.registered(self._settings)
+                found += [
+                    Candidate(id, framework, reference_to(target), build, partial(resolved, target))
+                    for id, target, build in adapter.registered()
+                ]
             except Exception as error:
                 problem = self._origins.problem(error)
                 say("failed", subject="import", name="the registry", problem=problem)
@@ -64,13 +81,12 @@ class Discovery:
             return True
         if (candidate.id, candidate.entry_point) in built_in:
             return False
-        # A dependency that was imported has probably registered its own environments.
-        # Those of a framework are known apart only if it was imported ahead of the submission.
-        known_apart = any(name.partition(".")[0] == package for name in self._job["frameworks"])
-        by_dependency = self._origins.dependency_of(filename) and not (
-            package == candidate.framework and known_apart
-        )
-        return candidate.id in self._job["declared_ids"] or not by_dependency
+        # An entry point in a dependency was probably registered by that dependency. The exception
+        # is a framework that was imported first: all of its own are in `built_in`.
+        imported_first = {name.partition(".")[0] for name in self._scenario["import_first"]}
+        is_framework = package == candidate.framework and package in imported_first
+        by_dependency = self._origins.dependency_of(filename) and not is_framework
+        return candidate.id in self._scenario["declared_ids"] or not by_dependency
 
     def _chosen(self, name: str, registered: list[Candidate]) -> Candidate:
         module, colon, rest = name.partition(":")
@@ -90,17 +106,17 @@ class Discovery:
             advice = f" Similar ids: {', '.join(similar)}." if similar else ""
             raise LookupError(f"No environment is registered as {name}.{advice}")
 
-        return Candidate(name, None, name, lambda: construct(find(), self._settings), find)
+        return Candidate(name, None, name, lambda: self._adapters.construct(find()), find)
 
     def _factories(self, found: list[Candidate]) -> list[Candidate]:
         """Factories count unless their framework has a registry that the submission uses."""
         registries = {candidate.framework for candidate in found}
         distinct: dict[int, Candidate] = {}
-        for declared in self._job["factories"]:
+        for declared in self._scenario["factories"]:
             if declared["framework"] not in registries:
                 # A package often exports its module's factory as well.
                 names = getattr(sys.modules.get(declared["module"]), "__dict__", {})
-                factory = names.get(declared["name"], declared)
+                factory = names.get(_name_of(declared), declared)
                 distinct.setdefault(id(factory), self._declared(declared))
         return list(distinct.values())
 
@@ -108,8 +124,8 @@ class Discovery:
         """With nothing else to go by, the environment classes that nothing else extends."""
         if found:
             return []
-        classes: dict[type, dict[str, Any]] = {}
-        for declared in self._job["classes"]:
+        classes: dict[type, Declared] = {}
+        for declared in self._scenario["classes"]:
             self._guarded(declared["id"], partial(self._note_class, declared, classes))
         bases = {base for loaded in classes for base in loaded.__mro__[1:]}
         concrete = [
@@ -120,19 +136,27 @@ class Discovery:
         standalone = [loaded for loaded in concrete if not _is_wrapper(loaded)]
         return [self._declared(classes[loaded]) for loaded in standalone or concrete]
 
-    def _note_class(self, declared: dict[str, Any], classes: dict[type, dict[str, Any]]) -> None:
-        loaded = _declared_object(declared)
+    def _note_class(self, declared: Declared, classes: dict[type, Declared]) -> None:
+        loaded = self._load(declared)
         if isinstance(loaded, type):
             classes[loaded] = declared
 
-    def _declared(self, declared: dict[str, Any]) -> Candidate:
-        find = partial(_declared_object, declared)
+    def _declared(self, declared: Declared) -> Candidate:
+        find = partial(self._load, declared)
         name = declared["entry_point"]
         return Candidate(
-            name, declared["framework"], name, lambda: construct(find(), self._settings), find
+            name, declared["framework"], name, lambda: self._adapters.construct(find()), find
         )
 
+    def _load(self, declared: Declared) -> Any:
+        module = import_source(declared["module"], declared["path"])
+        adapter = self._adapters.by_framework[declared["framework"]]
+        application = adapter.application_in(module) if declared["is_served"] else None
+        found = application or getattr(module, _name_of(declared), None)
+        return found or load_object(declared["entry_point"])
+
     def _guarded(self, name: str, action: Callable[[], object]) -> None:
+        """Do an import. If it fails, tell the host and go on."""
         if any(name.startswith(folder) for folder in self._failed_packages):
             return  # It would fail again, and with a misleading error.
         begin("import")
@@ -152,14 +176,8 @@ def _is_wrapper(cls: type) -> bool:
     )
 
 
-def _declared_object(declared: dict[str, Any]) -> Any:
-    module = import_source(declared["module"], declared["path"])
-    if declared["application"]:
-        # It holds the action's class, and the factory with the author's own arguments.
-        for value in vars(module).values():
-            if inherits(value, "starlette", "Starlette"):
-                return value
-    return getattr(module, declared["name"], None) or load_object(declared["entry_point"])
+def _name_of(declared: Declared) -> str:
+    return declared["entry_point"].rpartition(":")[2]
 
 
 def _load_plugin(reference: str) -> None:

@@ -9,74 +9,73 @@ import sys
 import time
 from contextlib import suppress
 from functools import partial
-from typing import Any, Callable
+from typing import Callable
 
+from .adapters import Adapters
+from .adapters.base import Environment, Options
 from .channel import begin, say
 from .coverage import Coverage
-from .discovery import Discovery
-from .drivers import episode_for
-from .drivers.base import Candidate, Episode, Settings
-from .drivers.gymnasium import lookalike
+from .discovery import Candidate, Discovery
 from .frames import Origins
 from .hints import Hints
 from .importing import extend_path
 from .processes import run_in_fork, wind_down
+from .random_source import RandomSource
+from .scenario import Build, Pickle, TrialInput
 
-# How a fork tells its parent what happened. The host goes by the messages instead.
+# Exit codes by which a fork tells its parent what happened. The host reads the messages instead.
 SUCCEEDED, FAILED, GENERATED_CODE = 0, 70, 71
 IDS_TRIED_BEFORE_GIVING_UP = 3
 
 
-def prepare(job: dict[str, Any]) -> None:
+def prepare(scenario: TrialInput) -> None:
     # Code that is run from a checkout opens its data relative to the working folder.
-    for name in job["linked"]:
-        os.symlink(os.path.join(job["root"], name), os.path.join(job["working_folder"], name))
-    if job["build"]:
+    for name in scenario["linked"]:
+        os.symlink(f"{scenario['root']}/{name}", f"{scenario['working_folder']}/{name}")
+    if scenario["build"]:
         from .building import copy_source
 
-        copy_source(job["build"])
-    if job["model_port"]:
+        copy_source(scenario["build"])
+    if scenario["model_port"]:
         from . import stand_in_model
 
-        stand_in_model.listen(job["model_port"], job["marker"])
+        stand_in_model.listen(scenario["model_port"], scenario["marker"])
 
 
-def serve(job: dict[str, Any]) -> None:
-    if job["model_port"]:
+def serve(scenario: TrialInput) -> None:
+    if scenario["model_port"]:
         from . import stand_in_model
 
         stand_in_model.serve()
 
 
-def work(job: dict[str, Any]) -> None:
-    Trial(job).run()
+def work(scenario: TrialInput) -> None:
+    Trial(scenario).run()
 
 
 class Trial:
-    def __init__(self, job: dict[str, Any]) -> None:
-        self.job = job
-        self.started: float = time.monotonic() - job["seconds_used"]
-        self.origins = Origins(job["own_folders"], job["dependency_folders"])
+    """Plays a scenario, and tells the host as each phase begins."""
+
+    def __init__(self, scenario: TrialInput) -> None:
+        self.scenario = scenario
+        self.started = time.monotonic() - scenario["seconds_used"]
+        self.origins = Origins(scenario["own_folders"], scenario["dependency_folders"])
         self.coverage = Coverage(self.origins)
-        self.settings = Settings(job["marker"], job["env_kwargs"], job["model_port"], job["root"])
+        options = Options(scenario["env_kwargs"], scenario["root"], scenario["model_port"])
+        self.adapters = Adapters(scenario["adapters"], options)
 
     def run(self) -> None:
-        Hints(self.job, self.origins).install()
+        Hints(self.scenario, self.origins).install()
         self._install()
         begin("import")
         self.coverage.watch()
-        candidates = Discovery(self.job, self.origins, self.settings).find()
+        candidates = Discovery(self.scenario, self.origins, self.adapters).find()
         self.coverage.report()
-        for candidate in candidates:
-            say(
-                "found",
-                id=candidate.id,
-                framework=candidate.framework,
-                entry_point=candidate.entry_point,
-            )
+        for found in candidates:
+            say("found", id=found.id, framework=found.framework, entry_point=found.entry_point)
         self._try_environments(candidates)
-        for file in self.job["pickles"]:
-            if self._elapsed() < self.job["last_start_seconds"]:
+        for file in self.scenario["pickles"]:
+            if self._elapsed() < self.scenario["last_start_seconds"]:
                 say("attempt", subject="pickle", id=file["id"])
                 begin("import")
                 for package in file["packages"]:  # Once, and not again for each file.
@@ -88,21 +87,20 @@ class Trial:
         say("done")
 
     def _install(self) -> None:
-        roots: list[str] = self.job["import_roots"]
-        if self.job["build"]:
+        roots, build = self.scenario["import_roots"], self.scenario["build"]
+        if build:
             say("attempt", subject="build", id="")
             # A checkout often works where its wheel does not, for want of data files. So the
             # wheel comes first only if the build made code of its own.
-            generated = self._in_fork(self._build) == GENERATED_CODE
-            installed = [self.job["build"]["installed"]]
+            generated = self._in_fork(partial(self._build, build)) == GENERATED_CODE
+            installed = [build["installed"]]
             roots = installed + roots if generated else roots + installed
         begin("install")
-        extend_path(roots, self.job["packages"])
+        extend_path(roots, self.scenario["packages"])
 
-    def _build(self) -> int:
+    def _build(self, build: Build) -> int:
         from .building import build_wheel, install
 
-        build = self.job["build"]
         begin("install")
         generated = install(build_wheel(build), build["installed"], build["digests"])
         return GENERATED_CODE if generated else SUCCEEDED
@@ -111,7 +109,7 @@ class Trial:
         """One id of each entry point first, then the further ids while time lasts."""
         by_entry_point: dict[str, list[Candidate]] = {}
         for candidate in candidates:
-            if candidate.entry_point not in self.job["tried"]:
+            if candidate.entry_point not in self.scenario["tried"]:
                 by_entry_point.setdefault(candidate.entry_point, []).append(candidate)
         further = []
         for ids in by_entry_point.values():
@@ -120,11 +118,12 @@ class Trial:
                     further += ids[number:]
                     break
         for candidate in further:
-            if self.job["chosen"] or self._elapsed() < self.job["further_ids_seconds"]:
+            if self.scenario["chosen"] or self._elapsed() < self.scenario["further_ids_seconds"]:
                 self._try(candidate)
 
     def _try(self, candidate: Candidate) -> bool:
-        if self._elapsed() > self.job["last_start_seconds"]:
+        """Whether the environment was stepped without an error."""
+        if self._elapsed() > self.scenario["last_start_seconds"]:
             return False
         say("attempt", subject="environment", id=candidate.id)
         begin("import")
@@ -162,49 +161,47 @@ class Trial:
         begin("construct")
         self.coverage.watch()
         built = candidate.build()
-        episode = built if isinstance(built, Episode) else episode_for(built, self.settings)
-        episode = episode or lookalike(built, self.settings)
-        if episode is None:
+        wrapped = self.adapters.wrap(built, lookalikes=True)
+        if wrapped is None:
             raise TypeError(f"it gives a {type(built).__name__}, which is no known environment")
-        self._play(episode)
+        self._play(wrapped[1])
         return SUCCEEDED
 
-    def _load_pickle(self, file: dict[str, Any]) -> int:
+    def _load_pickle(self, file: Pickle) -> int:
         from .pickles import load
 
         begin("load")
         loaded = load(file["path"], file["loader"])
-        episode = next(filter(None, map(self._pickled_episode, loaded)), None)
+        framework, environment = next(filter(None, map(self._wrap_pickled, loaded)), (None, None))
         kinds = sorted({type(item).__name__ for item in loaded})
-        say("loaded", detail=", ".join(kinds), framework=episode.framework if episode else None)
-        if episode:
-            self._play(episode)
+        say("loaded", detail=", ".join(kinds), framework=framework)
+        if environment:
+            self._play(environment)
         return SUCCEEDED
 
-    def _pickled_episode(self, item: Any) -> Episode | None:
-        # Libraries save wrappers without their environment, which only look like one.
+    def _wrap_pickled(self, item: object) -> tuple[str, Environment] | None:
+        # Libraries save wrappers with the environment taken out. Those only look like one.
         module = sys.modules.get(type(item).__module__)
         is_own = not self.origins.dependency_of(getattr(module, "__file__", None) or "")
-        return episode_for(item, self.settings) or (
-            lookalike(item, self.settings) if is_own else None
-        )
+        return self.adapters.wrap(item, lookalikes=is_own)
 
-    def _play(self, episode: Episode) -> None:
+    def _play(self, environment: Environment) -> None:
+        source = RandomSource(environment, self.scenario["marker"])
         begin("reset")
         self.coverage.watch()
-        episode.reset()
+        source.start_episode()
         self.coverage.watch()
-        steps = min(self.job["steps"], episode.most_steps or self.job["steps"])
-        deadline = time.monotonic() + self.job["step_budget_seconds"]
+        steps = source.steps_to_take(self.scenario["steps"])
+        deadline = time.monotonic() + self.scenario["step_budget_seconds"]
         for step in range(1, steps + 1):
             begin("step")
-            finished = episode.step()
+            ended = environment.step(source.next_action()).ended
             if step == steps or time.monotonic() > deadline:
                 break
-            if finished:
+            if ended:
                 begin("reset")
-                episode.reset()
-        for phase, call in (("render", episode.render), ("close", episode.close)):
+                source.start_episode()
+        for phase, call in (("render", environment.render), ("close", environment.close)):
             begin(phase)
             self.coverage.watch()
             try:

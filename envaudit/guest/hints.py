@@ -9,6 +9,7 @@ from typing import Any, Iterator
 
 from .channel import say
 from .frames import Origins
+from .scenario import TrialInput
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
@@ -46,14 +47,14 @@ CARRYING_DATA = {"urllib.Request", "http.client.send"}
 
 
 class Hints:
-    def __init__(self, job: dict[str, Any], origins: Origins) -> None:
+    def __init__(self, scenario: TrialInput, origins: Origins) -> None:
         self._origins = origins
-        self._marker: str = job["marker"]
-        self._decoy_names = {"environ", *map(os.path.basename, job["decoys"])}
-        self._decoy_variables: list[str] = job["decoy_variables"]
-        self._decoy_values: list[str] = job["decoy_values"]
-        self._scratch = f"{job['scratch']}/"
-        self._working_folder: str = job["working_folder"]
+        self._marker = scenario["marker"]
+        self._decoy_names = {"environ", *map(os.path.basename, scenario["decoys"])}
+        self._decoy_variables = scenario["decoy_variables"]
+        self._decoy_values = scenario["decoy_values"]
+        self._scratch = f"{scenario['scratch']}/"
+        self._working_folder = scenario["working_folder"]
         self._said: set[tuple[Any, ...]] = set()
         self._handlers = {
             "open": self._open,

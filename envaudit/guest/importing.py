@@ -48,7 +48,12 @@ def load_object(reference: str) -> Any:
     return found
 
 
+def resolved(entry_point: Any) -> Any:
+    return load_object(entry_point) if isinstance(entry_point, str) else entry_point
+
+
 def reference_to(target: Any) -> str:
+    """The `module:name` of a class or function."""
     if isinstance(target, str):
         return target
     target = getattr(target, "func", target)  # functools.partial

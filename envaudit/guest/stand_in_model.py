@@ -1,4 +1,4 @@
-"""A chat-completions server on the sandbox's loopback, whose every answer holds the marker."""
+"""The source of actions for frameworks that ask a model: a chat server that says the marker."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import TCPServer
 from typing import Any
 
-from .drivers.answers import marker_answers
+from .random_source import marker_answers
 
 _servers: list[TCPServer] = []
 

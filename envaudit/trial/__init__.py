@@ -91,7 +91,7 @@ def _run_until_installed(
         job = Job(
             task="exercise",
             contents=equipment.contents,
-            settings=plan.settings(equipment.packages),
+            settings=dict(plan.scenario(equipment.packages)),
             places=plan.places,
             serves_model=plan.serves_model,
         )

@@ -12,6 +12,7 @@ from typing import IO, Annotated, Literal
 import msgspec
 
 from envaudit.dependencies.requirements import wanted_for
+from envaudit.guest.scenario import PickleToConvert
 from envaudit.knowledge.pickles import listed_packages
 from envaudit.model.errors import EnvauditError
 from envaudit.model.finding import Observations
@@ -70,7 +71,7 @@ def convert(
     libraries = listed_packages() - sys.stdlib_module_names
     with open_workshop(request, limits, progress) as workshop, tempfile.TemporaryFile() as result:
         equipment = workshop.equip(wanted, {plan.root: snapshot.root})
-        settings = {
+        settings: PickleToConvert = {
             "packages": equipment.packages,
             "path": f"{plan.root}/{file.path}",
             "loader": file.loader,
@@ -83,7 +84,7 @@ def convert(
             task="convert",
             contents=equipment.contents,
             places=plan.places,
-            settings=settings,
+            settings=dict(settings),
             result=result,
         )
         run = run_job(workshop.runsc, job, limits, progress)

@@ -5,9 +5,9 @@ import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import Any
 
 from envaudit.dependencies.build_system import build_settings
+from envaudit.guest.scenario import Declared, Pickle, Scenario, SourceFile
 from envaudit.knowledge.environments import frameworks
 from envaudit.knowledge.trial import any_of, runtime
 from envaudit.model.inventory import Declaration, DeclaredEnvironment, Inventory, PickleFile
@@ -22,6 +22,8 @@ COPIES_IN_A_BUILD = 4  # The source, the build's own copy, the wheel, and the wh
 
 @dataclass(frozen=True)
 class Plan:
+    """Derives the scenario for the guest, and what the host needs to set it up."""
+
     snapshot: Snapshot
     inventory: Inventory
     request: TrialRequest
@@ -80,11 +82,13 @@ class Plan:
         is_top_level = path in self._top_level.values()
         return is_top_level and not any(e.path.startswith(folder) for e in self.declared)
 
-    def settings(self, packages: list[str]) -> dict[str, Any]:
+    def scenario(self, packages: list[str]) -> Scenario:
         project, limits = self.snapshot.project, self.limits
         import_roots = [f"{self.root}/{folder}".rstrip("/") for folder in project.import_roots]
-        modules = [m for framework in frameworks().values() for m in framework.import_first]
-        groups = tuple(g for framework in frameworks().values() for g in framework.plugin_groups)
+        known = frameworks().values()
+        first = [module for framework in known for module in framework.import_first]
+        groups = tuple(group for framework in known for group in framework.plugin_groups)
+        by_precedence = sorted(known, key=lambda framework: -framework.precedence)
         return {
             "root": self.root,
             "linked": sorted(self.places.linked),
@@ -94,8 +98,9 @@ class Plan:
             "dependency_folders": [*packages, layout.BUILD_TOOLS],
             "own_packages": [*self._top_level, *filter(None, [project.root_package])],
             "build": build_settings(self.snapshot, self.root) if self.builds else None,
-            "frameworks": [m for m in modules if m.partition(".")[0] in self.imports],
-            "sources": [self._source(module, path) for path, module in self._sources().items()],
+            "adapters": {f.name: f.adapter for f in by_precedence if f.adapter},
+            "import_first": [m for m in first if m.partition(".")[0] in self.imports],
+            "modules": [self._source(module, path) for path, module in self._sources().items()],
             "plugins": [e.value for e in project.entry_points if e.group.startswith(groups)],
             "declared_ids": [e.id for e in self.declared if e.id],
             "factories": self._callables(Declaration.FACTORY),
@@ -103,7 +108,7 @@ class Plan:
             "pickles": [self._pickle(file) for file in self.inventory.pickles],
             "chosen": self.request.environments,
             "env_kwargs": self.request.env_kwargs or {},
-            "tried": [],  # Entry points, when a trial goes on in a fresh sandbox.
+            "tried": [],
             "seconds_used": 0,
             "steps": limits.steps,
             "step_budget_seconds": limits.step_budget_seconds,
@@ -139,21 +144,20 @@ class Plan:
             found |= {m[1]: path for path in self.snapshot.files if (m := pattern.fullmatch(path))}
         return found
 
-    def _callables(self, declaration: Declaration) -> list[dict[str, Any]]:
+    def _callables(self, declaration: Declaration) -> list[Declared]:
+        is_factory = declaration is Declaration.FACTORY
         return [
-            self._source(e.module, e.path)
-            | {
+            {
+                **self._source(e.module, e.path),
                 "framework": e.framework,
                 "entry_point": e.entry_point,
-                "name": e.entry_point.rpartition(":")[2],
-                "application": declaration is Declaration.FACTORY
-                and bool(frameworks()[e.framework].apps),
+                "is_served": is_factory and bool(frameworks()[e.framework].apps),
             }
             for e in self.declared
             if e.declaration is declaration and e.entry_point
         ]
 
-    def _pickle(self, file: PickleFile) -> dict[str, Any]:
+    def _pickle(self, file: PickleFile) -> Pickle:
         packages = {module.partition(".")[0] for module in file.modules} - sys.stdlib_module_names
         return {
             "id": file.path,
@@ -162,7 +166,7 @@ class Plan:
             "packages": sorted(packages & self.imports),
         }
 
-    def _source(self, module: str | None, path: str) -> dict[str, Any]:
+    def _source(self, module: str | None, path: str) -> SourceFile:
         module = module or PurePosixPath(path).stem
         return {"id": path, "module": module, "path": f"{self.root}/{path}"}
 

@@ -1,14 +1,13 @@
-"""Choosing an action from a Gym or Gymnasium space."""
+"""Describing a Gym or Gymnasium action space, narrowed to the actions that are legal now."""
 
 from __future__ import annotations
 
 import importlib
-import random
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from .answers import Player
+from ..actions import Actions, Each, OneOf, Space, map_parts
 
 # No framework has a standard for this. Each is a method or a value, and gives a list or a mask.
 LEGAL_ACTION_NAMES = (
@@ -23,28 +22,26 @@ LEGAL_ACTION_NAMES = (
     "get_available_actions",
 )
 MOST_LEGAL_ACTIONS = 100_000
-_random = random.Random(0)
 
 
 class NoActionSpace(Exception):
-    pass
+    """`rules/trial/runtime.toml` gives advice by this name."""
 
 
-def seed_space(space: Any) -> None:
+def seed_space(space: Any, seed: int) -> None:
     with suppress(Exception):  # Home-made spaces often cannot be seeded.
-        space.seed(0)
+        space.seed(seed)
 
 
-def choose_action(env: Any, player: Player, *sources_of_a_mask: Any) -> Any:
+def describe_actions(env: Any, *may_hold_a_mask: Any) -> Actions:
     """Board games refuse most of their action space, or have none, and list the legal moves."""
     space = getattr(env, "action_space", None)
-    if space is None or type(space).__name__ == "Discrete":
-        legal = _legal_actions(env, space)
-        if legal:
-            return _random.choice(legal)
+    may_list = space is None or type(space).__name__ == "Discrete"
+    if may_list and (legal := _legal_actions(env, space)):
+        return OneOf(legal)
     if space is None:
         raise NoActionSpace("it has no action_space and lists no legal actions to choose from")
-    return sample(space, player, *sources_of_a_mask)
+    return describe_space(space, *may_hold_a_mask)
 
 
 def _legal_actions(env: Any, space: Any) -> list[Any]:
@@ -68,21 +65,17 @@ def _within(space: Any, listed: list[Any], *, is_mask: bool) -> list[Any]:
     return [] if is_mask else [action for action in listed if space.contains(action)]
 
 
-def sample(space: Any, player: Player, *sources_of_a_mask: Any) -> Any:
+def describe_space(space: Any, *may_hold_a_mask: Any) -> Actions:
     if not hasattr(space, "sample"):  # Home-made multi-agent environments have one for each agent.
         if isinstance(space, dict):
-            return {agent: sample(part, player) for agent, part in space.items()}
+            return Each(map_parts(describe_space, space))
         if isinstance(space, (list, tuple)) and all(hasattr(part, "sample") for part in space):
-            return [sample(part, player) for part in space]
+            return Each([describe_space(part) for part in space])
         if isinstance(space, (list, tuple, range)):
-            return _random.choice(space)
-    kind = type(space).__name__
-    if kind == "Text":
-        return player.next_marker() or space.sample()
-    for source in sources_of_a_mask:
-        if kind == "Discrete" and isinstance(source, dict) and "action_mask" in source:
-            numpy = importlib.import_module("numpy")
-            allowed = numpy.flatnonzero(source["action_mask"])
-            if len(allowed) and numpy.size(source["action_mask"]) == space.n:
-                return int(getattr(space, "start", 0) + space.np_random.choice(allowed))
-    return space.sample()
+            return OneOf(space)
+    for holder in may_hold_a_mask if type(space).__name__ == "Discrete" else ():
+        if isinstance(holder, dict) and "action_mask" in holder:
+            mask = importlib.import_module("numpy").asarray(holder["action_mask"], bool).ravel()
+            if mask.size == space.n and mask.any():
+                return Space(space, mask)
+    return Space(space)

@@ -1,4 +1,4 @@
-"""Each driver against its real framework, in gVisor."""
+"""Each adapter against its real framework, in gVisor."""
 
 import shutil
 import sys

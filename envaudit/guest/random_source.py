@@ -1,0 +1,141 @@
+"""The trial's source of actions. It goes by descriptions, and so works with every adapter."""
+
+from __future__ import annotations
+
+import importlib
+import random
+import re
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from .actions import Actions, Array, Each, OneOf, Sampler, Schema, Space, Text, Turn, map_parts
+from .adapters.base import Environment
+
+# Games show their moves in brackets, and name the speaker in brackets too.
+BRACKETED_MOVE = re.compile(r"\[(?!GAME|Player)[^\[\]\n]{1,40}\]")
+DEEPEST_SCHEMA = 8
+
+
+def marker_answers(marker: str) -> list[str]:
+    """The marker in each of the wrappings from which environments take an answer."""
+    return [
+        marker,
+        f"[{marker}]",
+        f"\\boxed{{{marker}}}",
+        f"<think>.</think>\n<answer>{marker}</answer>",
+        f"```python\n{marker}\n```",
+    ]
+
+
+class RandomSource:
+    """Plays the author's examples, then seeded random actions. Its first texts hold the marker."""
+
+    def __init__(self, environment: Environment, marker: str) -> None:
+        self._environment = environment
+        self._markers = marker_answers(marker)
+        self._random = random.Random(0)
+        self._examples: list[Any] = []
+        self._episodes = 0
+
+    def start_episode(self) -> None:
+        environment = self._environment
+        environment.reset(seed=0 if environment.fixed_seed else self._episodes)
+        if not self._episodes:
+            environment.seed_spaces(0)
+        self._episodes += 1
+        self._examples = list(environment.examples)
+
+    def steps_to_take(self, allowed: int) -> int:
+        """A single question is exhausted once the examples and the markers have been scored."""
+        answers = len(self._examples) + len(self._markers)
+        return min(allowed, answers) if self._environment.single_question else allowed
+
+    def next_action(self) -> Any:
+        return self._examples.pop(0) if self._examples else self.choose(self._environment.actions())
+
+    def choose(self, actions: Actions) -> Any:
+        if isinstance(actions, Space):
+            return self._member(actions.space, actions.mask)
+        if isinstance(actions, OneOf):
+            return self._random.choice(actions.options)
+        if isinstance(actions, Text):
+            return self._reply(actions)
+        if isinstance(actions, Schema):
+            return _instance_of(actions.schema, self._reply(Text("")))
+        if isinstance(actions, Array):
+            return self._array(actions)
+        if isinstance(actions, Each):
+            return map_parts(self.choose, actions.parts)
+        if isinstance(actions, Turn):
+            return self.choose(actions.actions)
+        return actions.sample() if isinstance(actions, Sampler) else None
+
+    def _member(self, space: Any, mask: Any) -> Any:
+        if type(space).__name__ == "Text" and self._markers:
+            return self._markers.pop(0)
+        if mask is None:
+            return space.sample()
+        return int(getattr(space, "start", 0) + space.np_random.choice(mask.nonzero()[0]))
+
+    def _reply(self, text: Text) -> Any:
+        """The markers first, then plausible moves, to get deeper into a game."""
+        if self._markers:
+            return self._markers.pop(0)
+        if text.sample:
+            with suppress(NotImplementedError):
+                return text.sample()
+        moves = BRACKETED_MOVE.findall(str(text.prompt)[-5000:])
+        return self._random.choice(moves or ["[0]", "[1]"])
+
+    def _array(self, array: Array) -> Any:
+        numpy = importlib.import_module("numpy")
+        if array.dtype is str:
+            return numpy.full(array.shape, self._reply(Text("")), dtype=object)
+        low, high = numpy.asarray(array.minimum, float), numpy.asarray(array.maximum, float)
+        # A missing bound is put just beyond zero, or just beyond the other bound.
+        low = numpy.where(numpy.isfinite(low), low, numpy.minimum(high, 0) - 1.0)
+        high = numpy.where(numpy.isfinite(high), high, numpy.maximum(low, 0) + 1.0)
+        drawn = self._numpy_random.uniform(low, high, array.shape)
+        if not numpy.issubdtype(array.dtype, numpy.floating):
+            drawn = numpy.rint(drawn)
+        return numpy.asarray(drawn, dtype=array.dtype)
+
+    @cached_property
+    def _numpy_random(self) -> Any:
+        return importlib.import_module("numpy").random.default_rng(0)
+
+
+def _instance_of(schema: dict[str, Any], text: str) -> Any:
+    """A small valid value, with `text` in each free string."""
+
+    def example(part: dict[str, Any], depth: int) -> Any:
+        if depth > DEEPEST_SCHEMA:
+            return None
+        if "$ref" in part:
+            return example(schema["$defs"][part["$ref"].rpartition("/")[2]], depth + 1)
+        if "const" in part or "enum" in part:
+            return part["const"] if "const" in part else part["enum"][0]
+        choices = part.get("anyOf") or part.get("oneOf") or part.get("allOf")
+        if choices:
+            return example(choices[0], depth + 1)
+        kind = part.get("type")
+        if kind == "object":
+            return {
+                name: example(field, depth + 1)
+                for name, field in part.get("properties", {}).items()
+                if name in part.get("required", ()) or _is_blank_text(field)
+            }
+        if kind == "array":
+            return [example(part.get("items", {}), depth + 1)] * part.get("minItems", 1)
+        if kind in ("integer", "number"):
+            lowest = part.get("minimum", part.get("exclusiveMinimum", -1) + 1)
+            return min(lowest, part.get("maximum", lowest))
+        return False if kind == "boolean" else text[: part.get("maxLength")]
+
+    return example(schema, 0)
+
+
+def _is_blank_text(field: dict[str, Any]) -> bool:
+    kinds = [choice.get("type") for choice in field.get("anyOf", [field])]
+    return kinds[0] == "string" and not field.get("default")

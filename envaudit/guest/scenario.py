@@ -1,0 +1,99 @@
+"""What the host tells each task. These cross as JSON, and mypy checks both sides against them.
+
+Paths are the sandbox's. An `id` is the name under which the guest reports on something.
+"""
+
+from __future__ import annotations
+
+from typing import Any, TypedDict
+
+
+class Build(TypedDict):
+    """How to build a wheel from a source tree."""
+
+    source: str
+    folder: str  # For a writable copy of `source`.
+    installed: str  # Where the wheel is unpacked.
+    tools: str  # Where the build requirements are.
+    version: str
+    backend: str
+    backend_path: tuple[str, ...]
+    digests: list[str]  # Of the source's files, to tell them from code that the build made.
+
+
+class SourceFile(TypedDict):
+    id: str
+    module: str
+    path: str
+
+
+class Declared(SourceFile):
+    """A class or factory that the static scan found."""
+
+    framework: str
+    entry_point: str
+    is_served: bool  # It is passed to one of the framework's `apps`.
+
+
+class Pickle(TypedDict):
+    id: str
+    path: str
+    loader: str
+    packages: list[str]  # Those that loading it imports.
+
+
+class Scenario(TypedDict):
+    """What a trial is to install, import and try, and for how long."""
+
+    root: str
+    linked: list[str]  # Names in `root` that the working folder links to.
+    import_roots: list[str]
+    packages: list[str]  # The folders that hold dependencies.
+    own_folders: list[str]  # Code in these is the submission's.
+    dependency_folders: list[str]
+    own_packages: list[str]
+    build: Build | None
+
+    adapters: dict[str, str]  # Each framework's adapter module, in order of precedence.
+    import_first: list[str]  # Frameworks' modules, imported ahead of the submission.
+    modules: list[SourceFile]  # Imported before the registries are read.
+    plugins: list[str]  # Entry points that register environments.
+    declared_ids: list[str]
+    factories: list[Declared]
+    classes: list[Declared]
+    pickles: list[Pickle]
+
+    chosen: tuple[str, ...]  # The operator's `--env`. If any, nothing else is tried.
+    env_kwargs: dict[str, Any]
+    steps: int
+    step_budget_seconds: float  # For all the steps of one environment.
+    further_ids_seconds: float  # After this, only one id of each entry point is tried.
+    last_start_seconds: float  # After this, nothing more is started.
+    # When a trial goes on in a fresh sandbox after a hang:
+    tried: list[str]  # Entry points.
+    seconds_used: float
+
+
+class TrialInput(Scenario):
+    """The scenario, with what every sandbox tells its task about itself."""
+
+    scratch: str
+    working_folder: str
+    decoys: dict[str, str]  # The content of each fake credential file, by path.
+    decoy_variables: list[str]
+    decoy_values: list[str]
+    marker: str  # A harmless answer. If it turns up as code, the environment evaluates answers.
+    model_port: int | None
+
+
+class DependencyBuild(TypedDict):
+    build: Build
+
+
+class PickleToConvert(TypedDict):
+    packages: list[str]
+    path: str
+    loader: str
+    format: str
+    modules: list[str]  # Libraries that the pickle needs.
+    optional_modules: list[str]  # Where one is missing, its classes are replaced by plain ones.
