@@ -10,7 +10,7 @@ from envaudit.cli.console import display_for, repository_path, write_output
 from envaudit.model.errors import UsageError
 from envaudit.model.report import combined_exit_code
 from envaudit.render import render, render_many
-from envaudit.render.load import load_reports, read_reports
+from envaudit.render.json_report import load_reports, read_reports
 
 
 @click.command()

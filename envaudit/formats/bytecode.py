@@ -15,7 +15,7 @@ MAX_BYTES = 4 * 1024 * 1024
 
 _HEADER = struct.Struct("<4sIII")
 _CACHED = re.compile(r"(.*/|)__pycache__/([^/.]+)\.[^/]+?(?:\.opt-([12]))?\.pyc")
-_REMEMBERED = 0x80
+_FLAG_REF = 0x80  # marshal's mark on an object that a later `r` item may refer to.
 _FIXED_SIZES = {"N": 0, "F": 0, "T": 0, ".": 0, "i": 4, "g": 8, "y": 16}
 
 
@@ -70,20 +70,20 @@ class _Walker:
     def __init__(self, data: bytes) -> None:
         self._data = data
         self._position = 0
-        self._remembered: list[bytes] = []
+        self._referable: list[bytes] = []
 
     def digest(self) -> bytes:
         code = self._take(1)[0]
-        kind = chr(code & ~_REMEMBERED)
+        kind = chr(code & ~_FLAG_REF)
         if kind == "r":
-            return self._remembered[self._number()] or b"unfinished"
-        slot = len(self._remembered)
-        is_remembered = code & _REMEMBERED and _FIXED_SIZES.get(kind) != 0
-        if is_remembered:
-            self._remembered.append(b"")
+            return self._referable[self._number()] or b"unfinished"
+        slot = len(self._referable)
+        is_referable = code & _FLAG_REF and _FIXED_SIZES.get(kind) != 0
+        if is_referable:
+            self._referable.append(b"")
         digest = hashlib.sha256(self._content(kind)).digest()
-        if is_remembered:
-            self._remembered[slot] = digest
+        if is_referable:
+            self._referable[slot] = digest
         return digest
 
     def _content(self, kind: str) -> bytes:

@@ -1,5 +1,6 @@
 """Intake: a target becomes one bounded, private snapshot with a digest. Nothing of it runs."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -11,6 +12,9 @@ from envaudit.model.names import is_remote
 from envaudit.model.progress import Progress, silent
 from envaudit.model.snapshot import Snapshot, Subject
 from envaudit.system.temporary import temporary_folder
+from envaudit.system.timing import timed
+
+log = logging.getLogger(__name__)
 
 _ELSEWHERE = "Set TMPDIR to a writable folder with enough space."
 
@@ -29,9 +33,11 @@ def open_snapshot(
         except OSError as error:
             raise TargetError(f"There is no room for a snapshot: {error}.", _ELSEWHERE) from error
         try:
-            snapshot = _take(target, workspace, limits, everything, progress)
+            with timed(log, "Intake"):  # A target can hold credentials, so it is not logged.
+                snapshot = _take(target, workspace, limits, everything, progress)
         except OSError as error:
             raise _unreadable(error, workspace) from error
+        log.debug("Took %d files, leaving out %s", len(snapshot.files), snapshot.subject.left_out)
         yield snapshot
 
 

@@ -12,9 +12,9 @@ from collections.abc import Callable
 from io import BufferedIOBase
 from pathlib import Path
 
-from envaudit.intake.budget import Budget
 from envaudit.intake.names import leaves_root
-from envaudit.intake.tars import unpack_tar
+from envaudit.intake.quota import Quota
+from envaudit.intake.tars import parse_header, unpack_tar
 from envaudit.intake.tree import Tree
 from envaudit.intake.zips import open_zip, unpack_zip
 from envaudit.model.errors import TargetError
@@ -59,19 +59,19 @@ def unpack(file: Path, name: str, tree: Tree) -> bool:
 
 
 def _unpack(file: Path, name: str, tree: Tree) -> bool:
-    limits = tree.budget.limits
+    limits = tree.quota.limits
     with file.open("rb") as stream:
         start = stream.peek(8)
         if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-            with open_zip(stream, Budget(limits)) as archive:
+            with open_zip(stream, Quota(limits)) as archive:
                 if _is_saved_data(archive.namelist()):
                     return False
-                unpack_zip(stream, archive, tree, Budget(limits, file.stat().st_size))
+                unpack_zip(stream, archive, tree, Quota(limits, file.stat().st_size))
             return True
 
     with _decompressed(file, start) as content:
         block = content.read(tarfile.BLOCKSIZE)
-        if _is_tar_header(block):
+        if parse_header(block):
             content.seek(0)
             unpack_tar(content, tree)
             return True
@@ -90,14 +90,6 @@ def _decompressed(file: Path, start: bytes) -> BufferedIOBase:
         if start.startswith(magic):
             return opener(file)
     return file.open("rb")
-
-
-def _is_tar_header(block: bytes) -> bool:
-    try:
-        tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
-    except tarfile.HeaderError:
-        return False
-    return True
 
 
 def _starts_as_pickle(start: bytes) -> bool:

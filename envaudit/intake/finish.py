@@ -3,7 +3,6 @@
 from msgspec.structs import replace
 
 from envaudit.intake.metadata import read_project
-from envaudit.intake.store import publish_folders
 from envaudit.intake.tree import Tree
 from envaudit.model.errors import TargetError
 from envaudit.model.finding import Observations
@@ -11,11 +10,11 @@ from envaudit.model.snapshot import Snapshot, Subject
 
 
 def finish(tree: Tree, subject: Subject) -> Snapshot:
-    """`subject.name` is the file's or folder's, and gives way to the name of a project in it."""
+    """`subject.name` is the file's or folder's name. A project's own name replaces it."""
     tree.replace_links()
     if not tree.files and tree.observations == Observations():
         raise TargetError(f"There is nothing to examine in {subject.target!r}.", "Check the path.")
-    publish_folders(tree.root)
+    tree.make_readable()
     files = dict(sorted(tree.files.items()))
     project, gaps = read_project(tree.root, files, subject.name.partition(".")[0])
     required = (item.text for item in project.requirements if item.extra is None)

@@ -9,9 +9,9 @@ from operator import attrgetter
 from pathlib import Path
 from typing import BinaryIO
 
-from envaudit.intake.budget import Budget
 from envaudit.intake.digest import FolderDigest
 from envaudit.intake.names import storable
+from envaudit.intake.quota import Quota
 from envaudit.intake.tree import Tree
 from envaudit.model.errors import TargetError
 
@@ -41,7 +41,7 @@ class Entry:
 
 def copy_folder(folder: Path, tree: Tree, leave_out: Callable[[Entry], bool]) -> str:
     """Returns the digest of all that was not left out."""
-    entries = sorted(_walk(folder, Budget(tree.budget.limits), leave_out), key=attrgetter("path"))
+    entries = sorted(_walk(folder, Quota(tree.quota.limits), leave_out), key=attrgetter("path"))
     digest = FolderDigest()
     for entry in entries:
         path = storable(entry.path)
@@ -80,7 +80,7 @@ def read_small(location: Path | str, max_bytes: int) -> bytes:
         return file.read(status.st_size)
 
 
-def _walk(folder: Path, budget: Budget, leave_out: Callable[[Entry], bool]) -> Iterator[Entry]:
+def _walk(folder: Path, quota: Quota, leave_out: Callable[[Entry], bool]) -> Iterator[Entry]:
     """Lists everything before anything is copied, so that a limit is met at once."""
     pending = [Entry("", str(folder), folder.stat())]
     while pending:
@@ -94,12 +94,12 @@ def _walk(folder: Path, budget: Budget, leave_out: Callable[[Entry], bool]) -> I
                 entry = Entry(path, item.path, item.stat(follow_symlinks=False))
                 if leave_out(entry):
                     continue
-                budget.count_entries()
+                quota.count_entries()
                 if entry.is_folder:
                     storable(path)  # Refuses endless nesting.
                     pending.append(entry)
                 else:
-                    budget.count_file(path, entry.status.st_size)
+                    quota.count_file(path, entry.status.st_size)
                     yield entry
         if is_empty:  # Other folders come into being with what is in them.
             yield parent

@@ -8,12 +8,12 @@ from envaudit.intake.names import is_absolute
 _MAX_STEPS = 400  # Names looked at on the way. A path has at most a quarter of that.
 
 
-class Nowhere(Enum):
+class Unresolved(Enum):
     OUTSIDE = auto()
     LOOP = auto()
 
 
-def resolve(path: str, links: Mapping[str, str]) -> str | Nowhere:
+def resolve(path: str, links: Mapping[str, str]) -> str | Unresolved:
     """The path that remains when every link on the way is followed."""
     done: list[str] = []
     ahead = path.split("/")[::-1]
@@ -23,7 +23,7 @@ def resolve(path: str, links: Mapping[str, str]) -> str | Nowhere:
         part = ahead.pop()
         if part == "..":
             if not done:
-                return Nowhere.OUTSIDE
+                return Unresolved.OUTSIDE
             done.pop()
         elif part not in ("", "."):
             target = links.get("/".join([*done, part]))
@@ -31,6 +31,6 @@ def resolve(path: str, links: Mapping[str, str]) -> str | Nowhere:
                 done.append(part)
                 continue
             if is_absolute(target):
-                return Nowhere.OUTSIDE
+                return Unresolved.OUTSIDE
             ahead += target.replace("\\", "/").split("/")[::-1]
-    return Nowhere.LOOP
+    return Unresolved.LOOP

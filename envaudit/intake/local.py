@@ -5,12 +5,12 @@ import re
 import stat
 from pathlib import Path
 
-from envaudit.intake.budget import Budget
 from envaudit.intake.checkout import Checkout
 from envaudit.intake.checkout.references import note_references
 from envaudit.intake.finish import finish
 from envaudit.intake.folder import copy_folder, open_regular
 from envaudit.intake.names import reportable, storable
+from envaudit.intake.quota import Quota
 from envaudit.intake.tree import Tree
 from envaudit.model.errors import TargetError, UsageError
 from envaudit.model.limits import MIB, InputLimits
@@ -31,7 +31,7 @@ def take_local(target: str, workspace: Path, limits: InputLimits, *, everything:
     location = Path(target).resolve()
     left_out: tuple[str, ...] = ()
     if stat.S_ISDIR(mode):
-        tree, kind = Tree(workspace / "root", Budget(limits)), SubjectKind.FOLDER
+        tree, kind = Tree(workspace / "root", Quota(limits)), SubjectKind.FOLDER
         checkout = Checkout(location)
         digest = copy_folder(
             location, tree, lambda item: not everything and checkout.leaves_out(item)
@@ -59,10 +59,10 @@ def _take_file(
     if size == 0:
         raise TargetError(f"{name!r} is empty.", "Check the path, or get a fresh copy.")
     # Unpack a private copy, so that the bytes that are hashed are the bytes that are read.
-    single = Tree(workspace / "file", Budget(limits))
+    single = Tree(workspace / "file", Quota(limits))
     with open_regular(location) as content:
         digest = single.add_file(name, content, size, executable=False)
-    tree = Tree(workspace / "root", Budget(limits, size))
+    tree = Tree(workspace / "root", Quota(limits, size))
     if not single.files or not unpack(single.root / name, name, tree):
         return single, SubjectKind.FILE, digest
     (single.root / name).unlink()

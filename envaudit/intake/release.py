@@ -9,8 +9,8 @@ from packaging.tags import sys_tags
 from packaging.utils import BuildTag, InvalidWheelFilename, parse_wheel_filename
 
 from envaudit.index import client as index
-from envaudit.intake.budget import past_limit
 from envaudit.intake.local import take_local
+from envaudit.intake.quota import past_limit
 from envaudit.model.errors import TargetError, UsageError
 from envaudit.model.limits import MIB, InputLimits
 from envaudit.model.progress import Progress
@@ -21,7 +21,7 @@ def take_release(target: str, workspace: Path, limits: InputLimits, progress: Pr
     wanted = _parse(target)
     progress(f"Looking up {wanted.name}")
     try:
-        file = _as_an_installer_would(_release(wanted))
+        file = _preferred_file(_release(wanted))
         progress(f"Downloading {file.filename}")
         saved = index.download(file, workspace, limits.file_mib * MIB)
     except index.UnknownProject as error:
@@ -65,7 +65,7 @@ def _release(wanted: Requirement) -> list[index.IndexFile]:
     )
 
 
-def _as_an_installer_would(release: list[index.IndexFile]) -> index.IndexFile:
+def _preferred_file(release: list[index.IndexFile]) -> index.IndexFile:
     """The wheel that suits this machine best, else the sdist, else a wheel for another machine."""
     ranks = {tag: rank for rank, tag in enumerate(sys_tags())}
 

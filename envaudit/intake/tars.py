@@ -4,11 +4,9 @@ import re
 import tarfile
 from typing import IO, cast
 
-from envaudit.intake.budget import Budget
-from envaudit.intake.members import member_path
 from envaudit.intake.names import leaves_root, storable
-from envaudit.intake.store import Readable
-from envaudit.intake.tree import Tree
+from envaudit.intake.quota import Quota
+from envaudit.intake.tree import Readable, Tree
 from envaudit.model.limits import MIB
 
 _PAX_RECORD = re.compile(rb"(\d{1,7}) [^=\n]{1,256}=")
@@ -16,12 +14,12 @@ _LONG_NUMBER = re.compile(rb"(?<!\d)\d{100}")
 _MAX_GLOBAL_FIELDS = 100
 
 
-class _Metered:
+class _CheckedStream:
     """Stands between `tarfile` and the data, because `tarfile` believes any size in a header."""
 
-    def __init__(self, stream: Readable, budget: Budget) -> None:
+    def __init__(self, stream: Readable, quota: Quota) -> None:
         self._stream = stream
-        self._budget = budget
+        self._quota = quota
         self._position = 0
         self.last_read = b""
         self.reads_headers = True
@@ -33,7 +31,7 @@ class _Metered:
         if self.reads_headers and _announces_pax(previous):
             _check_pax(self.last_read)
         self._position += len(self.last_read)
-        self._budget.check_size(self._position)
+        self._quota.check_size(self._position)
         return self.last_read
 
     def tell(self) -> int:
@@ -49,13 +47,16 @@ class _Metered:
             self.last_read = b""
 
 
-def _announces_pax(block: bytes) -> bool:
-    if len(block) != tarfile.BLOCKSIZE or block[156:157] not in (b"x", b"X", b"g"):
-        return False
+def parse_header(block: bytes) -> tarfile.TarInfo | None:
     try:
-        return tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape").size > 0
+        return tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
     except tarfile.HeaderError:
-        return False
+        return None
+
+
+def _announces_pax(block: bytes) -> bool:
+    header = parse_header(block) if block[156:157] in (b"x", b"X", b"g") else None
+    return header is not None and header.size > 0
 
 
 def _check_pax(records: bytes) -> None:
@@ -74,32 +75,32 @@ def _check_pax(records: bytes) -> None:
 
 
 def unpack_tar(stream: Readable, tree: Tree) -> None:
-    metered = _Metered(stream, tree.budget)
-    with tarfile.TarFile(fileobj=cast(IO[bytes], metered), encoding="utf-8") as archive:
+    checked = _CheckedStream(stream, tree.quota)
+    with tarfile.TarFile(fileobj=cast(IO[bytes], checked), encoding="utf-8") as archive:
         while member := archive.next():
             if len(archive.pax_headers) > _MAX_GLOBAL_FIELDS:
                 raise tarfile.ReadError("it has implausibly many global headers")
-            metered.reads_headers = False
+            checked.reads_headers = False
             _unpack_member(archive, member, tree)
-            metered.reads_headers, metered.last_read = True, b""
+            checked.reads_headers, checked.last_read = True, b""
             vars(archive)["members"].clear()  # It would keep every header in memory.
     # `tarfile` stops without a word at a missing or damaged header.
-    if metered.last_read != bytes(tarfile.BLOCKSIZE):
+    if checked.last_read != bytes(tarfile.BLOCKSIZE):
         raise tarfile.ReadError("it ends early or has a damaged header")
-    while rest := metered.read(MIB):
+    while rest := checked.read(MIB):
         if rest.strip(b"\0"):
             raise tarfile.ReadError("there is more data after its end")
 
 
 def _unpack_member(archive: tarfile.TarFile, member: tarfile.TarInfo, tree: Tree) -> None:
-    path = member_path(member.name, tree)
+    path = tree.member_path(member.name)
     if member.size and (member.isdir() or member.issym() or member.islnk() or member.isdev()):
         message = f"The archive's member {member.name[:200]} has content but is not a file."
         tree.add_finding("ambiguous-archive", None, message, member.name)
     if path is None:
-        tree.budget.count_entries()
+        tree.quota.count_entries()
     elif member.isdir():
-        tree.budget.count_entries(tree.is_folder(path))  # Repeats must not be free.
+        tree.quota.count_entries(tree.is_folder(path))  # `add_folder` counts only new ones.
         tree.add_folder(path)
     elif member.issym():
         tree.add_link(path, member.linkname)

@@ -1,34 +1,46 @@
-"""Builds the snapshot's tree from submitted files, folders and links, noting what is odd."""
+"""Writes a submission's files, folders and links into the snapshot, noting what is odd."""
 
 import hashlib
 import itertools
 import os
 import posixpath
+import re
 from pathlib import Path
+from typing import Protocol
 
 from msgspec.structs import replace
 
 from envaudit.intake import kinds
-from envaudit.intake.budget import Budget
-from envaudit.intake.links import Nowhere, resolve
-from envaudit.intake.names import folded, reportable, storable
-from envaudit.intake.store import Readable, write_file
+from envaudit.intake.links import Unresolved, resolve
+from envaudit.intake.names import folded, leaves_root, reportable, storable
+from envaudit.intake.quota import Quota
 from envaudit.knowledge.catalogue import rule
 from envaudit.model.errors import TargetError
 from envaudit.model.finding import Finding, Gap, Observations
 from envaudit.model.limits import MIB
 from envaudit.model.snapshot import SnapshotFile
 
-_MAX_LINK_LENGTH = 4096
+_FIXED_TIME = 1_577_836_800
+"""2020-01-01. Zip files, and so wheels built from the snapshot, cannot hold a date before 1980."""
+
+MAX_LINK_BYTES = 4096
+_CONTROL = re.compile(r"[\x00-\x1f]")
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
 
 
 class Tree:
-    """Takes paths from `names.storable`. Links become copies, so the result holds none."""
+    """A snapshot while it is being filled. Its methods take paths made by `names.storable`.
 
-    def __init__(self, root: Path, budget: Budget) -> None:
+    It creates only folders and regular files, and overwrites nothing. Links become copies.
+    """
+
+    def __init__(self, root: Path, quota: Quota) -> None:
         root.mkdir()
         self.root = root
-        self.budget = budget
+        self.quota = quota
         self.files: dict[str, SnapshotFile] = {}
         self._folders = {""}
         self._links: dict[str, str] = {}
@@ -41,6 +53,20 @@ class Tree:
     def observations(self) -> Observations:
         return Observations(findings=tuple(self._findings), gaps=tuple(self._gaps))
 
+    def member_path(self, name: str) -> str | None:
+        """Where an archive's member goes. None for the root, and for one that leaves it."""
+        if leaves_root(name):
+            self.quota.count_entries()
+            message = f"Unpacking the archive would write {name[:300]}, outside its own folder."
+            self.add_finding("member-leaves-root", None, message, name)
+            return None
+        path = storable(name)
+        if _CONTROL.search(name) and not name.endswith("Icon\r"):  # Finder's folder icon.
+            # A tar archive starts with its first name, so that name can make it a pickle as well.
+            message = "This member's name holds control characters."
+            self.add_finding("ambiguous-archive", path, message)
+        return path or None
+
     def add_folder(self, path: str) -> bool:
         """False if a file is in the way."""
         if path in self._folders:
@@ -51,48 +77,46 @@ class Tree:
             (self.root / path).mkdir(exist_ok=True)
         except FileExistsError:
             return False
-        self.budget.count_entries()
+        self.quota.count_entries()
         self._folders.add(path)
         return True
 
     def add_file(self, path: str, content: Readable, size: int, *, executable: bool) -> str:
         """Returns the file's SHA-256."""
-        self.budget.count_entries()
-        self.budget.count_file(path, size)
+        self.quota.count_entries()
+        self.quota.count_file(path, size)
         head = content.read(MIB)
         if len(head) == size < MIB and kinds.is_finder_file(path, head):
             return hashlib.sha256(head).hexdigest()
 
-        rival = self.files.get(self._by_folded_path.get(folded(path), ""))
+        other = self.files.get(self._by_folded_path.get(folded(path), ""))
         stored = self._make_room(path)
-        digest = write_file(f"{self.root}/{stored}", head, content, size, executable=executable)
+        digest = _write_file(f"{self.root}/{stored}", head, content, size, executable=executable)
         kind = kinds.kind_of(path, head)
         self._record(
             SnapshotFile(path=stored, size=size, sha256=digest, executable=executable, kind=kind)
         )
-        if stored != path and rival is not None and (rival.path, rival.sha256) == (path, digest):
+        if stored != path and other is not None and (other.path, other.sha256) == (path, digest):
             (self.root / self.files.pop(stored).path).unlink()  # A harmless repeat.
-        elif stored != path or rival is not None:
-            self._note_collision(path, stored, rival, digest)
+        elif stored != path or other is not None:
+            self._note_collision(path, stored, other, digest)
         if kinds.is_lfs_pointer(head):
             reason = "This is a Git LFS pointer. The file that it stands for was not examined."
-            self.add_gap(
-                stored, "lfs-pointer", reason, "Run `git lfs pull` in a clone, and scan that."
-            )
+            remedy = "Run `git lfs pull` in a clone, and scan that."
+            self.add_gap(stored, "lfs-pointer", reason, remedy)
         return digest
 
     def add_link(self, path: str, target: str) -> None:
-        self.budget.count_entries()
+        self.quota.count_entries()
         self.add_folder(posixpath.dirname(path))
-        if len(target) > _MAX_LINK_LENGTH:
+        if len(target) > MAX_LINK_BYTES:
             raise TargetError(f"The link {path!r} is longer than any file system allows.")
         if self._links.setdefault(path, target) != target:
-            self.add_finding(
-                "colliding-paths", path, "The archive has two links of this name.", target
-            )
+            message = "The archive has two links of this name."
+            self.add_finding("colliding-paths", path, message, target)
 
     def add_special_file(self, path: str) -> None:
-        self.budget.count_entries()
+        self.quota.count_entries()
         reason = "This is a pipe, a socket or a device, so it was not opened."
         self.add_gap(path, "special-file", reason, "Remove it from the submission.")
 
@@ -129,17 +153,22 @@ class Tree:
     def is_folder(self, path: str) -> bool:
         return path in self._folders and path not in self._links
 
+    def make_readable(self) -> None:
+        """Open the folders to the sandbox's user, whatever the umask. Call this last."""
+        for folder, _, _ in os.walk(self.root):
+            _set_mode_and_time(folder, 0o755)
+
     def replace_links(self) -> None:
         """Put a copy where each link was, so that a file is examined under every name it has."""
+        if not self._links:
+            return
         children: dict[str, list[str]] = {}
-        for path in (
-            sorted({*self.files, *self._folders, *self._links} - {""}) if self._links else ()
-        ):
+        for path in sorted({*self.files, *self._folders, *self._links} - {""}):
             children.setdefault(posixpath.dirname(path), []).append(path)
         taken = {*self.files, *self._folders}
         for path, target in sorted(self._links.items()):
             source = resolve(path, self._links)
-            if source is Nowhere.OUTSIDE:
+            if source is Unresolved.OUTSIDE:
                 message = f"This link leads to {target}, outside the submission."
                 self.add_finding("link-leaves-root", path, message, target)
             elif path in taken:
@@ -155,9 +184,9 @@ class Tree:
         """Copy what `path` leads to. Returns what was wrong, if anything."""
         source = resolve(path, self._links)
         if source not in self.files and source not in self._folders:
-            self.budget.count_entries()  # Copying nothing takes time too.
-        if isinstance(source, Nowhere):
-            return "leads round in a loop" if source is Nowhere.LOOP else None
+            self.quota.count_entries()  # Or endless broken links would cost nothing.
+        if isinstance(source, Unresolved):
+            return "leads round in a loop" if source is Unresolved.LOOP else None
         if file := self.files.get(source):
             with open(self.root / source, "rb") as content:
                 self.add_file(storable(to), content, file.size, executable=file.executable)
@@ -191,17 +220,39 @@ class Tree:
                 return aside
 
     def _note_collision(
-        self, path: str, stored: str, rival: SnapshotFile | None, digest: str
+        self, path: str, stored: str, other: SnapshotFile | None, digest: str
     ) -> None:
-        if rival is None:
+        if other is None:
             message = "The archive uses one name for both a file and a folder."
-        elif rival.path == path:
+        elif other.path == path:
             message = "The archive has two different files of this name."
         else:
-            other = posixpath.basename(rival.path)
-            message = (
-                f"On macOS and Windows, this file and the one named {other} are the same file."
-            )
+            name = posixpath.basename(other.path)
+            message = f"On macOS and Windows, this file and the one named {name} are the same file."
         if stored != path:
             message += f" This one was examined as {posixpath.basename(stored)}."
-        self.add_finding("colliding-paths", path, message, digest, rival.sha256 if rival else "")
+        self.add_finding("colliding-paths", path, message, digest, other.sha256 if other else "")
+
+
+def _write_file(path: str, head: bytes, rest: Readable, size: int, *, executable: bool) -> str:
+    """Write a new file of exactly `size` bytes that anyone may read, and return its SHA-256."""
+    digest = hashlib.sha256()
+    written = 0
+    with open(path, "xb") as file:
+        chunk = head
+        while chunk and (written := written + len(chunk)) <= size:
+            digest.update(chunk)
+            file.write(chunk)
+            chunk = rest.read(MIB)
+    if written != size:
+        raise TargetError(
+            f"{os.path.basename(path)!r} does not have the size that was stated for it.",
+            "It is damaged, or it changed while being read. Get a fresh copy and try again.",
+        )
+    _set_mode_and_time(path, 0o755 if executable else 0o644)
+    return digest.hexdigest()
+
+
+def _set_mode_and_time(path: str, mode: int) -> None:
+    os.chmod(path, mode)
+    os.utime(path, (_FIXED_TIME, _FIXED_TIME))

@@ -1,4 +1,4 @@
-"""What one run of the check is to do."""
+"""Chooses the environments to audit, and takes the policy and waivers from the base commit."""
 
 import posixpath
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ WAIVERS_PATH = ".envaudit/waivers.toml"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class CheckPlan:
     environments: list[str]
     """From the repository's root."""
     tracked: dict[str, str]
@@ -38,7 +38,7 @@ def make_plan(
     policy: str | None,
     waivers: str | None,
     unchanged_too: bool,
-) -> Plan:
+) -> CheckPlan:
     """`base` is a commit's hash, or None before a repository's first commit."""
     patterns = tuple(map(_pattern, patterns))
     waivers_path = _inside_repository(waivers or WAIVERS_PATH, "--waivers")
@@ -61,7 +61,7 @@ def make_plan(
         notices.append(f"In no environment, so not examined: {', '.join(outside[:3])}{more}.")
     touched = {name for names in owners.values() for name in names}
     chosen = existing if unchanged_too else existing & touched
-    return Plan(
+    return CheckPlan(
         environments=sorted(name for name in chosen if not _is_empty_file(repository.root / name)),
         tracked=tracked,
         policy=chosen_policy,

@@ -4,12 +4,16 @@ A change can alter attributes and ignore files but not the clone's configuration
 command that those files can steer, such as `git archive`.
 """
 
+import logging
 import os
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from envaudit.intake.git import find_git
 from envaudit.model.errors import EnvauditError, UsageError
+
+log = logging.getLogger(__name__)
 
 LINK, SUBMODULE = "120000", "160000"
 
@@ -81,10 +85,14 @@ class Repository:
 
 
 def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+    program = find_git()
+    if program is None:
+        raise EnvauditError("The check needs git, and there is none on PATH.", "Install git.")
+    log.debug("Running git %s", " ".join(arguments))
     settings = {"LC_ALL": "C", "GIT_LITERAL_PATHSPECS": "1", "GIT_NO_REPLACE_OBJECTS": "1"}
     try:
         return subprocess.run(
-            [_git_program(), "-C", str(folder), *arguments],
+            [program, "-C", str(folder), *arguments],
             env=os.environ | settings,
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -92,15 +100,6 @@ def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise EnvauditError(f"git could not be run: {error}.") from error
-
-
-def _git_program() -> str:
-    """Windows, and a `.` in PATH, would find a `git` that the change added to the repository."""
-    for folder in filter(os.path.isabs, os.get_exec_path()):
-        program = os.path.join(folder, "git.exe" if os.name == "nt" else "git")
-        if os.path.isfile(program) and os.access(program, os.X_OK):
-            return program
-    raise EnvauditError("The check needs git, and there is none on PATH.", "Install git.")
 
 
 def _complaint(result: subprocess.CompletedProcess[bytes]) -> str:

@@ -13,7 +13,7 @@ from envaudit.registry.decision import Decision, Status, Tried
 from envaudit.registry.errors import Cause, Refusal, tampered
 from envaudit.registry.keys import TrustedKeys
 from envaudit.registry.store import REPORT, ReadableStore, record_path
-from envaudit.render.load import LARGEST_MIB, read_reports
+from envaudit.render.json_report import LARGEST_MIB, read_reports
 
 LARGEST_REPORT = LARGEST_MIB * MIB
 

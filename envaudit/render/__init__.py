@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from envaudit.model.errors import UsageError
 from envaudit.model.report import Report
 from envaudit.render.display import Display
-from envaudit.render.json_report import render_json, render_json_lines
-from envaudit.render.load import load_report, load_reports
+from envaudit.render.json_report import load_report, load_reports, render_json, render_json_lines
 from envaudit.render.text import listing
 
 __all__ = ["FORMATS", "Display", "load_report", "load_reports", "render", "render_many"]
 
 FORMATS = ("terminal", "json", "sarif", "markdown", "html", "github", "gitlab")
 
-# Their modules have `document(reports, display)`. The rest have `document(annotated_reports)`.
+# Their modules have `document(reports, display)`. The rest have `document(placed_reports)`.
 _FOR_PEOPLE = ("terminal", "markdown", "html")
 _PLAIN = Display()
 

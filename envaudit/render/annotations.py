@@ -17,7 +17,9 @@ _LONGEST_MESSAGE = 1800  # GitLab cuts at 2,048.
 
 
 @dataclass(frozen=True)
-class Spot:
+class Position:
+    """Where an annotation is pinned."""
+
     path: str
     """From the repository's root."""
     line: int | None = None
@@ -30,28 +32,30 @@ class Annotation:
     rule: RuleSummary
     action: Action
     message: str
-    """Inert lines."""
-    spot: Spot
+    """Its lines have been through `text.inert`."""
+    position: Position
     fingerprint: str
     """Differs between two submissions that hold the same code."""
 
 
 @dataclass(frozen=True)
-class Annotated:
+class PlacedReport:
     """A report, and where its target lies in the repository, if it does."""
 
     report: Report
     target_path: str | None
 
-    def spot(self, path: str | None, line: int | None = None) -> Spot:
+    def position(self, path: str | None, line: int | None = None) -> Position:
         """The nearest thing in the repository to a place in the submission."""
         is_folder = self.report.subject.kind is SubjectKind.FOLDER
         if not self._shows(path):
-            return Spot(self.target_path or ".", is_file=bool(self.target_path) and not is_folder)
+            is_file = bool(self.target_path) and not is_folder
+            return Position(self.target_path or ".", is_file=is_file)
         line = line if line and line > 0 else None
         if self.target_path and not is_folder:
-            return Spot(self.target_path, line)
-        return Spot(posixpath.normpath(posixpath.join(self.target_path or "", path or "")), line)
+            return Position(self.target_path, line)
+        inside = posixpath.join(self.target_path or "", path or "")
+        return Position(posixpath.normpath(inside), line)
 
     def _shows(self, path: str | None) -> bool:
         """Whether the path can be pointed at: it is not in a committed archive, nor outside."""
@@ -82,11 +86,11 @@ class Annotated:
         return self._annotation(gap, rule, Action.REVIEW, gap.reason, gap_facts(gap))
 
     def _annotation(
-        self, about: Finding | Gap, rule: RuleSummary, action: Action, says: str, facts: list[Fact]
+        self, about: Finding | Gap, rule: RuleSummary, action: Action, text: str, facts: list[Fact]
     ) -> Annotation:
         if about.path and not self._shows(about.path):
-            says = f"{place(about.path, about.line)}: {says}"
-        lines = [says or rule.title, *(f"{fact.label}: {'; '.join(fact.lines)}" for fact in facts)]
+            text = f"{place(about.path, about.line)}: {text}"
+        lines = [text or rule.title, *(f"{fact.label}: {'; '.join(fact.lines)}" for fact in facts)]
         message = "\n".join(shorten(inert(line), _LONGEST_MESSAGE // 2) for line in lines)
         submission = self.target_path or self.report.subject.name
         return Annotation(
@@ -94,7 +98,7 @@ class Annotated:
             rule=rule,
             action=action,
             message=shorten(message, _LONGEST_MESSAGE),
-            spot=self.spot(about.path, about.line),
+            position=self.position(about.path, about.line),
             fingerprint=fingerprint(submission, rule.id, about.fingerprint),
         )
 
@@ -110,12 +114,12 @@ class Annotated:
         return inert(f"{failure.message} {failure.remedy or ''}".strip()) if failure else None
 
 
-def annotate(report: Report, target_path: str | None) -> Annotated:
+def annotate(report: Report, target_path: str | None) -> PlacedReport:
     if target_path is None:
         typed = report.subject.target.replace("\\", "/")
         if not is_remote(typed) and _stays_inside(typed):
             target_path = typed
-    return Annotated(report, target_path and posixpath.normpath(target_path))
+    return PlacedReport(report, target_path and posixpath.normpath(target_path))
 
 
 def _stays_inside(path: str) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from envaudit.model.vocabulary import Action
-from envaudit.render.annotations import Annotated, Annotation
+from envaudit.render.annotations import Annotation, PlacedReport
 from envaudit.render.text import count, inert
 
 _LEVELS = {Action.REJECT: "error", Action.REVIEW: "warning", Action.NOTE: "notice"}
@@ -12,7 +12,7 @@ _IN_MESSAGE = {"%": "%25", "\r": "%0D", "\n": "%0A"}
 _IN_PROPERTY = _IN_MESSAGE | {":": "%3A", ",": "%2C"}
 
 
-def document(reports: Sequence[Annotated]) -> str:
+def document(reports: Sequence[PlacedReport]) -> str:
     lines = [
         _command("error", {"title": "envaudit could not finish"}, message)
         for report in reports
@@ -31,10 +31,10 @@ def document(reports: Sequence[Annotated]) -> str:
 
 
 def _properties(annotation: Annotation) -> dict[str, str]:
-    spot, rule = annotation.spot, annotation.rule
-    properties = {"file": spot.path} if spot.is_file else {}
-    if spot.line:
-        properties["line"] = str(spot.line)
+    position, rule = annotation.position, annotation.rule
+    properties = {"file": position.path} if position.is_file else {}
+    if position.line:
+        properties["line"] = str(position.line)
     return properties | {"title": f"{rule.title} ({rule.id})"}
 
 

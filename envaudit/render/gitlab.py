@@ -5,30 +5,32 @@ from typing import Any
 
 from envaudit.model.finding import Finding, fingerprint
 from envaudit.model.vocabulary import Action, Severity
-from envaudit.render.annotations import Annotated, Annotation, Spot
+from envaudit.render.annotations import Annotation, PlacedReport, Position
 from envaudit.render.text import inert, inert_json
 
 
-def document(reports: Sequence[Annotated]) -> str:
+def document(reports: Sequence[PlacedReport]) -> str:
     entries = []
     for report in reports:
         if message := report.failure_message():
             identity = fingerprint("failure", report.report.subject.target)
-            entries.append(_entry("failure", message, identity, "blocker", report.spot(None)))
+            entries.append(_entry("failure", message, identity, "blocker", report.position(None)))
         entries += [
-            _entry(each.rule.id, each.message, each.fingerprint, _severity(each), each.spot)
+            _entry(each.rule.id, each.message, each.fingerprint, _severity(each), each.position)
             for each in report.annotations()
         ]
     return inert_json(entries)
 
 
-def _entry(check: str, message: str, identity: str, severity: str, spot: Spot) -> dict[str, Any]:
+def _entry(
+    check: str, message: str, identity: str, severity: str, position: Position
+) -> dict[str, Any]:
     return {
         "description": message.replace("\n", " | "),
         "check_name": inert(check),
         "fingerprint": identity,
         "severity": severity,
-        "location": {"path": spot.path, "lines": {"begin": spot.line or 1}},
+        "location": {"path": position.path, "lines": {"begin": position.line or 1}},
     }
 
 

@@ -17,9 +17,9 @@ COMMENT_BYTES = 60_000  # GitHub refuses a comment of over 65,536 characters,
 SUMMARY_BYTES = 1_000_000  # and silently loses a step summary of over 1 MiB.
 
 _ICONS = {"approve": "✅", "review": "🟡", "reject": "⛔", "incomplete": "❗"}
-_ALL_UNFOLDED = 6
-_LEAST_SHARE = 12_000
-_SLACK = 500
+_ALL_UNFOLDED = 6  # With more open findings than this, only the first of a group is unfolded.
+_LEAST_SHARE = 12_000  # Bytes for one report among many.
+_SLACK = 500  # Bytes kept free for the line that says what did not fit.
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ from envaudit.model.vocabulary import Action, Origin
 from envaudit.render.display import Display
 from envaudit.render.markdown_text import fenced
 from envaudit.render.outline.findings import Fact
-from envaudit.render.terminal.findings import write_facts
-from envaudit.render.terminal.page import COLORS, FAINT, PLACE, Page
+from envaudit.render.terminal import write_facts
+from envaudit.render.terminal_page import COLORS, FAINT, PLACE, Page
 from envaudit.render.text import inert_json, paragraph, shorten
 
 _SECTIONS = {

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from envaudit import __version__
 from envaudit.model.finding import Finding, Location
 from envaudit.model.vocabulary import Action, Severity
-from envaudit.render.annotations import Annotated, Annotation, Spot
+from envaudit.render.annotations import Annotation, PlacedReport, Position
 from envaudit.render.outline import verdict
 from envaudit.render.text import inert, inert_json, shorten
 
@@ -24,7 +24,7 @@ _LONGEST_DESCRIPTION = 1024
 _MOST_LOCATIONS = 100
 
 
-def document(reports: Sequence[Annotated]) -> str:
+def document(reports: Sequence[PlacedReport]) -> str:
     """One run for all the targets, because GitHub wants a category for each run."""
     found = [(report, annotation) for report in reports for annotation in report.annotations()]
     found.sort(key=lambda pair: -pair[1].action.rank)
@@ -68,13 +68,13 @@ def _rule(annotations: list[Annotation]) -> Json:
     }
 
 
-def _result(report: Annotated, annotation: Annotation) -> Json:
+def _result(report: PlacedReport, annotation: Annotation) -> Json:
     about = annotation.about
     result: Json = {
         "ruleId": inert(annotation.rule.id),
         "level": _LEVELS[annotation.action],
         "message": _message(annotation.message),
-        "locations": [_location(annotation.spot)],
+        "locations": [_location(annotation.position)],
         # GitHub's upload action fills in `primaryLocationLineHash` itself.
         "partialFingerprints": {"envaudit/v1": annotation.fingerprint},
         "properties": {"action": annotation.action, "fingerprint": about.fingerprint},
@@ -82,11 +82,11 @@ def _result(report: Annotated, annotation: Annotation) -> Json:
     if not isinstance(about, Finding):
         return result
     result["properties"] |= {"capability": about.capability, "severity": about.severity}
-    if annotation.spot.line:
+    if annotation.position.line:
         region = result["locations"][0]["physicalLocation"]["region"]
         if about.column and about.column > 0:
             region["startColumn"] = about.column
-        if about.end_line and about.end_line > annotation.spot.line:
+        if about.end_line and about.end_line > annotation.position.line:
             region["endLine"] = about.end_line
     if hops := _labelled(report, about.call_path):
         result["codeFlows"] = [{"threadFlows": [{"locations": [{"location": h} for h in hops]}]}]
@@ -95,27 +95,27 @@ def _result(report: Annotated, annotation: Annotation) -> Json:
     return result
 
 
-def _labelled(report: Annotated, locations: Sequence[Location]) -> list[Json]:
+def _labelled(report: PlacedReport, locations: Sequence[Location]) -> list[Json]:
     return [
-        _location(report.spot(each.path, each.line))
+        _location(report.position(each.path, each.line))
         | {"message": _message(inert(each.label or each.path, _LONGEST_DESCRIPTION))}
         for each in locations[:_MOST_LOCATIONS]
     ]
 
 
-def _location(spot: Spot) -> Json:
+def _location(position: Position) -> Json:
     """GitHub needs a region even for what concerns a whole file or the whole submission."""
     # A file name that is not UTF-8 holds lone surrogates.
-    uri = quote(spot.path, errors="backslashreplace")
+    uri = quote(position.path, errors="backslashreplace")
     return {
         "physicalLocation": {
             "artifactLocation": {"uri": uri},
-            "region": {"startLine": spot.line or 1},
+            "region": {"startLine": position.line or 1},
         }
     }
 
 
-def _invocation(reports: Sequence[Annotated], dropped: int) -> Json:
+def _invocation(reports: Sequence[PlacedReport], dropped: int) -> Json:
     failures = [message for report in reports if (message := report.failure_message())]
     notifications = [{"level": "error", "message": _message(message)} for message in failures]
     if dropped:
@@ -124,7 +124,7 @@ def _invocation(reports: Sequence[Annotated], dropped: int) -> Json:
     return {"executionSuccessful": not failures, "toolExecutionNotifications": notifications}
 
 
-def _submission(annotated: Annotated) -> Json:
+def _submission(annotated: PlacedReport) -> Json:
     report = annotated.report
     return {
         "name": inert(report.subject.name),

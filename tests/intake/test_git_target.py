@@ -2,7 +2,7 @@
 
 import pytest
 
-from envaudit.intake.git.address import parse_address
+from envaudit.intake.git import parse_address
 from envaudit.model.errors import TargetError, UsageError
 from tests.intake.builders import MAZE, as_bytes, commit_all, git, take
 from tests.support import write_files

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from envaudit.formats import bytecode
-from envaudit.intake.checkout.git_index import Tracked
+from envaudit.intake.checkout.git_index import TrackedPaths
 from envaudit.intake.folder import Entry, read_small
 from envaudit.intake.names import reportable
 from envaudit.knowledge.checkout import ToolFolder, tool_folders
@@ -18,14 +18,17 @@ _CACHE = "__pycache__"
 
 
 class Checkout:
-    """Ask `leaves_out` about each entry, a folder before what is in it."""
+    """Ask `leaves_out` about each entry, in order: a folder comes before what is in it.
+
+    A tool folder is one that a tool made, such as `.git` or `.venv`. See `rules/checkout.toml`.
+    """
 
     def __init__(self, root: Path) -> None:
         self._root = root
         self._tool_folders: dict[str, ToolFolder] = {}
-        self._thinned: dict[str, str] = {}
-        """Folders of which only the tracked files are kept, each with its tool folder."""
-        self._repositories: dict[Path, Tracked | None] = {}
+        self._tracked_only: dict[str, str] = {}
+        """Folders in which only what git tracks is kept, each with its tool folder."""
+        self._repositories: dict[Path, TrackedPaths | None] = {}
         self._caches: set[str] = set()
         self.hidden: set[str] = set()
         """The tool folders that something was left out of."""
@@ -37,21 +40,21 @@ class Checkout:
 
     def leaves_out(self, entry: Entry) -> bool:
         parent, name = posixpath.split(entry.path)
-        owner = self._thinned.get(parent)
+        owner = self._tracked_only.get(parent)
         if (tool := self._tool_folders.get(parent)) and _is_left_by(tool, entry):
             owner = parent
         if owner is not None:
             if posixpath.basename(owner) == ".git" or not self._is_tracked(entry.path):
                 self.hidden.add(owner)
                 return True
-            self._thinned[entry.path] = owner
+            self._tracked_only[entry.path] = owner
         elif entry.is_folder and len(self._tool_folders) < _MAX_TOOL_FOLDERS:
             if tool := self._recognise(name, entry):
                 self._tool_folders[entry.path] = tool
         elif name == ".git" and _points_to_repository(entry):
             self.hidden.add(entry.path)
             return True
-        elif entry.is_file and self._is_mere_cache(entry):
+        elif entry.is_file and self._is_harmless_cache(entry):
             self._caches.add(parent)
             return True
         return False
@@ -70,7 +73,7 @@ class Checkout:
                 return tool
         return None
 
-    def _is_mere_cache(self, entry: Entry) -> bool:
+    def _is_harmless_cache(self, entry: Entry) -> bool:
         """Bytecode that Python wrote for itself, as opposed to some that overrides its source."""
         if not bytecode.is_cache(entry.path) or self._is_tracked(entry.path):
             return False
@@ -103,13 +106,13 @@ class Checkout:
             for top, tracked in self._repositories_above(path)
         )
 
-    def _repositories_above(self, path: str) -> list[tuple[Path, Tracked]]:
+    def _repositories_above(self, path: str) -> list[tuple[Path, TrackedPaths]]:
         """All of them, so that a planted inner `.git` cannot disown what an outer one tracks."""
         found = []
         for folder in (self._root / path).parents:
             if folder not in self._repositories:
                 is_top = os.path.lexists(folder / ".git")
-                self._repositories[folder] = Tracked(folder) if is_top else None
+                self._repositories[folder] = TrackedPaths(folder) if is_top else None
             if tracked := self._repositories[folder]:
                 found.append((folder, tracked))
         return found

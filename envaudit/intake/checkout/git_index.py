@@ -15,7 +15,7 @@ _EXTENDED = 0x4000
 _HASH_SIZES = (20, 32)  # SHA-1 and SHA-256 repositories. Only the configuration says which.
 
 
-class Tracked:
+class TrackedPaths:
     """The paths of one repository, relative to its working tree."""
 
     def __init__(self, working_tree: Path) -> None:
@@ -45,7 +45,7 @@ def _git_folder(dot_git: Path) -> Path:
 
 
 def _read_paths(git_folder: Path) -> set[str]:
-    # A split index keeps most entries in a second file. Taking in a stale one only keeps more.
+    # A split index keeps most entries in a second file. Reading a stale one hides nothing.
     indexes = [git_folder / "index", *sorted(git_folder.glob("sharedindex.*"))]
     paths: set[str] = set()
     for index in filter(os.path.lexists, indexes):

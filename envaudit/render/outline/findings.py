@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from envaudit.model.decisions import Waiver
 from envaudit.model.finding import Finding, Gap, Location
 from envaudit.model.report import Report, RuleSummary
@@ -29,6 +31,8 @@ _MOST_NAMES = 3
 
 @dataclass(frozen=True)
 class Fact:
+    """One labelled detail under a finding or a heading, such as `Runs: at import`."""
+
     label: str
     lines: tuple[str, ...]
     verbatim: bool = False
@@ -38,7 +42,7 @@ class Fact:
 
 @dataclass(frozen=True)
 class FindingGroup:
-    """Findings of one rule that weigh the same."""
+    """Findings with the same rule, action and severity."""
 
     rule: RuleSummary
     findings: tuple[Finding, ...]
@@ -82,12 +86,7 @@ def commonest_calls(findings: Iterable[Finding]) -> str:
 def rule_of(finding: Finding, report: Report) -> RuleSummary:
     unknown = RuleSummary(id=finding.rule, title=finding.rule, explanation="", remedy="")
     rule = next((rule for rule in report.rules if rule.id == finding.rule), unknown)
-    return RuleSummary(
-        id=rule.id,
-        title=rule.title,
-        explanation=paragraph(rule.explanation),
-        remedy=paragraph(rule.remedy),
-    )
+    return replace(rule, explanation=paragraph(rule.explanation), remedy=paragraph(rule.remedy))
 
 
 def change_marks(report: Report) -> dict[str | None, str]:

@@ -14,7 +14,7 @@ WAIVED = "waived"
 
 
 def standing(report: Report) -> str:
-    """The verdict, unless envaudit failed: a failure must never read as one."""
+    """The verdict, or `incomplete` if envaudit failed: a failure must never read as a verdict."""
     return INCOMPLETE if report.failure else report.verdict.value
 
 

@@ -12,7 +12,7 @@ from rich.text import Text
 from envaudit.render.display import Display
 from envaudit.render.text import ascii_only, inert, without_log_commands
 
-Span = str | tuple[str, str]
+Styled = str | tuple[str, str]
 """Text, or text and its rich style."""
 
 COLORS = {
@@ -57,21 +57,23 @@ class Page:
         text.append(self.glyph("─", "-") * (self.display.width - text.cell_len), FAINT)
         self._add(Text(), text.wrap(self._console, self.display.width))
 
-    def wrap(self, *spans: Span, lead: Span | list[Span] = "  ", hang: int = 0) -> None:
+    def wrap(self, *spans: Styled, lead: Styled | list[Styled] = "  ", hang: int = 0) -> None:
         """Prose after `lead`. Further lines start under its first word, or `hang` cells further."""
         margin = self._text(lead if isinstance(lead, list) else [lead])
         text, room = self._text(spans), self._room(margin)
         lines = [text] if text.cell_len <= room else list(text.wrap(self._console, room - hang))
         self._add(margin, [*lines[:1], *(Text(" " * hang) + line for line in lines[1:])])
 
-    def fold(self, content: str, style: str, lead: Sequence[Span], hang: Sequence[Span]) -> None:
+    def fold(
+        self, content: str, style: str, lead: Sequence[Styled], hang: Sequence[Styled]
+    ) -> None:
         """Code, of which every character is kept, with `hang` before each further line."""
         margin = self._text(lead)
         for piece in _pieces(self._clean(content), self._room(margin)):
             self._add(margin, [Text(piece, style)])
             margin = self._text(hang)
 
-    def cut(self, *spans: Span) -> None:
+    def cut(self, *spans: Styled) -> None:
         """One line, less whatever does not fit."""
         text = self._text(spans)
         if text.cell_len > self.display.width:
@@ -84,7 +86,7 @@ class Page:
         """One line that is never broken or shortened, so that it can be copied."""
         self._add(Text(), [Text(self._clean(line, None), style)])
 
-    def fits(self, *spans: Span) -> bool:
+    def fits(self, *spans: Styled) -> bool:
         return self._text(spans).cell_len <= self.display.width
 
     def finish(self) -> str:
@@ -100,7 +102,7 @@ class Page:
     def _room(self, margin: Text) -> int:
         return max(self.display.width - cell_len(margin.plain), _NARROWEST_TEXT)
 
-    def _text(self, spans: Sequence[Span]) -> Text:
+    def _text(self, spans: Sequence[Styled]) -> Text:
         pairs = [(span, "") if isinstance(span, str) else span for span in spans]
         return Text.assemble(*[(self._clean(content), style) for content, style in pairs])
 

@@ -7,7 +7,9 @@ from envaudit.model.limits import MIB, InputLimits
 _RATIO_FLOOR = 32 * MIB
 
 
-class Budget:
+class Quota:
+    """Counts entries and bytes, and raises `TargetError` at the first limit that is passed."""
+
     def __init__(self, limits: InputLimits, packed_size: int | None = None) -> None:
         """`packed_size` is the size of the archive, if the files come out of one."""
         self.limits = limits
