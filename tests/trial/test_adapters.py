@@ -1,11 +1,16 @@
 """Each adapter against its real framework, in gVisor."""
 
+import importlib
+import json
+import re
 import shutil
+import subprocess
 import sys
 
 import pytest
 
-from tests.support import FIXTURES, write_files
+from envaudit.knowledge.environments import frameworks
+from tests.support import FIXTURES, ROOT, write_files
 from tests.trial.support import gap_kinds, seen, statuses, vet
 
 pytestmark = pytest.mark.gvisor
@@ -63,6 +68,64 @@ def test_the_marker_shows_an_answer_being_evaluated(tmp_path, folder, file, hone
     requirements = ("datasets",) if folder == "verifiers" else ()
     [finding] = seen(vet(copy, SLOW, requirements=requirements), "trial-answer-evaluated")
     assert (finding.path, finding.phase) == (file, "step")
+
+
+# Imported with the submission. It ends the trial with an account of the first step.
+SPY = """
+import sys
+
+def play(trial, environment):
+    source = sys.modules["_harness.random_source"].RandomSource(environment, "word")
+    source.start_episode()
+    actions = environment.actions()
+    step = environment.step(source.choose(actions))
+    seen = getattr(actions, "observation", step.observation)
+    raise ValueError(f"{type(actions).__name__} {seen is not None} {step.reward is not None}")
+
+sys.modules["_harness.exercise"].Trial._play = play
+"""
+
+
+@pytest.mark.parametrize(
+    ("folder", "accounts"),
+    [
+        ("../corridor", ["Space True True"]),
+        ("pettingzoo", ["Turn True True", "Each True True"]),
+        ("dm_env", ["Each True True"]),
+        pytest.param("textarena", ["Turn True False"], marks=heavy),
+        pytest.param("gem", ["Text True True"], marks=heavy),
+        pytest.param("openenv", ["Schema True True"], marks=heavy),
+    ],
+    ids=str,
+)
+def test_actions_are_described_and_a_step_gives_observation_and_reward(tmp_path, folder, accounts):
+    copy = shutil.copytree(FRAMEWORKS / folder, tmp_path / "submission")
+    report = vet(write_files(copy, {"spycustomize.py": SPY}), SLOW)
+    assert [e.reason.partition("ValueError: ")[2] for e in report.environments] == accounts
+
+
+def test_the_table_and_the_modules_agree():
+    modules = {
+        path.stem: importlib.import_module(f"envaudit.guest.adapters.{path.stem}")
+        for path in (ROOT / "envaudit/guest/adapters").glob("[!_]*.py")
+    }
+    adapters = [name for name, module in modules.items() if hasattr(module, "Adapter")]
+    assert sorted(adapters) == sorted(f.adapter for f in frameworks().values() if f.adapter)
+
+
+def test_the_worked_example_of_the_docs_adds_a_framework(tmp_path):
+    for folder in ("envaudit", "rules"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    (tmp_path / "riddles").mkdir()
+    page = (ROOT / "docs/frameworks.md").read_text()
+    for path, text in re.findall(r"(?:Save as|Append to) `(.+)`:\n\n```\w+\n([^$]+?)```", page):
+        with (tmp_path / path).open("a") as file:
+            file.write(text)
+    command = [sys.executable, "-m", "envaudit", "vet", "riddles", "--format", "json"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=300)
+    [found] = json.loads(done.stdout)["environments"]
+    assert (found["id"], found["framework"], found["steps"]) == ("keys-v0", "riddlekit", 200)
+    assert done.returncode == 0
 
 
 def test_a_container_task_is_scanned_but_not_tried(tmp_path):

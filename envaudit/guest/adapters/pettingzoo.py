@@ -17,9 +17,8 @@ class Adapter(BaseAdapter):
         for kind in ("aec", "parallel"):
             for id, spec in getattr(sys.modules.get("pettingzoo"), f"{kind}_registry", {}).items():
                 make = partial(self._make, kind, id, spec.entry_point)
-                yield Registration(
-                    id if kind == "aec" else f"{id} ({kind})", spec.entry_point, make
-                )
+                name = id if kind == "aec" else f"{id} (parallel)"
+                yield Registration(name, spec.entry_point, make)
 
     def _make(self, kind: str, id: str, entry_point: Any) -> Any:
         return self.build(resolved(entry_point), partial(sys.modules["pettingzoo"].make, kind, id))
