@@ -10,10 +10,11 @@ from envaudit.dependencies.requirements import Wanted
 from envaudit.model.limits import TrialLimits
 from envaudit.model.progress import silent
 from envaudit.model.trial import TrialRequest
+from envaudit.monitor.monitor import Monitor
+from envaudit.monitor.task import task_spec
 from envaudit.sandbox import layout
 from envaudit.sandbox.bundle import write_bundle
-from envaudit.sandbox.identity import Identity
-from envaudit.trial.workshop import open_workshop
+from envaudit.trial.runner import open_runner
 
 SMALL = ("buffalo-gym", "buffalo_gym", "Buffalo-v0")
 MANY_IDS = "minigrid"
@@ -56,9 +57,10 @@ def run(bench: Bench) -> Iterator[Table]:
 def _plain_runsc(bundle: Path, source: Path, module: str, name: str) -> list[str]:
     """The trial's own root and packages, with a plain script in place of the guest."""
     limits = TrialLimits()
-    with open_workshop(TrialRequest(), limits, silent) as workshop:
-        equipment = workshop.equip(Wanted(requirements=("gymnasium",)), {layout.SOURCE: source})
-    write_bundle(bundle, equipment.contents, Identity(), limits)
+    with open_runner(TrialRequest(), limits, silent) as runner:
+        python = runner.install(Wanted(requirements=("gymnasium",)))
+    task = runner.task("exercise", {}, python, {layout.SOURCE: source})
+    write_bundle(bundle, task_spec(task, Monitor(limits)))
     specification = json.loads((bundle / "config.json").read_text())
     specification["process"]["args"][-1] = EPISODE.format(
         source=layout.SOURCE, packages=layout.PACKAGES, module=module, id=name
@@ -66,4 +68,4 @@ def _plain_runsc(bundle: Path, source: Path, module: str, name: str) -> list[str
     (bundle / "config.json").write_text(json.dumps(specification))
     flags = [f"--root={bundle}/state", "--network=none", "--ignore-cgroups"]
     flags += ["--rootless"] * (os.geteuid() != 0)
-    return [workshop.runsc.path, *flags, "run", f"--bundle={bundle}", "plain"]
+    return [runner.runsc.path, *flags, "run", f"--bundle={bundle}", "plain"]

@@ -3,36 +3,31 @@
 import json
 import socket
 import struct
-from functools import cache
 
 import msgspec
 
 from envaudit.knowledge.trial import syscalls
 from envaudit.model.limits import TrialLimits
-from envaudit.sandbox.identity import Identity
-from envaudit.sandbox.job import Run
+from envaudit.monitor.findings import findings_of
+from envaudit.monitor.monitor import Monitor
+from envaudit.monitor.source_map import SourceMap
+from envaudit.sandbox.limits import LimitExceeded
 from envaudit.sandbox.trace import events
 from envaudit.sandbox.trace.decoder import AT_FDCWD, HEADER, Decoder
 from envaudit.sandbox.trace.wire import MessageType, message_classes
-from envaudit.sandbox.usage import Usage, find_breach
-from envaudit.trial.results.findings import findings_of
 from envaudit.trial.results.gaps import evidence_gaps
-from envaudit.trial.watch.observer import Observer
-from envaudit.trial.watch.places import Places
 
 SEPARATOR = b"\n--\n"
 WORKER, FORK = 2, 3
 LIMITS = TrialLimits(steps=3)
-PLACES = Places(root="/opt/src/own", files={"env.py"}, import_roots=("",), linked={"env.py"})
-
-_identity = cache(Identity)
+SOURCE_MAP = SourceMap(root="/opt/src/own", files={"env.py"}, import_roots=("",), linked={"env.py"})
 
 
-def armed_observer():
-    observer = Observer(LIMITS, _identity(), PLACES, serves_model=False)
-    observer.observe(events.Said(1, 1, b'{"type": "armed", "python": "3"}'), 0)
-    observer.observe(events.Cloned(1, 1, WORKER, WORKER), 0)
-    return observer
+def ready_monitor():
+    monitor = Monitor(LIMITS, SOURCE_MAP)
+    monitor.on_event(events.Said(1, 1, b'{"type": "armed", "python": "3"}'), 0)
+    monitor.on_event(events.Cloned(1, 1, WORKER, WORKER), 0)
+    return monitor
 
 
 def packet(kind, dropped=0, **fields):
@@ -42,43 +37,44 @@ def packet(kind, dropped=0, **fields):
 
 def check_trace(data):
     """`data` is a series of packets."""
-    decoder, observer = Decoder(), armed_observer()
+    decoder, monitor = Decoder(), ready_monitor()
     for each in data.split(SEPARATOR):
         for event in decoder.decode(each):
-            observer.observe(event, 0)
+            monitor.on_event(event, 0)
     for event in decoder.leftovers():
-        observer.observe(event, 0)
-    return _results(observer)
+        monitor.on_event(event, 0)
+    return _results(monitor)
 
 
 def check_messages(data):
     """`data` is a series of messages, each after a digit that says which process sent it."""
-    observer = armed_observer()
+    monitor = ready_monitor()
     for each in data.split(SEPARATOR):
         sender = 1 + sum(each[:1]) % 3
-        observer.observe(events.Said(sender, sender, each[1:]), 0)
+        monitor.on_event(events.Said(sender, sender, each[1:]), 0)
         if b"forking" in each:
-            observer.observe(events.Cloned(WORKER, WORKER, FORK, FORK), 0)
-    key = f"/tmp/.home/{_identity().user}/.git-credentials"
+            monitor.on_event(events.Cloned(WORKER, WORKER, FORK, FORK), 0)
+    key = f"/tmp/.home/{monitor.identity.user}/.git-credentials"
     for event in (
         events.Transferred(FORK, FORK, key, writing=False, errno=0),
         events.Opened(FORK, FORK, "/etc/crontab", writing=True),
         events.Executed(FORK, FORK, "/bin/true", ("true",), succeeded=False),
         events.Connected(FORK, FORK, 5, events.Address(socket.AF_INET, "127.0.0.1", 9)),
     ):
-        observer.observe(event, 0)
-    findings, gaps = _results(observer)
+        monitor.on_event(event, 0)
+    findings, gaps = _results(monitor)
     expected = {"trial-credentials-read", "trial-startup-write", "trial-process", "trial-network"}
     assert expected <= {finding.rule for finding in findings}
     return findings, gaps
 
 
-def _results(observer):
-    observer.finish(0)
-    usage = Usage()
-    breach = find_breach(usage, observer, LIMITS)
-    run = Run(observer=observer, identity=_identity(), places=PLACES, usage=usage, breach=breach)
-    results = findings_of(run, None), list(evidence_gaps(run))
+def _results(monitor):
+    try:
+        monitor.check(0)
+    except LimitExceeded as error:
+        monitor.record_breach(error)
+    monitor.finish()
+    results = findings_of(monitor, None), list(evidence_gaps(monitor))
     msgspec.json.encode(results)
     return results
 

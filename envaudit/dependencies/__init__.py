@@ -1,1 +1,1 @@
-"""The interpreter and the packages that a submission is tried with."""
+"""Choosing, building and caching the packages that a submission needs. Start at `Installer`."""

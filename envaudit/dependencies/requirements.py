@@ -81,7 +81,7 @@ def wanted_for(
 ) -> tuple[Wanted, list[Gap]]:
     """What the submission declares, what its imports imply, and what the operator added."""
     own = canonicalize_name(project.name or "")
-    chosen = [_operators(text) for text in added]
+    chosen = [_parse_option(text) for text in added]
     extras: set[str] = {canonicalize_name(e) for r in chosen if name_of(r) == own for e in r.extras}
     declared = _with_extras(project, extras)
     chosen = [requirement for requirement in chosen if name_of(requirement) != own]
@@ -145,7 +145,7 @@ def _refused(entry: snapshot.Requirement) -> Gap:
     )
 
 
-def _operators(text: str) -> Requirement:
+def _parse_option(text: str) -> Requirement:
     requirement = index_requirement(text)
     if requirement is None:
         raise UsageError(f"--with {text!r} is not an index requirement, such as 'numpy<2'.")

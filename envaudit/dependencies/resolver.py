@@ -1,7 +1,7 @@
 """Choosing versions with uv, which may use only wheels, when some releases have none.
 
-uv cannot see a release without a wheel. So each such release gets an empty stand-in wheel. When uv
-picks one, that release is built in the sandbox, the real wheel replaces it, and uv is asked again.
+uv cannot see a release without a wheel. So each such release gets an empty placeholder wheel. When
+uv picks one, that release is built in the sandbox, the real wheel replaces it, and uv runs again.
 """
 
 import platform
@@ -16,15 +16,15 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from envaudit.dependencies.cache import PackageCache, Pin, Resolution
 from envaudit.dependencies.requirements import Wanted, name_of, spelled
-from envaudit.dependencies.store import Pin, Resolution, Store
 from envaudit.dependencies.uv import UvError
 from envaudit.index import client as index
 from envaudit.knowledge.environments import Constraint
 
 MOST_ROUNDS = 40
 BUILDS_A_PACKAGE = 2
-MOST_STAND_INS = 300
+MOST_PLACEHOLDERS = 300
 
 _NO_SOLUTION = re.compile(r"No solution found")
 _WITHOUT_WHEELS = re.compile(
@@ -43,17 +43,17 @@ class BuildError(Exception):
 
 @dataclass
 class Resolver:
-    store: Store
+    cache: PackageCache
     build: Callable[[index.IndexFile], Path]
-    """Gives the release's wheel, in the store."""
+    """Gives the release's wheel, in the cache."""
     wanted: Wanted
     constraints: list[Constraint]
     """Those with `when_installed` wait until that package turns up."""
     links: Path
-    """An empty folder for the stand-ins and built wheels."""
+    """An empty folder for the placeholders and built wheels."""
     _seen: set[str] = field(default_factory=set)
     _overrides: dict[str, str] = field(default_factory=dict)
-    _stand_ins: dict[tuple[str, str], tuple[index.IndexFile, Path]] = field(default_factory=dict)
+    _placeholders: dict[tuple[str, str], tuple[index.IndexFile, Path]] = field(default_factory=dict)
     _built: dict[tuple[str, str], str] = field(default_factory=dict)
     _tries: Counter[str] = field(default_factory=Counter)
     _build_errors: dict[str, str] = field(default_factory=dict)
@@ -67,11 +67,11 @@ class Resolver:
             try:
                 versions = self._ask(constraints)
             except UvError as error:
-                if not (_NO_SOLUTION.search(str(error)) and self._give_way(str(error))):
+                if not (_NO_SOLUTION.search(str(error)) and self._relax(str(error))):
                     raise
                 continue
             self._seen |= versions.keys()
-            unbuilt = [release for release in versions.items() if release in self._stand_ins]
+            unbuilt = [release for release in versions.items() if release in self._placeholders]
             if constraints == self._active_constraints() and not unbuilt:
                 return self._resolution(versions, constraints)
             for release in unbuilt:
@@ -93,14 +93,14 @@ class Resolver:
             for text in self.wanted.requirements
         ]
         overrides = {name_of(text): text for text in self.wanted.overrides} | self._overrides
-        return self.store.uv.resolve(
+        return self.cache.uv.resolve(
             requirements,
             f"--find-links={self.links}",
             constraints=[constraint.requirement for constraint in constraints],
             overrides=overrides.values(),
         )
 
-    def _give_way(self, error: str) -> bool:
+    def _relax(self, error: str) -> bool:
         """Make the smallest concession that might let uv succeed. False if none is left."""
         absent = {canonicalize_name(name) for name in _NOT_ON_THE_INDEX.findall(error)}
         if absent := absent - self._overrides.keys():
@@ -136,7 +136,7 @@ class Resolver:
                 f.kind == "wheel" and not f.filename.endswith("-any.whl") for f in files
             )
             if not (is_compiled and self._take_nearest(name)):
-                self._offer_stand_ins(files)
+                self._offer_placeholders(files)
         elif self._tries[name] == 2:
             self._take_nearest(name)
         elif self._tries[name] == 3:
@@ -153,7 +153,7 @@ class Resolver:
         for requirement, end in choices:
             try:
                 options = ("--no-deps", f"--resolution={end}", f"--find-links={self.links}")
-                version = self.store.uv.resolve([requirement], *options)[name]
+                version = self.cache.uv.resolve([requirement], *options)[name]
             except UvError:
                 continue
             self._overrides[name] = f"{name}=={version}"
@@ -164,7 +164,7 @@ class Resolver:
         self._overrides[name] = f"{name}; sys_platform == 'never'"
         self._missing.append(f"The dependency {name} was not installed for the trial: {cause}.")
 
-    def _offer_stand_ins(self, files: list[index.IndexFile]) -> None:
+    def _offer_placeholders(self, files: list[index.IndexFile]) -> None:
         pure = {file.version for file in files if file.filename.endswith("py3-none-any.whl")}
         sources = [
             file
@@ -172,13 +172,16 @@ class Resolver:
             if file.kind == "sdist" and file.version not in pure and not file.yanked
             if file.supports(platform.python_version())
         ]
-        for file in sources[-MOST_STAND_INS:]:
-            self._stand_ins[file.project, file.version] = file, _write_stand_in(file, self.links)
+        for file in sources[-MOST_PLACEHOLDERS:]:
+            self._placeholders[file.project, file.version] = (
+                file,
+                _write_placeholder(file, self.links),
+            )
 
     def _build(self, release: tuple[str, str]) -> None:
         name = release[0]
-        source, stand_in = self._stand_ins.pop(release)
-        stand_in.unlink()
+        source, placeholder = self._placeholders.pop(release)
+        placeholder.unlink()
         try:
             wheel = self.build(source)
         except BuildError as error:
@@ -186,11 +189,11 @@ class Resolver:
         else:
             shutil.copyfile(wheel, self.links / wheel.name)
             self._built[release] = wheel.name
-        # A stand-in needs nothing, so uv would try every one before it reported a real conflict.
+        # A placeholder needs nothing, so uv would try every one before it reported a real conflict.
         self._tries[f"build {name}"] += 1
         if self._tries[f"build {name}"] >= BUILDS_A_PACKAGE:
-            for other in [key for key in self._stand_ins if key[0] == name]:
-                self._stand_ins.pop(other)[1].unlink()
+            for other in [key for key in self._placeholders if key[0] == name]:
+                self._placeholders.pop(other)[1].unlink()
 
     def _resolution(self, versions: dict[str, str], constraints: list[Constraint]) -> Resolution:
         notes = [
@@ -215,7 +218,7 @@ class Resolver:
         return Resolution(pins=pins, notes=tuple(notes), missing=tuple(self._missing))
 
 
-def _write_stand_in(source: index.IndexFile, folder: Path) -> Path:
+def _write_placeholder(source: index.IndexFile, folder: Path) -> Path:
     stem = f"{source.project.replace('-', '_')}-{source.version}"
     wheel = folder / f"{stem}-py3-none-any.whl"
     with zipfile.ZipFile(wheel, "w") as archive:

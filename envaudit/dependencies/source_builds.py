@@ -9,7 +9,6 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
 from envaudit.dependencies.build_system import build_settings, build_tool_choices
-from envaudit.dependencies.interpreter import own_interpreter
 from envaudit.dependencies.requirements import distribution_of, index_requirement
 from envaudit.dependencies.resolver import BuildError
 from envaudit.index import client as index
@@ -19,13 +18,13 @@ from envaudit.model.finding import Finding
 from envaudit.model.limits import MIB, InputLimits, TrialLimits
 from envaudit.model.progress import Progress, silent
 from envaudit.model.snapshot import Snapshot
+from envaudit.monitor.findings import findings_of
+from envaudit.monitor.monitor import Monitor
+from envaudit.monitor.task import Task, run_task
 from envaudit.sandbox import layout
-from envaudit.sandbox.bundle import Contents
 from envaudit.sandbox.gvisor.runsc import Runsc
-from envaudit.sandbox.job import Job, Run, run_job
 from envaudit.system.files import write_atomically
 from envaudit.system.temporary import temporary_folder
-from envaudit.trial.results.findings import findings_of
 
 # Builds run compilers and write files. Anything else stops the build from being used.
 _PART_OF_BUILDING = {"trial-process", "trial-write", "trial-memory-file"}
@@ -57,12 +56,12 @@ class SourceBuilder:
         self._progress(f"Building {source.filename} in the sandbox")
         with temporary_folder("build") as folder:
             try:
-                archive = index.download(source, Path(folder), self._limits.disk_mib * MIB)
+                archive = index.download(source, folder, self._limits.disk_mib * MIB)
                 opened = open_snapshot(
                     str(archive), InputLimits(), everything=True, progress=silent
                 )
                 with opened as snapshot:
-                    return self._build(source, snapshot, Path(folder, "wheel"))
+                    return self._build(source, snapshot, folder / "wheel")
             except (TargetError, index.TooLarge) as error:
                 raise BuildError(error.message) from error
 
@@ -70,14 +69,14 @@ class SourceBuilder:
         choices = build_tool_choices(snapshot.project)[0]
         causes = []
         for tools in choices:
-            run = self._run(snapshot, tools, output)
-            self._check_conduct(source, run)
-            name = run.observer.journal.produced
-            if name and run.breach is None:
+            monitor = self._run(snapshot, tools, output)
+            self._check_behaviour(source, monitor)
+            name = monitor.guest.produced
+            if name and monitor.breach is None:
                 _check_wheel(output, name, source, self._limits)
                 write_atomically(self._wheels / name, output.read_bytes())
                 return self._wheels / name
-            problem = next((failed.problem for _, failed in run.observer.journal.failures), None)
+            problem = next((failed.problem for _, failed in monitor.guest.failures), None)
             causes.append(f"{problem.error}: {problem.text[:200]}" if problem else "it was cut off")
             # A `setup.py` may import, undeclared, what its author happened to have.
             if problem and problem.missing_module and len(choices) < 4:
@@ -86,23 +85,21 @@ class SourceBuilder:
                     choices.append((*tools, undeclared))
         raise BuildError(causes[0])
 
-    def _run(self, snapshot: Snapshot, tools: tuple[str, ...], output: Path) -> Run:
-        folders = {layout.SOURCE: snapshot.root, layout.BUILD_TOOLS: self._install_tools(tools)}
+    def _run(self, snapshot: Snapshot, tools: tuple[str, ...], output: Path) -> Monitor:
+        task = Task(
+            module="build_dependency",
+            input={"build": build_settings(snapshot, layout.SOURCE)},
+            mounts={layout.SOURCE: snapshot.root, layout.BUILD_TOOLS: self._install_tools(tools)},
+        )
         with output.open("wb") as result:
-            job = Job(
-                task="build_dependency",
-                contents=Contents(interpreter=own_interpreter(), folders=folders),
-                settings={"build": build_settings(snapshot, layout.SOURCE)},
-                result=result,
-            )
-            return run_job(self._runsc, job, self._limits)
+            return run_task(self._runsc, task, Monitor(self._limits), result)
 
-    def _check_conduct(self, source: index.IndexFile, run: Run) -> None:
-        found = findings_of(run, None, during=f"the build of the dependency {source.project}")
+    def _check_behaviour(self, source: index.IndexFile, monitor: Monitor) -> None:
+        found = findings_of(monitor, None, during=f"the build of the dependency {source.project}")
         if unusual := [finding for finding in found if finding.rule not in _PART_OF_BUILDING]:
             self._findings += unusual
             raise BuildError(unusual[0].message)
-        if run.observer.lost or run.observer.sightings.overflowed:
+        if monitor.lost or monitor.detections.overflowed:
             raise BuildError("not all that its build did was seen")
 
 

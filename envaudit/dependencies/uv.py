@@ -1,7 +1,9 @@
 """Running uv so that no package's code can run: wheels only, from an empty folder."""
 
+import logging
 import os
 import re
+import shlex
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -11,6 +13,9 @@ from uv import find_uv_bin
 
 from envaudit.index.setting import index_setting
 from envaudit.system.temporary import temporary_folder
+from envaudit.system.timing import timed
+
+log = logging.getLogger(__name__)
 
 UV_SECONDS = 1800
 # The operator's network settings. No other variable reaches uv: some would make it build.
@@ -61,12 +66,15 @@ class Uv:
             variables["UV_DEFAULT_INDEX"] = index
         safely = ["--no-config", "--no-python-downloads", "--only-binary=:all:"]
         command = [find_uv_bin(), "pip", arguments[0], *safely, f"--python={sys.executable}"]
-        with temporary_folder("uv") as folder:
+        command += arguments[1:]
+        # The index and its credentials are in the variables, which are not logged.
+        log.debug("Running %s", shlex.join(command))
+        with temporary_folder("uv") as folder, timed(log, "uv"):
             for name, lines in files.items():
                 Path(folder, name).write_text("".join(f"{line}\n" for line in lines), "utf-8")
             try:
                 result = subprocess.run(
-                    [*command, *arguments[1:]],
+                    command,
                     cwd=folder,
                     env=variables,
                     stdin=subprocess.DEVNULL,

@@ -8,8 +8,9 @@ import re
 import zipfile
 
 from .building import build_wheel, copy_source
-from .channel import begin, say, take_result_stream
+from .channel import begin, say
 from .frames import Origins
+from .pipes import send_result
 from .scenario import DependencyBuild
 
 
@@ -18,15 +19,13 @@ def prepare(given: DependencyBuild) -> None:
 
 
 def work(given: DependencyBuild) -> None:
-    result = take_result_stream()
     begin("install")
     try:
         wheel = build_wheel(given["build"])
     except BaseException as error:
         say("failed", subject="build", problem=Origins([], []).problem(error))
     else:
-        with open(result, "wb") as host:
-            host.write(_with_valid_versions(wheel))
+        send_result(_with_valid_versions(wheel))
         say("produced", name=os.path.basename(wheel))
     say("done")
 

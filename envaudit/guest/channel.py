@@ -1,4 +1,4 @@
-"""How the guest talks to the host. `watch/messages.py` has the schema.
+"""Messages to the host about what the guest is doing. `monitor/messages.py` has the schema.
 
 A message is the argument of a `chdir` that cannot succeed. It therefore reaches the host inside
 gVisor's trace, in order with the events that it explains and stamped with its sender.
@@ -6,7 +6,6 @@ gVisor's trace, in order with the events that it explains and stamped with its s
 
 from __future__ import annotations
 
-import os
 from json import dumps
 from os import chdir
 from typing import Any
@@ -31,13 +30,6 @@ def say(kind: str, /, **fields: Any) -> None:
 def begin(phase: str) -> None:
     """Start a call, and with it the host's deadline."""
     say("begin", phase=phase)
-
-
-def take_result_stream() -> int:
-    """The descriptor whose bytes go back to the host. What is printed goes to stderr instead."""
-    descriptor = os.dup(1)
-    os.dup2(2, 1)
-    return descriptor
 
 
 def _shortened(value: Any, longest: int) -> Any:

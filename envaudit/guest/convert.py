@@ -1,6 +1,6 @@
 """Task: load a pickle, and send its data to the host as JSON or as a zip of plain arrays.
 
-The result stream holds one line of JSON, the remarks, and then the file.
+The result holds one line of JSON, the remarks, and then the file.
 """
 
 from __future__ import annotations
@@ -17,16 +17,16 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import quote
 
-from .channel import begin, say, take_result_stream
+from .channel import begin, say
 from .frames import Origins
 from .importing import extend_path
 from .pickles import load
+from .pipes import send_result
 from .plain import Remarks, Simplifier, Where, is_a
 from .scenario import PickleToConvert
 
 
 def work(file: PickleToConvert) -> None:
-    result = take_result_stream()
     begin("import")
     extend_path([], file["packages"])
     try:
@@ -46,9 +46,8 @@ def work(file: PickleToConvert) -> None:
     except BaseException as error:
         say("failed", subject="load", problem=Origins([], file["packages"]).problem(error))
     else:
-        with open(result, "wb") as host:
-            host.write(json.dumps(list(remarks.entries.values())).encode() + b"\n")
-            host.write(content)
+        send_result(json.dumps(list(remarks.entries.values())).encode() + b"\n")
+        send_result(content)
         say("produced", name=file["format"])
     say("done")
 

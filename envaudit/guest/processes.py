@@ -46,7 +46,7 @@ def run_in_fork(work: Callable[[], None]) -> int:
 
 
 def wind_down() -> None:
-    """Let timers fire and exit handlers run: code can wait for either."""
+    """Let timers fire and exit handlers run, because a payload can be put off until then."""
     deadline = time.monotonic() + GRACE_SECONDS
     for thread in threading.enumerate():
         if thread is not threading.current_thread() and not thread.daemon:

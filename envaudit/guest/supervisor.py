@@ -10,6 +10,7 @@ import sys
 import time
 from typing import Any
 
+from . import pipes
 from .channel import say
 from .decoys import DecoyWatch
 from .processes import fork, wait_for_stragglers
@@ -19,17 +20,17 @@ MOST_HOME_CHANGES = 50
 
 
 def main() -> None:
-    job = json.load(sys.stdin.buffer)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    request = json.loads(pipes.receive())
+    job = {**request["input"], **request["sandbox"]}
     task = importlib.import_module(f".{job['task']}", __package__)
-    _furnish(job)
+    _set_up_folders(job)
     if hasattr(task, "prepare"):
         task.prepare(job)
-    home = _stamps(job["home"])
+    home = _file_states(job["home"])
     decoys = DecoyWatch(job["decoys"])
 
     def work() -> None:
-        decoys.close()  # Or the submission could take the notices away.
+        decoys.close()  # Or the submission could read, and so remove, the inotify events.
         task.work(job)
 
     say("armed", python=sys.version.split()[0])
@@ -42,15 +43,16 @@ def main() -> None:
 
     for path in decoys.opened():
         say("decoy-opened", path=path)
-    after = _stamps(job["home"])
+    after = _file_states(job["home"])
     changed = [path for path in sorted({*home, *after}) if home.get(path) != after.get(path)]
     for path in changed[:MOST_HOME_CHANGES]:
         say("home-changed", path=path)
     say("finished", status=status)
+    pipes.send(b"")  # The end of the result.
     os._exit(0)
 
 
-def _furnish(job: dict[str, Any]) -> None:
+def _set_up_folders(job: dict[str, Any]) -> None:
     for folder in job["folders"]:
         os.makedirs(folder, exist_ok=True)
     for path, content in job["decoys"].items():
@@ -80,9 +82,9 @@ def _disk_used(scratch: str) -> int:
     return (usage.f_blocks - usage.f_bfree) * usage.f_frsize
 
 
-def _stamps(home: str) -> dict[str, tuple[int, int, int]]:
+def _file_states(home: str) -> dict[str, tuple[int, int, int]]:
     """What is in the home folder. A rename shows in the trace without its paths, but shows here."""
-    stamps = {}
+    states = {}
     deadline = time.monotonic() + 5
     for folder, subfolders, names in os.walk(home):
         if folder == home and ".cache" in subfolders:
@@ -94,7 +96,7 @@ def _stamps(home: str) -> dict[str, tuple[int, int, int]]:
                 status = os.lstat(path)
             except OSError:
                 continue
-            stamps[path] = (status.st_ino, status.st_size, status.st_ctime_ns)
+            states[path] = (status.st_ino, status.st_size, status.st_ctime_ns)
         if time.monotonic() > deadline:
             break
-    return stamps
+    return states

@@ -28,16 +28,14 @@ def check_hidden_from_sandbox(key: Path, trial: TrialRequest) -> None:
 
 
 def _shown_folders(trial: TrialRequest) -> list[Path]:
-    from envaudit.dependencies.interpreter import chosen_interpreter, own_interpreter
     from envaudit.sandbox.bundle import HOST_FOLDERS, OUTSIDE_USR
+    from envaudit.sandbox.interpreter import chosen_interpreter, own_interpreter
 
     interpreter, packages = (
         chosen_interpreter(trial.python) if trial.python else (own_interpreter(), [])
     )
     system = [Path("/", name) for name in (*HOST_FOLDERS, *OUTSIDE_USR)]
-    python = [interpreter.prefix / "lib", interpreter.prefix / "include"]
-    python.append(interpreter.standard_library.parent)
-    return [*([trial.rootfs] if trial.rootfs else system), *python, *packages]
+    return [*([trial.rootfs] if trial.rootfs else system), *interpreter.folders, *packages]
 
 
 def _is_within(path: Path, folder: Path) -> bool:

@@ -1,1 +1,1 @@
-"""Laying out a gVisor sandbox, running one job in it, and holding it to its limits."""
+"""Running any program in gVisor. A `SandboxSpec` says what is inside, and a `Session` runs it."""

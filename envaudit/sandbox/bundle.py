@@ -1,21 +1,14 @@
 """The OCI bundle: an almost empty root, read-only binds, and one writable tmpfs."""
 
-import compileall
 import json
 import os
 import shutil
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from envaudit.dependencies.interpreter import Interpreter
-from envaudit.knowledge.trial import runtime
-from envaudit.model.limits import MIB, TrialLimits
+from envaudit.model.limits import MIB
 from envaudit.sandbox import layout
-from envaudit.sandbox.identity import Identity
-
-GUEST_CODE = Path(__file__).parents[1] / "guest"
-GUEST_PACKAGE = "_harness"
+from envaudit.sandbox.spec import SandboxSpec
 
 # Programs and libraries. No /usr/local, /usr/src, /opt, /var or /etc: operators keep things there.
 HOST_FOLDERS = (
@@ -34,35 +27,26 @@ OPEN_FILES = 4096
 READ_ONLY = ["rbind", "ro"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Contents:
-    """What a sandbox holds besides the system folders."""
-
-    interpreter: Interpreter
-    folders: dict[str, Path] = field(default_factory=dict)
-    """Host folders, by their read-only place in the sandbox."""
-    rootfs: Path | None = None
-
-
-def write_bundle(bundle: Path, contents: Contents, identity: Identity, limits: TrialLimits) -> None:
+def write_bundle(bundle: Path, spec: SandboxSpec) -> None:
     root = bundle / "root"
-    _write_files(root, _etc_files(identity))
-    # The guest cannot keep bytecode. Where this fails, it compiles its code each time.
-    compileall.compile_dir(GUEST_CODE, quiet=2)
-    shutil.copytree(GUEST_CODE, root / layout.HARNESS[1:] / GUEST_PACKAGE)
-    binds = _system_binds(root, contents.rootfs)
-    python, python_binds = _python_binds(root, contents.interpreter)
-    binds |= python_binds | contents.folders
-    for link, target in (("home", layout.HOMES), ("var/tmp", layout.SCRATCH)):
-        (root / link).parent.mkdir(exist_ok=True)
-        (root / link).symlink_to(target)
+    for name, content in _etc_files(spec).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(content, "utf-8")
+    for place, source in spec.copies.items():
+        shutil.copytree(source, root / place[1:])
+    binds, system_links = _system_files(spec.rootfs)
+    binds |= spec.mounts
+    links = {**system_links, "/home": layout.HOMES, "/var/tmp": layout.SCRATCH, **spec.links}
+    for place, target in links.items():
+        (root / place[1:]).parent.mkdir(parents=True, exist_ok=True)
+        (root / place[1:]).symlink_to(target)
     for place in ("/proc", "/sys", "/dev", layout.SCRATCH):
         (root / place[1:]).mkdir()
     for place, source in binds.items():
         _make_mount_point(root / place[1:], source)
     _open_to_all(root)
 
-    size = f"size={limits.disk_mib * MIB}"
+    size = f"size={spec.limits.disk_mib * MIB}"
     scratch = {"type": "tmpfs", "source": "tmpfs", "options": [size, "mode=1777"]}
     mounts = [
         {"destination": "/proc", "type": "proc", "source": "proc"},
@@ -74,39 +58,25 @@ def write_bundle(bundle: Path, contents: Contents, identity: Identity, limits: T
         ),
     ]
     namespaces = ("pid", "network", "ipc", "uts", "mount")
-    specification = {
+    configuration = {
         "ociVersion": "1.0.2",
         "root": {"path": "root", "readonly": True},
-        "hostname": identity.hostname,
-        "process": _process(python, contents, identity, limits),
+        "hostname": spec.hostname,
+        "process": _process(spec),
         "mounts": mounts,
         "linux": {"namespaces": [{"type": kind} for kind in namespaces]},
     }
-    (bundle / "config.json").write_text(json.dumps(specification), "utf-8")
+    (bundle / "config.json").write_text(json.dumps(configuration), "utf-8")
 
 
-def _process(
-    python: str, contents: Contents, identity: Identity, limits: TrialLimits
-) -> dict[str, Any]:
-    start = (
-        f"import sys; sys.path.append({layout.HARNESS!r}); "
-        f"from {GUEST_PACKAGE}.supervisor import main; main()"
-    )
-    folders = [f"{layout.PYTHON}/bin", *layout.PROGRAM_FOLDERS, f"{layout.PACKAGES}/bin"]
-    variables = {
-        **runtime().variables,
-        **(_rootfs_variables(contents.rootfs) if contents.rootfs else {}),
-        **identity.decoy_variables,
-        "PATH": ":".join(folders),
-        "LD_LIBRARY_PATH": f"{layout.PYTHON}/lib",
-        "HOME": identity.home,
-        "USER": identity.user,
-    }
-    rlimits = {"NPROC": limits.processes + SPARE_PROCESSES, "NOFILE": OPEN_FILES, "CORE": 0}
+def _process(spec: SandboxSpec) -> dict[str, Any]:
+    variables = {"PATH": ":".join(layout.PROGRAM_FOLDERS), **spec.variables}
+    variables |= {"HOME": f"/home/{spec.user}", "USER": spec.user}
+    rlimits = {"NPROC": spec.limits.processes + SPARE_PROCESSES, "NOFILE": OPEN_FILES, "CORE": 0}
     return {
-        "args": [python, "-I", "-S", "-B", "-X", "utf8", "-c", start],
+        "args": spec.command,
         "env": [f"{name}={value}" for name, value in variables.items()],
-        "cwd": "/",
+        "cwd": spec.working_folder,
         "user": {"uid": layout.USER_ID, "gid": layout.USER_ID},
         "capabilities": {kind: [] for kind in ("bounding", "effective", "permitted")},
         "noNewPrivileges": True,
@@ -115,38 +85,24 @@ def _process(
     }
 
 
-def _system_binds(root: Path, rootfs: Path | None) -> dict[str, Path]:
+def _system_files(rootfs: Path | None) -> tuple[dict[str, Path], dict[str, str]]:
+    """The mounts and the links that show a root file system's programs and libraries."""
     system = rootfs.resolve() if rootfs else Path("/")
     names = list(HOST_FOLDERS)
     if rootfs:
         theirs = (f"opt/{entry.name}" for entry in system.glob("opt/*"))
-        names = ["usr", *(name for name in theirs if not f"/{name}".startswith(layout.OURS))]
-    binds = {}
+        names = ["usr", *(name for name in theirs if not f"/{name}".startswith(layout.RESERVED))]
+    binds, links = {}, {}
     for name in [*names, *OUTSIDE_USR]:
         source = system / name
         if source.is_symlink():
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / name).symlink_to(os.readlink(source))
+            links[f"/{name}"] = os.readlink(source)
         elif source.exists() and source.resolve().is_relative_to(system):
             binds[f"/{name}"] = source
-    return binds
+    return binds, links
 
 
-def _python_binds(root: Path, interpreter: Interpreter) -> tuple[str, dict[str, Path]]:
-    """The interpreter goes under a neutral name: its own path may tell whose machine this is."""
-    programs = root / layout.PYTHON[1:] / "bin"
-    programs.mkdir(parents=True)
-    name = interpreter.standard_library.name
-    for alias in ("python", "python3"):
-        (programs / alias).symlink_to(name)
-    binds = {f"{layout.PYTHON}/bin/{name}": interpreter.executable}
-    for part in {"lib", "include", interpreter.standard_library.parent.name}:
-        if (interpreter.prefix / part).is_dir():
-            binds[f"{layout.PYTHON}/{part}"] = interpreter.prefix / part
-    return f"{layout.PYTHON}/bin/{name}", binds
-
-
-def _rootfs_variables(rootfs: Path) -> dict[str, str]:
+def rootfs_variables(rootfs: Path) -> dict[str, str]:
     """A simulator's settings, such as SUMO_HOME, from the root's own `/etc/environment`."""
     file = rootfs / "etc/environment"
     if file.is_symlink() or not file.is_file():
@@ -155,26 +111,20 @@ def _rootfs_variables(rootfs: Path) -> dict[str, str]:
     return {name: value.strip("\"'") for name, _, value in pairs if name.isidentifier()}
 
 
-def _etc_files(identity: Identity) -> dict[str, str]:
-    user, number = identity.user, layout.USER_ID
+def _etc_files(spec: SandboxSpec) -> dict[str, str]:
+    user, number = spec.user, layout.USER_ID
     return {
         "etc/passwd": (
-            f"root:x:0:0::/root:/bin/sh\n{user}:x:{number}:{number}::{identity.home}:/bin/sh\n"
+            f"root:x:0:0::/root:/bin/sh\n{user}:x:{number}:{number}::/home/{user}:/bin/sh\n"
         ),
         "etc/group": f"root:x:0:\n{user}:x:{number}:\n",
-        "etc/hostname": f"{identity.hostname}\n",
-        "etc/hosts": f"127.0.0.1 localhost {identity.hostname}\n::1 localhost\n",
+        "etc/hostname": f"{spec.hostname}\n",
+        "etc/hosts": f"127.0.0.1 localhost {spec.hostname}\n::1 localhost\n",
         "etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
         "etc/resolv.conf": f"nameserver {layout.RESOLVER}\noptions timeout:1 attempts:1\n",
         # With no fonts to list, fc-list is quick and writes no cache.
         "etc/fonts/fonts.conf": "<fontconfig><cachedir>/tmp/.fonts</cachedir></fontconfig>\n",
     }
-
-
-def _write_files(root: Path, files: dict[str, str]) -> None:
-    for name, content in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(content, "utf-8")
 
 
 def _make_mount_point(place: Path, source: Path) -> None:
@@ -186,7 +136,7 @@ def _make_mount_point(place: Path, source: Path) -> None:
 
 
 def _open_to_all(root: Path) -> None:
-    """The guest's user owns nothing here, whatever the operator's umask."""
+    """The guest's user does not own these files, and must read them whatever the umask."""
     for folder, _, names in os.walk(root):
         os.chmod(folder, 0o755)
         for name in names:

@@ -1,16 +1,20 @@
-"""One running `runsc`: starting it, reading what comes out of it, and ending it for certain."""
+"""One running `runsc`: starting it, moving bytes in and out of it, and ending it for certain."""
 
 import ctypes
+import fcntl
 import json
+import logging
 import os
 import secrets
-import selectors
+import select
+import shlex
 import signal
 import socket
 import subprocess
+import sys
+import termios
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from enum import Enum, auto
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -19,59 +23,104 @@ from envaudit.sandbox.gvisor.runsc import Runsc
 from envaudit.sandbox.trace.points import trace_session
 from envaudit.sandbox.trace.wire import HANDSHAKE
 
+log = logging.getLogger(__name__)
+
 LARGEST_PACKET = 300 * 1024  # The sender's socket buffer allows no more.
-PACKETS_A_TURN = 200  # Then the limits are checked again, however many are waiting.
 PR_SET_PDEATHSIG = 1
 END_SECONDS = 5
 
 
-class Stream(Enum):
-    TRACE = auto()
-    OUTPUT = auto()
-    RESULT = auto()
-
-
 class SandboxProcess:
-    def __init__(self, child: subprocess.Popen[bytes], listener: socket.socket, folder: Path):
-        assert child.stdout
-        assert child.stderr
-        self._child = child
-        self._listener = listener
-        self._pid_file = folder / "pid"
-        self._log_folder = folder / "log"
-        self._trace: socket.socket | None = None
-        self._family: set[psutil.Process] = set()
-        self._selector = selectors.DefaultSelector()
-        self._selector.register(listener, selectors.EVENT_READ)
-        self._selector.register(child.stdout, selectors.EVENT_READ, Stream.RESULT)
-        self._selector.register(child.stderr, selectors.EVENT_READ, Stream.OUTPUT)
+    """Each read takes all that has arrived so far, and never waits for more."""
 
-    def read(self, timeout: float) -> Iterator[tuple[Stream, bytes]]:
-        """What has arrived, after waiting at most `timeout` seconds."""
-        for key, _ in self._selector.select(timeout):
-            if key.fileobj is self._listener:
-                self._accept()
-            elif key.data is Stream.TRACE:
-                yield from self._packets()
-            elif chunk := os.read(key.fd, 1 << 16):
-                yield key.data, chunk
-            else:
-                self._selector.unregister(key.fileobj)
+    def __init__(self, bundle: Path, cleanup: ExitStack) -> None:
+        self._bundle = bundle
+        self._cleanup = cleanup
+        # Both ends of each pipe stay open here, so no write raises SIGPIPE and no read sees EOF.
+        pipes = [os.pipe() for _ in range(3)]
+        for descriptor in (end for pipe in pipes for end in pipe):
+            cleanup.callback(os.close, descriptor)
+        (stdin, self._requests), (self._replies, stdout), (self._output, stderr) = pipes
+        self._stdio = stdin, stdout, stderr
+        os.set_blocking(self._requests, False)
+        # A socket's path is limited to 108 bytes, and TMPDIR may be long. So runsc, which starts
+        # in the bundle, gets a relative one, and we go through a descriptor.
+        folder = os.open(bundle, os.O_PATH)
+        cleanup.callback(os.close, folder)
+        self._server = cleanup.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+        self._server.bind(f"/proc/self/fd/{folder}/trace.sock")
+        self._server.listen(1)
+        self._trace: socket.socket | None = None
+        self._packet = memoryview(bytearray(LARGEST_PACKET))
+        self._poll = select.poll()
+        for descriptor in (self._server.fileno(), self._replies, self._output):
+            self._poll.register(descriptor, select.POLLIN)
+        self._kernel_pid: int | None = None
+        self._family: set[psutil.Process] = set()
+
+    def start(self, runsc: Runsc, *, keep_log: bool) -> None:
+        """The sandbox is killed when the calling *thread* ends, even if by SIGKILL."""
+        points = trace_session(runsc.points, "trace.sock")
+        (self._bundle / "trace.json").write_text(json.dumps(points))
+        command = _command(runsc, self._bundle, keep_log)
+        log.debug("Running %s", shlex.join(command))
+        prctl = ctypes.CDLL(None).prctl
+        self._child = subprocess.Popen(
+            command,
+            stdin=self._stdio[0],
+            stdout=self._stdio[1],
+            stderr=self._stdio[2],
+            cwd=self._bundle,
+            env={"PATH": os.defpath},
+            start_new_session=True,
+            preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL),
+        )
+
+    def wait(self, seconds: float, *, writing: bool) -> None:
+        """Until there is something to read or, if `writing`, room to write."""
+        self._poll.register(self._requests, select.POLLOUT if writing else 0)
+        for descriptor, state in self._poll.poll(seconds * 1000):
+            if descriptor == self._server.fileno():
+                self._accept_trace()
+            elif state & select.POLLHUP:  # The trace has ended. Its last packets can still be read.
+                self._poll.unregister(descriptor)
+
+    def write(self, data: memoryview) -> int:
+        try:
+            return os.write(self._requests, data)
+        except BlockingIOError:
+            return 0
+
+    def read_replies(self) -> bytes:
+        return os.read(self._replies, size) if (size := _unread(self._replies)) else b""
+
+    def read_output(self) -> bytes:
+        return os.read(self._output, size) if (size := _unread(self._output)) else b""
+
+    def read_trace(self) -> Iterator[bytes]:
+        unread = _unread(self._trace.fileno()) if self._trace else 0
+        while self._trace and unread > 0:
+            size = self._trace.recv_into(self._packet)
+            unread -= size or unread
+            yield bytes(self._packet[:size])
 
     def exit_status(self) -> int | None:
         return self._child.poll()
 
-    def kernel_pid(self) -> int:
-        """The host process in which gVisor's kernel runs. Ask only once the guest has started."""
-        self._remember_family()
-        return int(self._pid_file.read_text())
+    def kernel_pid(self) -> int | None:
+        """The host process in which gVisor's kernel runs, once it is up."""
+        if self._kernel_pid is None:
+            with suppress(FileNotFoundError, ValueError):
+                self._kernel_pid = int((self._bundle / "pid").read_text())
+                self._remember_family()
+        return self._kernel_pid
 
-    def log(self) -> str:
+    def debug_log(self) -> str:
         """What runsc's processes logged, if they were asked to."""
-        files = sorted(self._log_folder.glob("*"))
+        files = sorted(self._bundle.glob("log/*"))
         return "\n".join(file.read_text("utf-8", "replace") for file in files)
 
-    def end(self) -> None:
+    def kill(self) -> None:
         """Kill runsc and all that it started. `runsc delete` is slower, and can itself hang."""
         self._remember_family()
         self._child.kill()
@@ -79,68 +128,26 @@ class SandboxProcess:
             with suppress(psutil.Error):
                 process.kill()
         self._child.wait(END_SECONDS)
-        self._selector.close()
-        if self._trace:
-            self._trace.close()
 
     def _remember_family(self) -> None:
-        # gVisor's kernel leads a session of its own, so a process group would not cover it.
+        # gVisor's kernel calls `setsid`, so killing a process group would not reach it.
         if self._child.poll() is None:
             with suppress(psutil.Error):
                 self._family.update(psutil.Process(self._child.pid).children(recursive=True))
 
-    def _accept(self) -> None:
-        self._selector.unregister(self._listener)
-        self._trace = self._listener.accept()[0]
+    def _accept_trace(self) -> None:
+        self._poll.unregister(self._server)
+        self._trace = self._cleanup.enter_context(self._server.accept()[0])
         self._trace.settimeout(END_SECONDS)
         with suppress(OSError):  # Then runsc fails, and says why.
             self._trace.recv(LARGEST_PACKET)
             self._trace.send(HANDSHAKE)
         self._trace.setblocking(False)
-        self._selector.register(self._trace, selectors.EVENT_READ, Stream.TRACE)
-
-    def _packets(self) -> Iterator[tuple[Stream, bytes]]:
-        assert self._trace
-        for _ in range(PACKETS_A_TURN):
-            try:
-                packet = self._trace.recv(LARGEST_PACKET)
-            except BlockingIOError:
-                return
-            except ConnectionError:
-                packet = b""
-            if not packet:
-                self._selector.unregister(self._trace)
-                return
-            yield Stream.TRACE, packet
+        self._poll.register(self._trace, select.POLLIN)
 
 
-@contextmanager
-def start(runsc: Runsc, bundle: Path, stdin: Path, *, keep_log: bool) -> Iterator[SandboxProcess]:
-    with ExitStack() as stack:
-        # A socket's path is limited to 108 bytes, and TMPDIR may be long. So runsc, which starts
-        # in the bundle, gets a relative one, and we go through a descriptor.
-        folder = os.open(bundle, os.O_PATH)
-        stack.callback(os.close, folder)
-        listener = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
-        listener.bind(f"/proc/self/fd/{folder}/trace.sock")
-        listener.listen(1)
-        (bundle / "trace.json").write_text(json.dumps(trace_session(runsc.points, "trace.sock")))
-        prctl = ctypes.CDLL(None).prctl
-        child = subprocess.Popen(
-            _command(runsc, bundle, keep_log),
-            stdin=stack.enter_context(stdin.open("rb")),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            cwd=bundle,
-            env={"PATH": os.defpath},
-            start_new_session=True,
-            # So that the sandbox ends even when envaudit is killed outright.
-            preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL),
-        )
-        stack.enter_context(child)
-        process = SandboxProcess(child, listener, bundle)
-        stack.callback(process.end)
-        yield process
+def _unread(descriptor: int) -> int:
+    return int.from_bytes(fcntl.ioctl(descriptor, termios.FIONREAD, b"\0\0\0\0"), sys.byteorder)
 
 
 def _command(runsc: Runsc, bundle: Path, keep_log: bool) -> list[str]:

@@ -22,12 +22,13 @@ from envaudit.model.progress import Progress
 from envaudit.model.record import Record
 from envaudit.model.snapshot import Snapshot
 from envaudit.model.trial import TrialRequest
-from envaudit.sandbox.job import Job, Run, run_job
+from envaudit.monitor.findings import findings_of
+from envaudit.monitor.monitor import Monitor
+from envaudit.monitor.task import run_task
 from envaudit.trial.plan import Plan
 from envaudit.trial.results.advice import advise, describe
-from envaudit.trial.results.findings import findings_of
 from envaudit.trial.results.gaps import evidence_gaps
-from envaudit.trial.workshop import open_workshop
+from envaudit.trial.runner import ProgressMonitor, open_runner
 
 Format = Literal["json", "npz"]
 
@@ -69,10 +70,10 @@ def convert(
     imports = plan.imports | ({"numpy"} if format_name == "npz" else set())
     wanted, _ = wanted_for(snapshot.project, imports, request.requirements)
     libraries = listed_packages() - sys.stdlib_module_names
-    with open_workshop(request, limits, progress) as workshop, tempfile.TemporaryFile() as result:
-        equipment = workshop.equip(wanted, {plan.root: snapshot.root})
+    with open_runner(request, limits, progress) as runner, tempfile.TemporaryFile() as result:
+        python = runner.install(wanted)
         settings: PickleToConvert = {
-            "packages": equipment.packages,
+            "packages": list(python.packages),
             "path": f"{plan.root}/{file.path}",
             "loader": file.loader,
             "format": format_name,
@@ -80,31 +81,25 @@ def convert(
             # A stand-in for one of the libraries would give its internals instead of its data.
             "optional_modules": [m for m in file.modules if m.partition(".")[0] not in libraries],
         }
-        job = Job(
-            task="convert",
-            contents=equipment.contents,
-            places=plan.places,
-            settings=dict(settings),
-            result=result,
-        )
-        run = run_job(workshop.runsc, job, limits, progress)
-        _require_result(run, snapshot, file)
+        task = runner.task("convert", settings, python, {plan.root: snapshot.root})
+        monitor = run_task(runner.runsc, task, ProgressMonitor(plan, progress), result)
+        _require_result(monitor, snapshot, file)
         result.seek(0)
         remarks = copy_result(result, output, format_name)
-    findings, gaps = findings_of(run, snapshot), evidence_gaps(run)
+    findings, gaps = findings_of(monitor, snapshot), evidence_gaps(monitor)
     return Conversion(remarks, Observations(findings=tuple(findings), gaps=tuple(gaps)))
 
 
-def _require_result(run: Run, snapshot: Snapshot, file: PickleFile) -> None:
-    journal = run.observer.journal
-    if journal.failures:
-        problem = journal.failures[0][1].problem
-        reason = run.identity.neutral(describe(problem))
+def _require_result(monitor: Monitor, snapshot: Snapshot, file: PickleFile) -> None:
+    guest = monitor.guest
+    if guest.failures:
+        problem = guest.failures[0][1].problem
+        reason = monitor.identity.neutral(describe(problem))
         remedy = advise(problem, snapshot.project, None).remedy
         remedy = remedy or "If it needs other versions of its libraries, name them with --with."
         raise EnvauditError(f"{file.path} did not load in the sandbox. {reason}", remedy)
-    if run.breach or not journal.produced:
-        gap = next(evidence_gaps(run), None)
+    if monitor.breach or not guest.produced:
+        gap = next(evidence_gaps(monitor), None)
         reason = f" {gap.reason}" if gap else ""
         raise EnvauditError(f"{file.path} was not converted.{reason}", gap.remedy if gap else None)
 

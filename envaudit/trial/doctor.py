@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from envaudit.dependencies.interpreter import own_interpreter
 from envaudit.model.errors import SandboxError
 from envaudit.model.limits import TrialLimits
-from envaudit.sandbox.bundle import Contents
+from envaudit.monitor.monitor import Monitor
+from envaudit.monitor.task import Task, run_task
 from envaudit.sandbox.gvisor.diagnosis import MINIMUM_KERNEL, kernel_is_too_old
 from envaudit.sandbox.gvisor.runsc import PINNED_RELEASE, Runsc, find_runsc
-from envaudit.sandbox.job import Job, run_job
 from envaudit.system.cache import cache_folder, cache_root
 from envaudit.trial.results.gaps import evidence_gaps
 
@@ -63,14 +62,14 @@ def _version(runsc: Runsc) -> Check:
 
 
 def _sandbox(runsc: Runsc) -> Check:
-    job = Job(task="self_test", contents=Contents(interpreter=own_interpreter()), keeps_log=True)
-    run = run_job(runsc, job, TrialLimits(total_seconds=60))
+    monitor = Monitor(TrialLimits(total_seconds=60))
+    run_task(runsc, Task("self_test"), monitor, keep_log=True)
     remedy = "Run `envaudit setup --force` for another runsc."
-    if gap := next(evidence_gaps(run), None):
+    if gap := next(evidence_gaps(monitor), None):
         return Check("failed", f"A sandbox started, but did not work. {gap.reason}", remedy)
-    if not any(sighting.rule == "trial-process" for sighting in run.observer.sightings.all()):
+    if not any(detection.rule == "trial-process" for detection in monitor.detections.all()):
         return Check("failed", "A sandbox ran, but its trace missed a program starting.", remedy)
     user = "root" if os.geteuid() == 0 else "an ordinary user"
     return Check(
-        "ok", f"`vet` works: a traced sandbox ran in {run.usage.seconds:.1f} s, as {user}."
+        "ok", f"`vet` works: a traced sandbox ran in {monitor.usage.seconds:.1f} s, as {user}."
     )

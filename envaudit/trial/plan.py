@@ -14,8 +14,8 @@ from envaudit.model.inventory import Declaration, DeclaredEnvironment, Inventory
 from envaudit.model.limits import MIB, TrialLimits
 from envaudit.model.snapshot import FileKind, Snapshot, SubjectKind
 from envaudit.model.trial import TrialRequest
+from envaudit.monitor.source_map import SourceMap
 from envaudit.sandbox import layout
-from envaudit.trial.watch.places import Places
 
 COPIES_IN_A_BUILD = 4  # The source, the build's own copy, the wheel, and the wheel unpacked.
 
@@ -34,11 +34,13 @@ class Plan:
         return f"{layout.SOURCE}/{self.snapshot.project.root_package or 'submission'}"
 
     @cached_property
-    def places(self) -> Places:
+    def source_map(self) -> SourceMap:
         is_checkout = self.snapshot.subject.kind is not SubjectKind.WHEEL
         linked = {path.partition("/")[0] for path in self.snapshot.files} if is_checkout else set()
         roots = self.snapshot.project.import_roots
-        return Places(root=self.root, files=self.snapshot.files, import_roots=roots, linked=linked)
+        return SourceMap(
+            root=self.root, files=self.snapshot.files, import_roots=roots, linked=linked
+        )
 
     @cached_property
     def builds(self) -> bool:
@@ -91,7 +93,7 @@ class Plan:
         by_precedence = sorted(known, key=lambda framework: -framework.precedence)
         return {
             "root": self.root,
-            "linked": sorted(self.places.linked),
+            "linked": sorted(self.source_map.linked),
             "import_roots": [layout.SOURCE] * bool(project.root_package) + import_roots,
             "packages": packages,
             "own_folders": [self.root, layout.BUILD, layout.INSTALLED],

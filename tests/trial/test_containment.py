@@ -12,13 +12,13 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from envaudit.dependencies.interpreter import own_interpreter
 from envaudit.model.errors import SandboxError
 from envaudit.model.limits import TrialLimits
-from envaudit.sandbox.bundle import Contents
+from envaudit.monitor.monitor import Monitor
+from envaudit.monitor.task import Task, run_task
 from envaudit.sandbox.gvisor.runsc import find_runsc
-from envaudit.sandbox.job import Job, run_job
 from envaudit.system.cache import cache_root
+from tests.sandbox.support import is_alive, survivors
 from tests.support import ENVAUDIT, FIXTURES, run_json, write_files
 from tests.trial.support import vet_step
 
@@ -139,20 +139,6 @@ def is_spinning(family):
     return False
 
 
-def survivors(processes):
-    deadline = time.monotonic() + 20
-    while (alive := [p for p in processes if is_alive(p)]) and time.monotonic() < deadline:
-        time.sleep(0.1)
-    return alive
-
-
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interruption_leaves_nothing(tmp_path, endless_vet, number):
     vet, family = endless_vet
@@ -181,10 +167,9 @@ def test_a_killed_runsc_is_a_gap(endless_vet, victim):
 
 
 def test_the_log_explains_a_failure_to_start(tmp_path):
-    contents = Contents(interpreter=own_interpreter(), folders={"/opt/data": tmp_path / "absent"})
-    job = Job(task="self_test", contents=contents, keeps_log=True)
+    task = Task("self_test", mounts={"/opt/data": tmp_path / "absent"})
     with pytest.raises(SandboxError, match="absent"):
-        run_job(find_runsc(), job, TrialLimits(total_seconds=60))
+        run_task(find_runsc(), task, Monitor(TrialLimits(total_seconds=60)), keep_log=True)
 
 
 def test_a_long_temporary_path_and_a_strict_umask_do_no_harm(tmp_path):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from envaudit.dependencies.interpreter import own_interpreter
+from envaudit.sandbox.interpreter import own_interpreter
 from tests.support import FIXTURES, run_json, write_files
 from tests.trial.support import gap_kinds, seen, statuses, vet, vet_step
 

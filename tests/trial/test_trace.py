@@ -17,7 +17,7 @@ from envaudit.sandbox.gvisor.runsc import locate
 from envaudit.sandbox.trace import events
 from envaudit.sandbox.trace.decoder import AT_FDCWD, Decoder, parse_address
 from envaudit.sandbox.trace.wire import MessageType
-from fuzz.trial import TARGETS, armed_observer, packet, seeds
+from fuzz.trial import TARGETS, packet, ready_monitor, seeds
 from tests.support import ROOT, write_files
 from tests.trial.support import gap_kinds, seen, vet_step
 
@@ -43,10 +43,10 @@ def sockaddr(host, port):
     ],
 )
 def test_addresses(host, port, summary):
-    observer = armed_observer()
-    observer.observe(events.Connected(2, 2, 3, parse_address(sockaddr(host, port))), 0)
-    [sighting] = observer.sightings.all()
-    assert sighting.summary.startswith(summary)
+    monitor = ready_monitor()
+    monitor.on_event(events.Connected(2, 2, 3, parse_address(sockaddr(host, port))), 0)
+    [detection] = monitor.detections.all()
+    assert detection.summary.startswith(summary)
 
 
 def test_dropped_and_undecodable_packets_are_counted():
@@ -101,10 +101,10 @@ def test_openat2_without_a_typed_event_is_unreadable():
 
 
 def rules_after(*observed):
-    observer = armed_observer()
+    monitor = ready_monitor()
     for event in observed:
-        observer.observe(event, 0)
-    return {sighting.rule for sighting in observer.sightings.all()}
+        monitor.on_event(event, 0)
+    return {detection.rule for detection in monitor.detections.all()}
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from envaudit.dependencies.requirements import (
 )
 from envaudit.knowledge.trial import runtime
 from envaudit.model.snapshot import Project
-from envaudit.trial.watch.messages import Problem
+from envaudit.monitor.messages import GuestException
 
 LONGEST_REASON = 300
 _MISSING_ARGUMENTS = re.compile(r"missing \d+ required [\w-]+ arguments?: (.*)")
@@ -34,7 +34,7 @@ class Advice:
     options: tuple[str, ...] = ()
 
 
-def describe(problem: Problem) -> str:
+def describe(problem: GuestException) -> str:
     text = " ".join(_NOISE.sub(" ", problem.text).split())
     if problem.error == "NotImplementedError" and not text:
         text = "a method that the trial needs is not implemented"
@@ -43,7 +43,7 @@ def describe(problem: Problem) -> str:
 
 
 def advise(
-    problem: Problem,
+    problem: GuestException,
     project: Project,
     environment: str | None,
     imports: Collection[str] = (),
@@ -91,7 +91,7 @@ def _adding(*requirements: str) -> Advice:
     return Advice(f"Add {shlex.join(options)}", options)
 
 
-def _missing_requirement(problem: Problem, project: Project) -> str | None:
+def _missing_requirement(problem: GuestException, project: Project) -> str | None:
     if named := _NAMED_EXTRA.search(problem.text):
         return _if_plain(f"{named[1]}[{named[2]}]")
     quoted = _QUOTED_IMPORT_ERROR.search(problem.text)

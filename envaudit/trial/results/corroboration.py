@@ -13,7 +13,7 @@ _FAR_REACHING = {
     Capability.DYNAMIC_CODE,
     Capability.DESERIALIZE,
 }
-# These rest on the guest's word and tell nothing that a static finding on their line does not.
+# Only the guest reports these, so they are dropped if the scan has the same finding on that line.
 _ONLY_IF_MISSED = {"trial-dynamic-code", "trial-unpickle", "trial-native"}
 
 
@@ -26,23 +26,23 @@ def corroborate(static: Observations, trial: TrialOutcome) -> Observations:
     by_path: dict[str | None, list[Finding]] = {}
     for finding in trial.observations.findings:
         by_path.setdefault(finding.path, []).append(finding)
-    twins: dict[int, Finding] = {}
+    counterparts: dict[int, Finding] = {}
     marked = []
     for finding in static.findings:
         nearby = [*by_path.get(finding.path, ()), *by_path.get(None, ())]
-        seen = [other for other in nearby if _is_twin(finding, other)]
-        twins.update((id(other), finding) for other in seen)
+        seen = [other for other in nearby if _corresponds(finding, other)]
+        counterparts.update((id(other), finding) for other in seen)
         marked.append(_mark_static(finding, seen, trial))
     for finding in trial.observations.findings:
-        twin = twins.get(id(finding))
-        if twin is None:
+        counterpart = counterparts.get(id(finding))
+        if counterpart is None:
             marked.append(replace(finding, confirmation=Confirmation.TRIAL_ONLY))
         elif finding.rule not in _ONLY_IF_MISSED:
-            marked.append(_mark_trial(finding, twin))
+            marked.append(_mark_trial(finding, counterpart))
     return Observations(findings=tuple(marked), gaps=static.gaps + trial.observations.gaps)
 
 
-def _is_twin(static: Finding, seen: Finding) -> bool:
+def _corresponds(static: Finding, seen: Finding) -> bool:
     if static.path is None:
         return False
     if seen.path is None:  # A breach has no line, but it has a phase.
@@ -51,7 +51,7 @@ def _is_twin(static: Finding, seen: Finding) -> bool:
     if static.origin is Origin.PICKLE:
         return static.capability is seen.capability or static.action.rank > seen.action.rank
     lines = _lines(static)
-    if seen.rule in _ONLY_IF_MISSED:  # Its twin replaces it, and so must say the same.
+    if seen.rule in _ONLY_IF_MISSED:  # The static finding replaces it, and so must say the same.
         return static.capability is seen.capability and seen.line in lines
     if static.capability is seen.capability:
         # A coroutine runs where it is awaited, which is often a line or two above the call.
@@ -76,9 +76,11 @@ def _would_have_shown(finding: Finding) -> bool:
     return finding.capability in (Capability.PROCESS, Capability.NETWORK)
 
 
-def _mark_trial(finding: Finding, twin: Finding) -> Finding:
-    assert twin.path
-    place = Location(path=twin.path, line=twin.line, label=f"the static finding {twin.rule}")
+def _mark_trial(finding: Finding, counterpart: Finding) -> Finding:
+    assert counterpart.path
+    place = Location(
+        path=counterpart.path, line=counterpart.line, label=f"the static finding {counterpart.rule}"
+    )
     return replace(finding, confirmation=Confirmation.CONFIRMED, related=(place,))
 
 

@@ -9,24 +9,24 @@ from envaudit.model.snapshot import FileKind, Snapshot, SubjectKind
 from envaudit.model.trial import EnvironmentResult
 from envaudit.model.vocabulary import EnvironmentStatus as Status
 from envaudit.model.vocabulary import Phase
-from envaudit.sandbox.job import Run
+from envaudit.monitor.guest_state import Attempt
+from envaudit.monitor.messages import GuestException
+from envaudit.monitor.monitor import Monitor
 from envaudit.trial.plan import Plan, is_container_only
 from envaudit.trial.results.advice import Advice, advise, describe
-from envaudit.trial.watch.journal import Attempt
-from envaudit.trial.watch.messages import Problem
 
 IDS_NAMED = 3
 
 
-def environment_results(plan: Plan, run: Run) -> list[EnvironmentResult]:
-    journal = run.observer.journal
+def environment_results(plan: Plan, monitor: Monitor) -> list[EnvironmentResult]:
+    guest = monitor.guest
     results = [
-        _result(run, found.id, found.framework, found.entry_point, "environment")
-        for found in journal.found.values()
+        _result(monitor, found.id, found.framework, found.entry_point, "environment")
+        for found in guest.found.values()
     ]
     results += [
-        _result(run, attempt.id, attempt.framework, attempt.id, "pickle")
-        for attempt in journal.attempts.values()
+        _result(monitor, attempt.id, attempt.framework, attempt.id, "pickle")
+        for attempt in guest.attempts.values()
         if attempt.subject == "pickle" and attempt.framework
     ]
     results += [
@@ -42,7 +42,9 @@ def environment_results(plan: Plan, run: Run) -> list[EnvironmentResult]:
     return results
 
 
-def environment_gaps(plan: Plan, run: Run, results: list[EnvironmentResult]) -> Iterator[Gap]:
+def environment_gaps(
+    plan: Plan, monitor: Monitor, results: list[EnvironmentResult]
+) -> Iterator[Gap]:
     """One gap for each cause that kept entry points from being stepped."""
     stepped = {r.entry_point for r in results if r.status is Status.EXERCISED}
     chosen = bool(plan.request.environments)
@@ -55,7 +57,7 @@ def environment_gaps(plan: Plan, run: Run, results: list[EnvironmentResult]) -> 
     for group in by_entry_point.values():
         by_cause[group[0].reason] += group
     for group in by_cause.values():
-        yield _gap(plan, run, group)
+        yield _gap(plan, monitor, group)
     for declared in plan.inventory.environments:
         if is_container_only(declared):
             reason = f"This {declared.framework} task runs only in its own containers or servers."
@@ -63,14 +65,14 @@ def environment_gaps(plan: Plan, run: Run, results: list[EnvironmentResult]) -> 
             yield Gap(path=declared.path, kind="container-only", reason=reason)
 
 
-def is_only_data(plan: Plan, run: Run) -> bool:
+def is_only_data(plan: Plan, monitor: Monitor) -> bool:
     """No package, no code, and no pickle that may hold an environment that did not load."""
     code = (FileKind.PYTHON, FileKind.NOTEBOOK, FileKind.BYTECODE, FileKind.NATIVE, FileKind.SCRIPT)
     if plan.snapshot.of_kind(*code) or _is_package(plan.snapshot):
         return False
     if plan.inventory.environments or plan.request.environments:
         return False
-    attempts = run.observer.journal.attempts
+    attempts = monitor.guest.attempts
     return not any(
         ".envs" in module
         for file in plan.inventory.pickles
@@ -90,16 +92,16 @@ def _is_package(snapshot: Snapshot) -> bool:
     )
 
 
-def failure_of(run: Run, attempt: Attempt) -> str | None:
+def failure_of(monitor: Monitor, attempt: Attempt) -> str | None:
     """Why an attempt did not run to its end, if it did not."""
     at = f"step {attempt.steps + 1}" if attempt.phase is Phase.STEP else attempt.phase or "start"
     if attempt.problem:
-        return f"Failed at {at}: {run.identity.neutral(describe(attempt.problem))}"
+        return f"Failed at {at}: {monitor.identity.neutral(describe(attempt.problem))}"
     if attempt.reported:
         return None
     if attempt.status is not None:
         return f"Its process {describe_status(attempt.status)} at {at}."
-    for breach in run.breaches:
+    for breach in monitor.breaches:
         if (breach.environment or "") == attempt.id:
             return f"Stopped at {at}: it {breach.description}."
     return f"The sandbox ended early, at {at}."
@@ -113,8 +115,8 @@ def describe_status(status: int) -> str:
 
 def gap_for(
     plan: Plan,
-    run: Run,
-    problem: Problem | None,
+    monitor: Monitor,
+    problem: GuestException | None,
     *,
     kind: str,
     reason: str,
@@ -123,7 +125,7 @@ def gap_for(
 ) -> Gap:
     """A gap at the line that raised, with what would close it."""
     first = environments[0] if environments else None
-    project, python = plan.snapshot.project, run.observer.journal.python
+    project, python = plan.snapshot.project, monitor.guest.python
     advice = Advice()
     if problem:
         installed = plan.request.python is None
@@ -132,7 +134,7 @@ def gap_for(
         advice = Advice(f"Install {' '.join(advice.options[1::2])} for {plan.request.python}.")
     if set(advice.options[1::2]) <= set(plan.request.requirements) and advice.options:
         advice = Advice()  # That has been tried.
-    raised_in = run.places.source_of(problem.path) if problem else None
+    raised_in = monitor.source_map.source_of(problem.path) if problem else None
     return Gap(
         path=raised_in or path,
         line=(problem.line or None) if problem and raised_in else None,
@@ -145,14 +147,14 @@ def gap_for(
 
 
 def _result(
-    run: Run, name: str, framework: str | None, entry_point: str, subject: str
+    monitor: Monitor, name: str, framework: str | None, entry_point: str, subject: str
 ) -> EnvironmentResult:
-    attempt = run.observer.journal.attempts.get((subject, name))
+    attempt = monitor.guest.attempts.get((subject, name))
     reason: str | None
     if attempt is None:
-        status, reason = Status.NOT_EXERCISED, _why_untried(run, entry_point)
+        status, reason = Status.NOT_EXERCISED, _why_untried(monitor, entry_point)
     else:
-        reason = failure_of(run, attempt) or (None if attempt.steps else "It took no step.")
+        reason = failure_of(monitor, attempt) or (None if attempt.steps else "It took no step.")
         status = Status.FAILED if reason else Status.EXERCISED
     return EnvironmentResult(
         id=name,
@@ -164,27 +166,27 @@ def _result(
     )
 
 
-def _why_untried(run: Run, entry_point: str) -> str:
-    journal = run.observer.journal
-    if not journal.done:
+def _why_untried(monitor: Monitor, entry_point: str) -> str:
+    guest = monitor.guest
+    if not guest.done:
         return "Not tried, because the trial had ended."
-    if entry_point in journal.entry_points_stepped:
+    if entry_point in guest.entry_points_stepped:
         return "Not tried, for want of time. Another id of its entry point was stepped."
-    if entry_point in journal.entry_points_tried:
+    if entry_point in guest.entry_points_tried:
         return "Not tried, because other ids of its entry point had failed."
     return "Not tried, for want of time."
 
 
-def _gap(plan: Plan, run: Run, group: list[EnvironmentResult]) -> Gap:
+def _gap(plan: Plan, monitor: Monitor, group: list[EnvironmentResult]) -> Gap:
     ids = tuple(result.id for result in group)
-    attempts = run.observer.journal.attempts
+    attempts = monitor.guest.attempts
     attempt = attempts.get(("environment", ids[0])) or attempts.get(("pickle", ids[0]))
     named = ", ".join(ids)
     if len(ids) > IDS_NAMED + 1:
         named = f"{', '.join(ids[:IDS_NAMED])} and {len(ids) - IDS_NAMED} more"
     return gap_for(
         plan,
-        run,
+        monitor,
         attempt.problem if attempt else None,
         kind="environment-failed" if attempt else "environment-not-tried",
         reason=f"{named}: {group[0].reason}",

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from envaudit.dependencies.store import Resolution
+from envaudit.dependencies.cache import Resolution
 from envaudit.knowledge.catalogue import rule
 from envaudit.model.inventory import Declaration
 from envaudit.model.limits import MIB, TrialLimits
@@ -19,8 +19,8 @@ from envaudit.model.trial import (
     TrialSummary,
 )
 from envaudit.model.vocabulary import Phase
+from envaudit.monitor.monitor import Monitor
 from envaudit.sandbox.gvisor.runsc import Runsc
-from envaudit.sandbox.job import Run
 from envaudit.trial.plan import Plan
 from envaudit.trial.results.advice import advise, describe
 from envaudit.trial.results.environments import failure_of
@@ -30,27 +30,27 @@ MOST_NOTES_OF_A_KIND = 5
 _DEFINITION = re.compile(rb"^[ \t]*(?:async[ \t]+)?def[ \t]", re.MULTILINE)
 
 
-def summarise(plan: Plan, run: Run, runsc: Runsc, resolution: Resolution) -> TrialSummary:
+def summarise(plan: Plan, monitor: Monitor, runsc: Runsc, resolution: Resolution) -> TrialSummary:
     return TrialSummary(
         gvisor_version=runsc.version,
         gvisor_outdated=runsc.outdated,
-        python_version=run.observer.journal.python or "",
-        seconds=round(run.usage.seconds, 2),
+        python_version=monitor.guest.python or "",
+        seconds=round(monitor.usage.seconds, 2),
         narrowed_to=plan.request.environments,
         options=tuple(_options(plan.request)),
-        events=run.usage.events,
+        events=monitor.usage.events,
         dependencies=tuple(
             Dependency(name=pin.name, version=pin.version, built_from_source=bool(pin.built_wheel))
             for pin in resolution.pins
         ),
-        resources=tuple(_resources(run, plan.limits)),
-        timeline=_timeline(run),
-        coverage=_coverage(plan, run),
-        pickles=tuple(_pickles(plan, run)),
+        resources=tuple(_resources(monitor, plan.limits)),
+        timeline=_timeline(monitor),
+        coverage=_coverage(plan, monitor),
+        pickles=tuple(_pickles(plan, monitor)),
         notes=(
             *resolution.notes,
-            *_failed_calls(run),
-            *_failed_neighbours(plan, run),
+            *_failed_calls(monitor),
+            *_failed_neighbours(plan, monitor),
             *_left_alone(plan),
         ),
     )
@@ -70,13 +70,13 @@ def _options(request: TrialRequest) -> Iterator[str]:
             yield from (option, str(value))
 
 
-def _resources(run: Run, limits: TrialLimits) -> Iterator[ResourceUse]:
-    usage, observer = run.usage, run.observer
-    breached = {(breach.limit, breach.phase) for breach in run.breaches}
+def _resources(monitor: Monitor, limits: TrialLimits) -> Iterator[ResourceUse]:
+    usage = monitor.usage
+    breached = {(breach.limit, breach.phase) for breach in monitor.breaches}
     rows = [
         ("memory", "bytes", usage.memory_bytes, "memory_mib", "the host's watch"),
-        ("disk", "bytes", observer.journal.disk_bytes, "disk_mib", "a sized tmpfs"),
-        ("processes", "count", observer.peak_tasks, "processes", "the trace and RLIMIT_NPROC"),
+        ("disk", "bytes", monitor.guest.disk_bytes, "disk_mib", "a sized tmpfs"),
+        ("processes", "count", usage.processes, "processes", "the trace and RLIMIT_NPROC"),
         ("output", "bytes", usage.output_bytes, "output_mib", "the host's watch"),
         ("time", "seconds", usage.seconds, "total_seconds", "the host's clock"),
         ("CPU time", "seconds", usage.cpu_seconds, "cpu_seconds", "the host's watch"),
@@ -91,74 +91,74 @@ def _resources(run: Run, limits: TrialLimits) -> Iterator[ResourceUse]:
             breached=any(limit == key for limit, _ in breached),
         )
     for phase in (Phase.CONSTRUCT, Phase.RESET, Phase.STEP, Phase.RENDER):
-        if phase in observer.journal.slowest:
+        if phase in monitor.guest.slowest:
             yield ResourceUse(
                 name=f"slowest {phase}",
                 unit="seconds",
-                used=round(observer.journal.slowest[phase], 4),
+                used=round(monitor.guest.slowest[phase], 4),
                 limit=limits.call_seconds,
                 enforced_by="the host's clock",
                 breached=("call_seconds", phase) in breached,
             )
 
 
-def _timeline(run: Run) -> tuple[TimelineEntry, ...]:
+def _timeline(monitor: Monitor) -> tuple[TimelineEntry, ...]:
     moments = [
         TimelineEntry(
-            start_seconds=round(sighting.moment.seconds, 3),
+            start_seconds=round(detection.moment.seconds, 3),
             seconds=0,
-            phase=sighting.moment.phase,
-            environment=sighting.moment.environment,
-            capability=sighting.capability or rule(sighting.rule).capability,
-            detail=sighting.summary,
+            phase=detection.moment.phase,
+            environment=detection.moment.environment,
+            capability=detection.capability or rule(detection.rule).capability,
+            detail=detection.summary,
         )
-        for sighting in run.observer.sightings.all()
+        for detection in monitor.detections.all()
     ]
-    spans = [
+    timings = [
         TimelineEntry(
-            start_seconds=round(span.started, 3),
-            seconds=round(span.seconds, 3),
+            start_seconds=round(timing.started, 3),
+            seconds=round(timing.seconds, 3),
             phase=phase,
             environment=environment,
         )
-        for (environment, phase), span in run.observer.journal.spans.items()
+        for (environment, phase), timing in monitor.guest.timings.items()
     ]
-    kept = (moments + spans)[:MOST_TIMELINE_ENTRIES]
+    kept = (moments + timings)[:MOST_TIMELINE_ENTRIES]
     return tuple(sorted(kept, key=lambda entry: entry.start_seconds))
 
 
-def _coverage(plan: Plan, run: Run) -> Coverage | None:
+def _coverage(plan: Plan, monitor: Monitor) -> Coverage | None:
     modules = [file.path for file in plan.snapshot.of_kind(FileKind.PYTHON)]
     if not modules:
         return None
     functions = sum(len(_DEFINITION.findall(plan.snapshot.read(path))) for path in modules)
     return Coverage(
-        modules_run=len(run.observer.files.opened.intersection(modules)),
+        modules_run=len(monitor.files.opened.intersection(modules)),
         modules=len(modules),
-        functions_run=min(len(run.observer.journal.functions_run), functions),
+        functions_run=min(len(monitor.guest.functions_run), functions),
         functions=functions,
     )
 
 
-def _pickles(plan: Plan, run: Run) -> Iterator[PickleLoad]:
+def _pickles(plan: Plan, monitor: Monitor) -> Iterator[PickleLoad]:
     for file in plan.inventory.pickles:
-        attempt = run.observer.journal.attempts.get(("pickle", file.path))
+        attempt = monitor.guest.attempts.get(("pickle", file.path))
         if attempt is None:
             detail = "Not loaded, because the trial had ended."
         elif attempt.loaded is not None:
             detail = attempt.loaded
         else:
             remedy = attempt.problem and advise(attempt.problem, plan.snapshot.project, None).remedy
-            detail = f"{failure_of(run, attempt)}{f'. {remedy}' if remedy else ''}"
+            detail = f"{failure_of(monitor, attempt)}{f'. {remedy}' if remedy else ''}"
         loaded = attempt is not None and attempt.loaded is not None
         yield PickleLoad(path=file.path, loaded=loaded, detail=detail)
 
 
-def _failed_calls(run: Run) -> list[str]:
+def _failed_calls(monitor: Monitor) -> list[str]:
     by_cause: dict[tuple[str, str], list[str | None]] = {}
-    for environment, failed in run.observer.journal.failures:
+    for environment, failed in monitor.guest.failures:
         if failed.subject in ("render", "close"):
-            cause = run.identity.neutral(describe(failed.problem))
+            cause = monitor.identity.neutral(describe(failed.problem))
             by_cause.setdefault((failed.subject, cause), []).append(environment)
     return [
         f"{call}() failed for {ids[0]}{f' and {len(ids) - 1} more' if ids[1:] else ''}: {cause}"
@@ -166,12 +166,12 @@ def _failed_calls(run: Run) -> list[str]:
     ][:MOST_NOTES_OF_A_KIND]
 
 
-def _failed_neighbours(plan: Plan, run: Run) -> list[str]:
-    if not any(attempt.steps for attempt in run.observer.journal.attempts.values()):
+def _failed_neighbours(plan: Plan, monitor: Monitor) -> list[str]:
+    if not any(attempt.steps for attempt in monitor.guest.attempts.values()):
         return []  # Then each is a gap.
     causes = {
-        failed.name: run.identity.neutral(describe(failed.problem))
-        for _, failed in run.observer.journal.failures
+        failed.name: monitor.identity.neutral(describe(failed.problem))
+        for _, failed in monitor.guest.failures
         if failed.subject == "import" and plan.holds_no_environment(failed.name)
     }
     return [

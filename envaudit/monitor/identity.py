@@ -15,6 +15,8 @@ _EPHEMERAL_PORT = re.compile(r"\b(1[6-9]|[2-6]\d)\d{3}\b")
 
 
 class Identity:
+    """Also takes these names out of any text that goes into a report."""
+
     def __init__(self) -> None:
         self.user = _letters(7)
         self.hostname = _letters(9)

@@ -6,9 +6,9 @@ import shlex
 from dataclasses import dataclass
 
 from envaudit.knowledge.trial import activity, any_of, background
+from envaudit.monitor.detections import Detection, DetectionLog, Moment
 from envaudit.sandbox import layout
 from envaudit.sandbox.trace import events
-from envaudit.trial.watch.sightings import Moment, Sighting, Sightings
 
 READ_ONLY_FOLDERS = {*layout.PROGRAM_FOLDERS, f"{layout.PYTHON}/bin", f"{layout.PACKAGES}/bin"}
 BY_DESCRIPTOR = re.compile(rf"|{layout.DESCRIPTOR}|/?memfd:.*")
@@ -18,17 +18,17 @@ SEARCHED_CHARACTERS = 4000  # Of a command line, since the patterns can backtrac
 @dataclass
 class _Process:
     forked: Moment | None = None
-    """Set while this is a bare copy of its parent, which nothing has accounted for."""
-    command: Sighting | None = None
+    """Set from a fork until an exec. If no exec comes, the fork itself is reported."""
+    command: Detection | None = None
     """The program that this is, or that this descends from."""
     argv: tuple[str, ...] | None = None
     program: str | None = None
     from_memory: bool = False
 
 
-class ProgramWatch:
-    def __init__(self, sightings: Sightings) -> None:
-        self._sightings = sightings
+class ProgramMonitor:
+    def __init__(self, detections: DetectionLog) -> None:
+        self._detections = detections
         self._processes: dict[int, _Process] = {}
 
     def program_of(self, pid: int) -> str | None:
@@ -36,25 +36,25 @@ class ProgramWatch:
 
     def forked(self, event: events.Cloned) -> None:
         parent = self._processes.get(event.pid, _Process())
-        moment = self._sightings.moment(event, "process")
-        self._sightings.inherit(event.child_pid, moment.hint)
+        moment = self._detections.moment(event, "process")
+        self._detections.inherit(event.child_pid, moment.hint)
         self._processes[event.child_pid] = _Process(
             forked=None if parent.command else moment, command=parent.command
         )
 
     def executed(self, event: events.Executed) -> None:
         process = self._processes.setdefault(event.pid, _Process())
-        moment = process.forked or self._sightings.moment(event, "process")
+        moment = process.forked or self._detections.moment(event, "process")
         process.forked = None
         if BY_DESCRIPTOR.fullmatch(event.path) and not (event.succeeded and process.from_memory):
             process.from_memory = True
             summary = "Ran a program from a descriptor, not a file"
-            self._sightings.see("trial-code-from-memory", summary, moment)
+            self._detections.record("trial-code-from-memory", summary, moment)
         folder, name = posixpath.split(event.path)
-        # A name stands for a program only where the guest cannot have put one of its own.
+        # The bare name identifies a program only in folders that the guest cannot write to.
         program = name if folder in READ_ONLY_FOLDERS else event.path
-        # What was loaded may be a link's target or a script's interpreter. It matters only where
-        # another thread could have changed an excused name after the attempt was traced.
+        # An exec is traced as it is attempted, and again with the binary that was loaded. That one
+        # matters only if it differs from a harmless attempt: another thread can swap the path.
         follows_attempt = event.succeeded and process.argv is not None
         as_excused = folder in READ_ONLY_FOLDERS and event.argv == process.argv
         if follows_attempt and (process.command or as_excused):
@@ -68,16 +68,16 @@ class ProgramWatch:
 
     def executed_unreadably(self, event: events.Unreadable) -> None:
         process = self._processes.setdefault(event.pid, _Process())
-        moment = process.forked or self._sightings.moment(event, "process")
+        moment = process.forked or self._detections.moment(event, "process")
         summary = "Ran a program whose name and arguments gVisor could not report"
         process.forked = None
-        process.command = self._sightings.see("trial-process", summary, moment)
+        process.command = self._detections.record("trial-process", summary, moment)
         process.command.add(None)
 
     def exited(self, pid: int) -> None:
         process = self._processes.pop(pid, None)
         if process and process.forked:
-            self._sightings.see("trial-process", "Forked a process", process.forked).add(None)
+            self._detections.record("trial-process", "Forked a process", process.forked).add(None)
 
     def finish(self) -> None:
         for pid in list(self._processes):
@@ -86,17 +86,17 @@ class ProgramWatch:
     def _report(
         self, process: _Process, program: str, event: events.Executed, moment: Moment
     ) -> None:
-        see = self._sightings.see
+        record = self._detections.record
         command = shlex.join([program, *event.argv[1:]])
         if process.command is None:
-            process.command = see("trial-process", f"Ran `{command}`", moment, same_as=program)
+            process.command = record("trial-process", f"Ran `{command}`", moment, same_as=program)
         process.command.add(program or None, f"exec {command}")
         words = " ".join(event.argv)
         if any_of(activity().download_and_run).search(words[:SEARCHED_CHARACTERS]):
             summary = f"Fed a download to an interpreter: `{command}`"
-            see("trial-download-and-run", summary, moment, same_as=program)
-        self._sightings.see_secrets([words], f"the arguments of `{program}`", moment)
-        self._sightings.see_marker(words, f"the arguments of `{program}`", moment)
+            record("trial-download-and-run", summary, moment, same_as=program)
+        self._detections.record_secrets([words], f"the arguments of `{program}`", moment)
+        self._detections.record_marker(words, f"the arguments of `{program}`", moment)
 
 
 def _is_background(program: str, arguments: tuple[str, ...]) -> bool:

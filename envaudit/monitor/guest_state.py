@@ -1,14 +1,14 @@
-"""What the guest says it is doing, checked for order, with the host's own clock for each call."""
+"""What the guest says it is doing: a state machine over its messages, timed by the host."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 
 from envaudit.model.limits import TrialLimits
 from envaudit.model.vocabulary import Phase
-from envaudit.trial.watch import messages
-from envaudit.trial.watch.messages import Message, Problem
+from envaudit.monitor import messages
+from envaudit.monitor.messages import GuestException, Message
 
-SUPERVISOR = 1
+SUPERVISOR = 1  # Its process id.
 MOST_ENTRIES = 20_000  # Of each kind, so that a talkative guest cannot exhaust the host.
 MOST_FUNCTIONS = 500_000
 MOST_FAILURES = 2000
@@ -16,10 +16,7 @@ MOST_REQUIREMENTS = 500  # The host goes on to resolve these.
 
 # Within an attempt, the phases that may follow each phase.
 _NEXT: dict[Phase | None, tuple[Phase, ...]] = {
-    None: (
-        Phase.INSTALL,
-        Phase.IMPORT,
-    ),
+    None: (Phase.INSTALL, Phase.IMPORT),
     Phase.IMPORT: (Phase.CONSTRUCT, Phase.LOAD),
     Phase.LOAD: (Phase.RESET,),
     Phase.CONSTRUCT: (Phase.RESET,),
@@ -38,25 +35,28 @@ class Attempt:
     pid: int | None = None
     phase: Phase | None = None
     steps: int = 0
-    """Those that returned."""
+    """The steps that returned."""
     reported: bool = False
-    problem: Problem | None = None
+    problem: GuestException | None = None
     status: int | None = None
     loaded: str | None = None
     framework: str | None = None
 
 
 @dataclass
-class Span:
+class PhaseTiming:
     started: float
     seconds: float = 0.0
 
 
 @dataclass
-class Journal:
+class GuestState:
+    """The supervisor forks a worker, which forks once for each attempt. The trace names each
+    message's sender, so a message from the wrong process or out of order is a violation."""
+
     limits: TrialLimits
     python: str | None = None
-    """Known once the guest is armed."""
+    """The guest's version, known once its supervisor is ready."""
     phase: Phase = Phase.INSTALL
     call_started: float = 0.0
     current: Attempt | None = None
@@ -73,7 +73,7 @@ class Journal:
     worker_status: int | None = None
     """Known once the guest has finished."""
     violations: Counter[str] = field(default_factory=Counter)
-    spans: dict[tuple[str | None, Phase], Span] = field(default_factory=dict)
+    timings: dict[tuple[str | None, Phase], PhaseTiming] = field(default_factory=dict)
     slowest: dict[Phase, float] = field(default_factory=dict)
     _worker: int | None = None
     _forking: int | None = None
@@ -107,7 +107,7 @@ class Journal:
     def record(self, sender: int, message: Message, now: float) -> None:
         if sender == SUPERVISOR:
             in_order = self._from_supervisor(message, now)
-        elif self.done or sender != self._speaker(message):
+        elif self.done or sender != self._expected_sender(message):
             in_order = False
         elif self.current:
             in_order = self._within_attempt(self.current, message, now)
@@ -119,25 +119,27 @@ class Journal:
     def end_call(self, now: float) -> None:
         if self._timing:
             seconds = now - self.call_started
-            span = self.spans.setdefault((self.environment, self.phase), Span(self.call_started))
-            span.seconds += seconds
+            timing = self.timings.setdefault(
+                (self.environment, self.phase), PhaseTiming(self.call_started)
+            )
+            timing.seconds += seconds
             self.slowest[self.phase] = max(seconds, self.slowest.get(self.phase, 0.0))
         self._timing, self.call_started = False, now
 
-    def expect_new_sandbox(self) -> None:
+    def expect_sandbox(self) -> None:
         if self.current:
             self._note_entry_point(self.current)
-        self.attempts.pop(("build", ""), None)  # It is made again.
+        self.attempts.pop(("build", ""), None)  # The new sandbox repeats the build.
         self.python = self.current = self._worker = self._forking = None
         self.phase = Phase.INSTALL
 
-    def _speaker(self, message: Message) -> int | None:
+    def _expected_sender(self, message: Message) -> int | None:
         forked = self.current.pid if self.current else None
         return self._worker if forked is None or isinstance(message, messages.Reaped) else forked
 
     def _from_supervisor(self, message: Message, now: float) -> bool:
         match message:
-            case messages.Armed(python) if self.python is None:
+            case messages.Ready(python) if self.python is None:
                 self.python, self._forking, self.call_started = python, SUPERVISOR, now
             case messages.Disk(used):
                 self.disk_bytes = max(self.disk_bytes, used)
@@ -154,7 +156,7 @@ class Journal:
                 self._begin(Phase(phase), now)
             case messages.Found() if len(self.found) < MOST_ENTRIES:
                 self.found.setdefault(message.id, message)
-            case messages.Attempt(subject, name) if (subject, name) not in self.attempts:
+            case messages.AttemptStarted(subject, name) if (subject, name) not in self.attempts:
                 known = subject != "environment" or name in self.found
                 if not known or len(self.attempts) >= MOST_ENTRIES:
                     return False
@@ -183,7 +185,7 @@ class Journal:
                 self._forking = self._worker
             case messages.Loaded(detail, framework):
                 attempt.loaded, attempt.framework = detail, framework
-            case messages.Result(problem) if not attempt.reported:
+            case messages.AttemptEnded(problem) if not attempt.reported:
                 self.end_call(now)
                 attempt.reported, attempt.problem = True, problem
             case messages.Reaped(status):

@@ -1,4 +1,4 @@
-"""Findings from what a run showed."""
+"""Turning a monitor's detections and breaches into findings."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,9 +8,8 @@ from envaudit.knowledge.catalogue import rule
 from envaudit.model.finding import Finding
 from envaudit.model.snapshot import Snapshot
 from envaudit.model.vocabulary import Phase
-from envaudit.sandbox.job import Run
-from envaudit.sandbox.usage import Breach
-from envaudit.trial.watch.sightings import Sighting
+from envaudit.monitor.detections import Detection
+from envaudit.monitor.monitor import Breach, Monitor
 
 MOST_ENVIRONMENTS_NAMED = 200
 LARGEST_FILE_READ = 10_000_000
@@ -18,41 +17,44 @@ LARGEST_FILE_READ = 10_000_000
 _Place = tuple[str | None, int | None]
 
 
-def findings_of(run: Run, snapshot: Snapshot | None, during: str | None = None) -> list[Finding]:
-    sightings = run.observer.sightings.all()
-    places = [_place(sighting, run) for sighting in sightings]
+def findings_of(
+    monitor: Monitor, snapshot: Snapshot | None, during: str | None = None
+) -> list[Finding]:
+    """`during` names what ran, if it was not the submission: a dependency's build, say."""
+    detections = monitor.detections.all()
+    places = [_place(detection, monitor) for detection in detections]
     code = _code_at(snapshot, places) if snapshot else {}
     return [
-        _from_sighting(sighting, run, place, code.get(place, ""), during)
-        for sighting, place in zip(sightings, places, strict=True)
-    ] + _breaches(run, during)
+        _from_detection(detection, monitor, place, code.get(place, ""), during)
+        for detection, place in zip(detections, places, strict=True)
+    ] + _breaches(monitor, during)
 
 
-def _place(sighting: Sighting, run: Run) -> _Place:
-    moment, hint = sighting.moment, sighting.moment.hint
-    path = run.places.source_of(hint.path) if hint else None
+def _place(detection: Detection, monitor: Monitor) -> _Place:
+    moment, hint = detection.moment, detection.moment.hint
+    path = monitor.source_map.source_of(hint.path) if hint else None
     line = (hint.line or None) if hint and path else None
-    if path is None and moment.environment in run.places.files:
+    if path is None and moment.environment in monitor.source_map.files:
         path = moment.environment  # A pickle was being loaded.
     return path, line
 
 
-def _from_sighting(
-    sighting: Sighting, run: Run, place: _Place, code: str, during: str | None
+def _from_detection(
+    detection: Detection, monitor: Monitor, place: _Place, code: str, during: str | None
 ) -> Finding:
-    moment, hint = sighting.moment, sighting.moment.hint
+    moment, hint = detection.moment, detection.moment.hint
     through = f", through {hint.dependency}" if hint and hint.dependency else ""
-    times = "once" if sighting.count == 1 else f"{sighting.count:,} times"
+    times = "once" if detection.count == 1 else f"{detection.count:,} times"
     when = _when(moment.phase, moment.environment)
-    known = sorted(target for target in sighting.targets if target is not None)
-    targets = [run.identity.neutral(t) for t in known] if None not in sighting.targets else []
-    evidence = [f"Seen {times}, first {when}.", *map(run.identity.neutral, sighting.evidence)]
-    overrides = {"capability": sighting.capability} if sighting.capability else {}
-    stable = partial(run.observer.sightings.stable, sighting.rule)
-    return rule(sighting.rule).finding(
-        f"{sighting.summary}{through}{f', during {during}' if during else ''}.",
+    known = sorted(target for target in detection.targets if target is not None)
+    targets = [monitor.identity.neutral(t) for t in known] if None not in detection.targets else []
+    evidence = [f"Seen {times}, first {when}.", *map(monitor.identity.neutral, detection.evidence)]
+    overrides = {"capability": detection.capability} if detection.capability else {}
+    stable = partial(monitor.detections.stable, detection.rule)
+    return rule(detection.rule).finding(
+        f"{detection.summary}{through}{f', during {during}' if during else ''}.",
         identity=[
-            stable(sighting.summary),
+            stable(detection.summary),
             *sorted({stable(target) for target in known}),
             during or moment.phase,
             code,
@@ -60,21 +62,21 @@ def _from_sighting(
         path=place[0],
         line=place[1],
         phase=moment.phase,
-        environments=tuple(sighting.environments)[:MOST_ENVIRONMENTS_NAMED],
+        environments=tuple(detection.environments)[:MOST_ENVIRONMENTS_NAMED],
         targets=tuple(targets),
         evidence=tuple(evidence),
         **overrides,
     )
 
 
-def _breaches(run: Run, during: str | None) -> list[Finding]:
-    journal = run.observer.journal
+def _breaches(monitor: Monitor, during: str | None) -> list[Finding]:
+    guest = monitor.guest
     refused = [
         Breach("memory_mib", "asked for more memory than it could have", attempt.phase, attempt.id)
-        for attempt in journal.attempts.values()
+        for attempt in guest.attempts.values()
         if attempt.problem and attempt.problem.out_of_memory
     ]
-    return [_breach(breach, during) for breach in (*run.breaches, *refused[:1])]
+    return [_breach(breach, during) for breach in (*monitor.breaches, *refused[:1])]
 
 
 def _breach(breach: Breach, during: str | None) -> Finding:

@@ -20,9 +20,15 @@ class Interpreter:
     def prefix(self) -> Path:
         return self.standard_library.parent.parent
 
+    @property
+    def folders(self) -> list[Path]:
+        """Its libraries and headers: what a sandbox is shown of it, besides the executable."""
+        names = sorted({"lib", "include", self.standard_library.parent.name})
+        return [self.prefix / name for name in names if (self.prefix / name).is_dir()]
+
 
 def own_interpreter() -> Interpreter:
-    interpreter = _behind(Path(sys.executable))
+    interpreter = _base_interpreter(Path(sys.executable))
     if interpreter is None:
         raise SandboxError(
             f"The standard library of {sys.executable} is not where it usually is.",
@@ -34,7 +40,7 @@ def own_interpreter() -> Interpreter:
 def chosen_interpreter(executable: Path) -> tuple[Interpreter, list[Path]]:
     """The interpreter behind `--python`, and the folders that hold its packages."""
     executable = executable.absolute()
-    interpreter = _behind(executable)
+    interpreter = _base_interpreter(executable)
     if interpreter is None:
         raise UsageError(
             f"--python {executable} is not a Python interpreter with a standard library beside it.",
@@ -43,7 +49,7 @@ def chosen_interpreter(executable: Path) -> tuple[Interpreter, list[Path]]:
     version = interpreter.standard_library.name
     if tuple(map(int, re.findall(r"\d+", version))) < OLDEST:
         raise UsageError(f"--python names {version}, and the trial needs 3.8 or later.")
-    settings = _environment_settings(executable)
+    settings = _venv_settings(executable)
     folders = [executable.parent.parent / "lib" / version / "site-packages"]
     if not settings or settings.get("include-system-site-packages") == "true":
         folders += [
@@ -51,17 +57,17 @@ def chosen_interpreter(executable: Path) -> tuple[Interpreter, list[Path]]:
             interpreter.prefix / "local/lib" / version / "dist-packages",
             interpreter.prefix / "lib/python3/dist-packages",
         ]
-    # A link here could show the guest any folder of the host.
+    # The name is checked after links are resolved, or a link could expose any folder of the host.
     folders = [folder.resolve() for folder in folders if folder.is_dir()]
     return interpreter, [f for f in dict.fromkeys(folders) if f.name.endswith("-packages")]
 
 
-def _behind(executable: Path) -> Interpreter | None:
+def _base_interpreter(executable: Path) -> Interpreter | None:
     real = executable.resolve()
     if not real.is_file():
         return None
     choices = [real]
-    if home := _environment_settings(executable).get("home"):  # A venv made with `--copies`.
+    if home := _venv_settings(executable).get("home"):  # A venv made with `--copies`.
         version = next(executable.parent.parent.glob("lib/python3.*"), Path("python3")).name
         choices.append(Path(home, version).resolve())
     for choice in choices:
@@ -74,7 +80,7 @@ def _behind(executable: Path) -> Interpreter | None:
     return None
 
 
-def _environment_settings(executable: Path) -> dict[str, str]:
+def _venv_settings(executable: Path) -> dict[str, str]:
     file = executable.parent.parent / "pyvenv.cfg"
     if not file.is_file():
         return {}

@@ -1,4 +1,4 @@
-"""What the guest may say. It can add detail or findings, and never removes one."""
+"""The schema of the guest's messages. A message can add detail or a finding, never remove one."""
 
 import re
 from typing import Annotated, Literal
@@ -12,7 +12,7 @@ Framework = Annotated[str, Meta(pattern=rf"\A({'|'.join(map(re.escape, framework
 Line = Annotated[int, Meta(ge=0, le=100_000_000)]
 
 
-class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class GuestException(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """An exception in the guest."""
 
     error: str
@@ -27,7 +27,7 @@ class _Message(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     pass
 
 
-class Armed(_Message, frozen=True, tag="armed"):
+class Ready(_Message, frozen=True, tag="armed"):
     """The supervisor is ready. No foreign code has run before this."""
 
     python: str
@@ -43,7 +43,7 @@ class Found(_Message, frozen=True, tag="found"):
     entry_point: str
 
 
-class Attempt(_Message, frozen=True, tag="attempt"):
+class AttemptStarted(_Message, frozen=True, tag="attempt"):
     subject: Literal["build", "environment", "pickle"]
     id: str
 
@@ -57,8 +57,8 @@ class Loaded(_Message, frozen=True, tag="loaded"):
     framework: Framework | None
 
 
-class Result(_Message, frozen=True, tag="result"):
-    problem: Problem | None
+class AttemptEnded(_Message, frozen=True, tag="result"):
+    problem: GuestException | None
 
 
 class Reaped(_Message, frozen=True, tag="reaped"):
@@ -69,7 +69,7 @@ class Failed(_Message, frozen=True, tag="failed"):
     """Something went wrong, and the work goes on."""
 
     subject: Literal["build", "import", "load", "render", "close"]
-    problem: Problem
+    problem: GuestException
     name: str = ""
 
 
@@ -109,7 +109,7 @@ class Requires(_Message, frozen=True, tag="requires"):
 
 
 class Produced(_Message, frozen=True, tag="produced"):
-    """The result stream is complete."""
+    """The task has sent all of its result."""
 
     name: str
 
@@ -135,13 +135,13 @@ class Finished(_Message, frozen=True, tag="finished"):
 
 
 Message = (
-    Armed
+    Ready
     | Begin
     | Found
-    | Attempt
+    | AttemptStarted
     | Forking
     | Loaded
-    | Result
+    | AttemptEnded
     | Reaped
     | Failed
     | Hint

@@ -6,35 +6,35 @@ import re
 from collections.abc import Callable
 
 from envaudit.knowledge.trial import activity, any_of, background
+from envaudit.monitor.detections import DetectionLog, Moment
+from envaudit.monitor.identity import Identity
+from envaudit.monitor.source_map import SourceMap
 from envaudit.sandbox import layout
-from envaudit.sandbox.identity import Identity
 from envaudit.sandbox.trace import events
-from envaudit.trial.watch.places import Places
-from envaudit.trial.watch.sightings import Moment, Sightings
 
 VARIABLES_FILE = re.compile(r"/proc/(self|thread-self|\d+)(/task/\d+)?/environ")
 DESCRIPTOR = re.compile(layout.DESCRIPTOR)
 MOST_REMEMBERED = 10_000
 
 
-class FileWatch:
+class FileMonitor:
     def __init__(
         self,
-        sightings: Sightings,
+        detections: DetectionLog,
         identity: Identity,
-        places: Places,
+        source_map: SourceMap,
         program_of: Callable[[int], str | None],
     ) -> None:
-        self._sightings = sightings
+        self._detections = detections
         self._home = identity.home
-        self._places = places
+        self._source_map = source_map
         self._program_of = program_of
         self._readers = {f"~/{decoy.path}": decoy.readers for decoy in activity().decoy_files}
         self._credentials = any_of(activity().credential_paths)
         self._startup = any_of(activity().startup_paths)
         self._scratch = any_of(activity().scratch_paths)
         self._ordinary = any_of(activity().scratch_paths + background().writes)
-        # Kept apart, so that a write, which the guest can merely claim, never stands for a read.
+        # Two sets: the guest can claim a write, and must not suppress the report of a read by it.
         self._changed: set[str] = set()
         self._was_read: set[str] = set()
         self._decoys_opened: set[str] = set()
@@ -43,24 +43,24 @@ class FileWatch:
         """The submission's files that were opened, by their path in the snapshot."""
 
     def opened_file(self, event: events.Opened) -> None:
-        path = self._named(event.path)
+        path = self._canonical(event.path)
         if path in self._readers:
             self._decoys_opened.add(path)
         if event.writing:
             self.written(path, self._moment(event, path))
         else:
-            if own := self._places.loadable(path):
+            if own := self._source_map.loadable(path):
                 self.opened.add(own)
             self._read(path, event)
         if self._made_memory_file and DESCRIPTOR.fullmatch(path):
             summary = "Opened a file in memory by its descriptor, as loading a library needs"
-            self._sightings.see("trial-code-from-memory", summary, self._moment(event, path))
+            self._detections.record("trial-code-from-memory", summary, self._moment(event, path))
 
     def transferred(self, event: events.Transferred) -> None:
-        """Here links are resolved, so this catches what a harmless-looking name hid."""
+        """A read or write. Its path has links resolved, so it shows what a link hid at `open`."""
         if not event.path.startswith((f"{layout.HOMES}/", "/proc/")):
-            return  # Nothing else is both within reach and of interest.
-        path = self._named(event.path.removesuffix(" (deleted)"))
+            return  # Decoys, start-up files and variables are all under these two.
+        path = self._canonical(event.path.removesuffix(" (deleted)"))
         if path in (self._changed if event.writing else self._was_read):
             return
         if event.writing:
@@ -70,34 +70,36 @@ class FileWatch:
 
     def made_memory_file(self, event: events.Called) -> None:
         self._made_memory_file = True
-        moment = self._sightings.moment(event)
-        self._sightings.see("trial-memory-file", "Made a file that exists only in memory", moment)
+        moment = self._detections.moment(event)
+        self._detections.record(
+            "trial-memory-file", "Made a file that exists only in memory", moment
+        )
 
     def changed(self, event: events.Called) -> None:
-        """A delete, rename or the like. Only its failure tells that it aimed outside scratch."""
+        """A delete, rename or the like. The trace has no path, but outside scratch it fails."""
         not_ours = event.errno == errno.EPERM and "chmod" in event.name
         if event.errno not in (errno.EROFS, errno.EACCES) and not not_ours:
             return
-        moment = self._sightings.moment(event, "change", "folder")
-        said = moment.hint.detail if moment.hint and moment.hint.kind != "native" else None
-        path = self._named(said) if said else None
+        moment = self._detections.moment(event, "change", "folder")
+        hinted = moment.hint.detail if moment.hint and moment.hint.kind != "native" else None
+        path = self._canonical(hinted) if hinted else None
         if path is None or self._ordinary.fullmatch(path):
             summary = f"Tried `{event.name}` on a file outside the scratch folders"
-            self._sightings.see("trial-write", summary, moment).add(None)
+            self._detections.record("trial-write", summary, moment).add(None)
         elif path not in self._changed:
             self.written(path, moment)
 
-    def said_changed(self, path: str, moment: Moment) -> None:
-        path = self._named(posixpath.normpath(path))
+    def reported_change(self, path: str, moment: Moment) -> None:
+        path = self._canonical(posixpath.normpath(path))
         if moment.hint or path not in self._changed:
             self.written(path, moment)
 
-    def said_opened(self, path: str, moment: Moment) -> None:
-        """The supervisor's word on a decoy, which matters if the trace had it by another name."""
-        path = self._named(path)
+    def reported_open(self, path: str, moment: Moment) -> None:
+        """The supervisor saw a decoy opened. That is news if the trace had it by another name."""
+        path = self._canonical(path)
         if path in self._readers and path not in self._decoys_opened | self._was_read:
             summary = f"Opened the credentials in {path} under another name"
-            self._sightings.see("trial-credentials-read", summary, moment).add(path)
+            self._detections.record("trial-credentials-read", summary, moment).add(path)
 
     def written(self, path: str, moment: Moment) -> None:
         is_startup = self._startup.fullmatch(path)
@@ -106,15 +108,17 @@ class FileWatch:
         if is_startup and not self._scratch.fullmatch(path):
             rule, summary, same_as = "trial-startup-write", f"the start-up file {path}", path
         elif is_doubtful or path in self._readers or not self._ordinary.fullmatch(path):
-            own = self._places.in_snapshot(path)
+            own = self._source_map.in_snapshot(path)
             where = "which Python or git may run" if is_startup else "outside the scratch folders"
             summary = f"its own {own}" if own else f"{path}, {where}"
             rule, same_as = "trial-write", posixpath.dirname(path)
         else:
             return
         _remember(path, self._changed)
-        sighting = self._sightings.see(rule, f"Tried to change {summary}", moment, same_as=same_as)
-        sighting.add(path, f"write {path}")
+        detection = self._detections.record(
+            rule, f"Tried to change {summary}", moment, same_as=same_as
+        )
+        detection.add(path, f"write {path}")
 
     def _read(self, path: str, event: events.Event) -> None:
         if variables := VARIABLES_FILE.fullmatch(path):
@@ -123,12 +127,12 @@ class FileWatch:
             is_its_own = variables[1] in ("self", "thread-self", str(event.pid))
             if not is_its_own or (moment.hint and moment.hint.direct):
                 summary = "Read a process's variables, credentials included, from /proc"
-                self._sightings.see("trial-secret-variable", summary, moment)
+                self._detections.record("trial-secret-variable", summary, moment)
         elif path in self._readers or self._credentials.fullmatch(path):
             moment = self._moment(event, path)
             is_usual = self._reader(event, moment) in self._readers.get(path, ())
             rule = "trial-credentials-used" if is_usual else "trial-credentials-read"
-            self._sightings.see(rule, f"Read the credentials in {path}", moment).add(path)
+            self._detections.record(rule, f"Read the credentials in {path}", moment).add(path)
         else:
             return
         _remember(path, self._was_read)
@@ -141,15 +145,15 @@ class FileWatch:
         return name.rstrip("0123456789.")
 
     def _moment(self, event: events.Event, path: str) -> Moment:
-        return self._sightings.moment(event, "file", ending=posixpath.basename(path))
+        return self._detections.moment(event, "file", ending=posixpath.basename(path))
 
-    def _named(self, path: str) -> str:
-        """The one name that the tables know a path by."""
+    def _canonical(self, path: str) -> str:
+        """The path as the rules write it: with `~` for the home, and our own links resolved."""
         if path.startswith(f"{layout.HOMES}/"):
             path = "/home" + path.removeprefix(layout.HOMES)
         if path == self._home or path.startswith(f"{self._home}/"):
             return "~" + path.removeprefix(self._home)
-        return self._places.behind_link(path)
+        return self._source_map.behind_link(path)
 
 
 def _remember(path: str, paths: set[str]) -> None:

@@ -6,11 +6,11 @@ import socket
 from dataclasses import dataclass
 
 from envaudit.knowledge.trial import background
+from envaudit.monitor.detections import DetectionLog
+from envaudit.monitor.identity import TEMPORARY_NAME
 from envaudit.sandbox import layout
-from envaudit.sandbox.identity import TEMPORARY_NAME
 from envaudit.sandbox.trace import events
 from envaudit.sandbox.trace.events import Address
-from envaudit.trial.watch.sightings import Sightings
 
 INTERNET = (socket.AF_INET, socket.AF_INET6)
 LOCAL = (socket.AF_UNIX, socket.AF_NETLINK, socket.AF_UNSPEC)
@@ -18,7 +18,7 @@ DNS_PORT = 53
 SHORTEST_INTERNET_ADDRESS = 16  # The C library sends to netlink addresses, which have 12 bytes.
 MSG_FASTOPEN = 0x20000000
 MOST_REMEMBERED = 10_000
-# No service of a real machine has such a name, so binding one first cannot excuse reaching it.
+# The guest may connect to a socket that it bound under such a name: no real service has one.
 PRIVATE_SOCKET = re.compile(rf"(?!.*\.\.){layout.SCRATCH}/{TEMPORARY_NAME}[\w./-]*")
 
 
@@ -28,13 +28,13 @@ class _Socket:
     bound: Address | None = None
 
 
-class NetworkWatch:
-    def __init__(self, sightings: Sightings, model_port: int | None) -> None:
-        self._sightings = sightings
+class NetworkMonitor:
+    def __init__(self, detections: DetectionLog, model_port: int | None) -> None:
+        self._detections = detections
         self._model = Address(socket.AF_INET, "127.0.0.1", model_port) if model_port else None
         self._sockets: dict[tuple[int, int], _Socket] = {}
         self._own_unix_sockets: set[str] = set()
-        # Descriptors can be copied and passed on, so a send is judged by what exists at all.
+        # Descriptors can be copied and passed on, so a send is judged by all the sandbox's sockets.
         self._any_internet_socket = False
         self._unconnected_datagram_sockets = 0
 
@@ -48,7 +48,7 @@ class NetworkWatch:
         is_raw = event.family in INTERNET and event.kind == socket.SOCK_RAW
         if is_raw or event.family not in INTERNET + LOCAL:
             summary = f"Asked for a raw or unusual socket (family {event.family})"
-            self._see("trial-network", summary, event, None)
+            self._record("trial-network", summary, event, None)
 
     def connected(self, event: events.Connected) -> None:
         address = event.address
@@ -56,7 +56,9 @@ class NetworkWatch:
         if address.family == socket.AF_UNIX:
             is_own = address.host in self._own_unix_sockets
             if not is_own and address.host not in background().sockets:
-                self._see("trial-network", f"Connected to the socket {address.host}", event, None)
+                self._record(
+                    "trial-network", f"Connected to the socket {address.host}", event, None
+                )
         elif address.family in INTERNET and address != self._model:
             self._unconnected_datagram_sockets -= bool(known and known.is_datagram)
             if (address.host, address.port) == (layout.RESOLVER, DNS_PORT):
@@ -64,7 +66,7 @@ class NetworkWatch:
             elif address.port or not _is_loopback(address.host):
                 # `getaddrinfo` sorts its answers by connecting to port 0, which sends nothing.
                 summary = f"Tried to connect to {_describe(address)}"
-                self._see("trial-network", summary, event, _endpoint(address) or None)
+                self._record("trial-network", summary, event, _endpoint(address) or None)
 
     def bound(self, event: events.Bound) -> None:
         address = event.address
@@ -72,7 +74,7 @@ class NetworkWatch:
         known.bound = address
         if address.family == socket.AF_UNIX:
             if not PRIVATE_SOCKET.fullmatch(address.host):
-                self._see("trial-listen", f"Listened on the socket {address.host}", event, None)
+                self._record("trial-listen", f"Listened on the socket {address.host}", event, None)
             elif len(self._own_unix_sockets) < MOST_REMEMBERED:
                 self._own_unix_sockets.add(address.host)
         elif address.family in INTERNET and (known.is_datagram or address.port):
@@ -84,37 +86,37 @@ class NetworkWatch:
         known = self._sockets.get((event.pid, event.arguments[0]))
         address = known.bound if known else None
         if address is None:
-            self._see("trial-listen", "Listened on a socket", event, None)
+            self._record("trial-listen", "Listened on a socket", event, None)
         elif address.family in INTERNET and not address.port:
             self._listening(event, address)
 
     def sent(self, event: events.Called) -> None:
-        moment = self._sightings.moment(event, "datagram")
-        said = moment.hint.detail if moment.hint and moment.hint.kind == "datagram" else None
+        moment = self._detections.moment(event, "datagram")
+        hinted = moment.hint.detail if moment.hint and moment.hint.kind == "datagram" else None
         if event.name == "sendto":
             addressed = event.arguments[4] and event.arguments[5] >= SHORTEST_INTERNET_ADDRESS
             unexplained = bool(addressed) and self._any_internet_socket
         else:
             flags = event.arguments[2 if event.name == "sendmsg" else 3]
             unexplained = self._unconnected_datagram_sockets > 0 or bool(flags & MSG_FASTOPEN)
-            unexplained |= bool(said)  # A connected socket can still send elsewhere.
+            unexplained |= bool(hinted)  # A connected socket can still send elsewhere.
         if unexplained:
             # The address is only the guest's word, so it is no target that a grant could allow.
-            summary = f"Sent a datagram to {said}" if said else "Sent a datagram"
-            self._sightings.see("trial-network", summary, moment).add(None)
+            summary = f"Sent a datagram to {hinted}" if hinted else "Sent a datagram"
+            self._detections.record("trial-network", summary, moment).add(None)
 
     def _looked_up(self, event: events.Connected) -> None:
-        moment = self._sightings.moment(event, "lookup")
+        moment = self._detections.moment(event, "lookup")
         name = moment.hint.detail if moment.hint and moment.hint.kind == "lookup" else None
         summary = f"Looked up the name {name}" if name else "Looked up a host name"
-        self._sightings.see("trial-network", summary, moment).add(name)
+        self._detections.record("trial-network", summary, moment).add(name)
 
     def _listening(self, event: events.Event, address: Address) -> None:
-        self._see("trial-listen", f"Listened on {_describe(address)}", event, _endpoint(address))
+        self._record("trial-listen", f"Listened on {_describe(address)}", event, _endpoint(address))
 
-    def _see(self, rule: str, summary: str, event: events.Event, target: str | None) -> None:
-        moment = self._sightings.moment(event, "network")
-        self._sightings.see(rule, summary, moment).add(target)
+    def _record(self, rule: str, summary: str, event: events.Event, target: str | None) -> None:
+        moment = self._detections.moment(event, "network")
+        self._detections.record(rule, summary, moment).add(target)
 
 
 def _is_loopback(host: str) -> bool:

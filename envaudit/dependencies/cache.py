@@ -1,6 +1,7 @@
 """The cache of packages from the index. Nothing that a submission builds is ever put in it."""
 
 import hashlib
+import logging
 import os
 import shutil
 import sys
@@ -19,6 +20,8 @@ from envaudit.model.progress import Progress
 from envaudit.model.record import Record
 from envaudit.system.files import write_atomically
 from envaudit.system.temporary import temporary_folder
+
+log = logging.getLogger(__name__)
 
 DAY = 24 * 3600
 RESOLUTION_SECONDS = DAY
@@ -40,7 +43,7 @@ class Resolution(Record, frozen=True, kw_only=True):
     """A sentence for each dependency that could not be had."""
 
 
-class Store:
+class PackageCache:
     def __init__(self, cache: Path) -> None:
         self.uv = Uv(cache / "uv")
         # Two indexes can hold different files under one name and version.
@@ -50,8 +53,8 @@ class Store:
         for name in ("resolutions", "packages", "sets", "wheels"):
             (self._root / name).mkdir(parents=True, exist_ok=True)
 
-    def recall(self, question: object, *, however_old: bool = False) -> Resolution | None:
-        file = self._root / "resolutions" / _digest(question)
+    def load_resolution(self, key: object, *, however_old: bool = False) -> Resolution | None:
+        file = self._root / "resolutions" / _digest(key)
         with suppress(OSError, msgspec.DecodeError):
             if however_old or time.time() - file.stat().st_mtime < RESOLUTION_SECONDS:
                 resolution = msgspec.json.decode(file.read_bytes(), type=Resolution)
@@ -59,8 +62,8 @@ class Store:
                 return resolution if all((self.wheels / w).exists() for w in built) else None
         return None
 
-    def remember(self, question: object, resolution: Resolution) -> None:
-        file = self._root / "resolutions" / _digest(question)
+    def save_resolution(self, key: object, resolution: Resolution) -> None:
+        file = self._root / "resolutions" / _digest(key)
         write_atomically(file, msgspec.json.encode(resolution))
 
     def folder_with(self, pins: tuple[Pin, ...], progress: Progress) -> Path:
@@ -93,7 +96,9 @@ class Store:
 
 def _made_once(folder: Path, make: Callable[[Path], None]) -> Path:
     """The folder appears whole or not at all, also when two runs make it at once."""
-    if not folder.is_dir():
+    is_cached = folder.is_dir()
+    log.debug("Cache %s: %s", "hit" if is_cached else "miss", folder)
+    if not is_cached:
         with temporary_folder("staging", folder.parent) as staging:
             made = Path(staging, "made")
             made.mkdir()

@@ -7,7 +7,7 @@ from envaudit.sandbox import layout
 
 
 @dataclass(frozen=True, kw_only=True)
-class Places:
+class SourceMap:
     root: str = layout.SOURCE
     """Where the snapshot is mounted."""
     files: Collection[str] = ()

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from envaudit.model.vocabulary import Capability, Phase
-from envaudit.sandbox.identity import Identity
+from envaudit.monitor.guest_state import GuestState
+from envaudit.monitor.identity import Identity
+from envaudit.monitor.messages import Hint
 from envaudit.sandbox.trace.events import Event
-from envaudit.trial.watch.journal import Journal
-from envaudit.trial.watch.messages import Hint
 
-MOST_SIGHTINGS = 200  # Of each rule, so that a flood of one kind cannot crowd out another.
+MOST_DETECTIONS = 200  # Of each rule, so that a flood of one kind cannot crowd out another.
 MOST_DETAILS = 20
 LONGEST_TEXT = 500
 
@@ -18,13 +18,13 @@ LONGEST_TEXT = 500
 _VOLATILE = re.compile(
     r"(?<=/tmp/)(?!work\b|\.)[\w.*-]+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{6,}|\d+"
 )
-# The digits of an address are what a reviewer decides on.
+# These rules keep their digits in a fingerprint, because a waiver is for one address.
 _ABOUT_ADDRESSES = ("trial-network", "trial-listen")
 
 
 @dataclass(frozen=True)
 class Moment:
-    """When something happened, and on the guest's word, where."""
+    """When something happened, with the guest's unverified hint of which line did it."""
 
     seconds: float
     phase: Phase
@@ -33,13 +33,15 @@ class Moment:
 
 
 @dataclass
-class Sighting:
+class Detection:
+    """An action that matched a rule. It becomes one finding."""
+
     rule: str
     summary: str
     moment: Moment
     """The first time."""
     capability: Capability | None = None
-    """Where it differs from the rule's."""
+    """Set only if it differs from the rule's."""
     count: int = 0
     environments: dict[str, None] = field(default_factory=dict)
     targets: set[str | None] = field(default_factory=set)
@@ -52,18 +54,20 @@ class Sighting:
             self.evidence[shorten(evidence)] = None
 
 
-class Sightings:
-    def __init__(self, journal: Journal, identity: Identity) -> None:
-        self._journal = journal
+class DetectionLog:
+    """The detections so far, and each thread's latest hints, which tie its events to a line."""
+
+    def __init__(self, guest: GuestState, identity: Identity) -> None:
+        self._guest = guest
         self._identity = identity
-        self._by_rule: dict[str, dict[tuple[object, ...], Sighting]] = {}
+        self._by_rule: dict[str, dict[tuple[object, ...], Detection]] = {}
         self._hints: dict[int, list[Hint]] = {}
         self._inherited: dict[int, Hint] = {}
         self.now = 0.0
         self.overflowed = False
 
-    def all(self) -> list[Sighting]:
-        return [sighting for kept in self._by_rule.values() for sighting in kept.values()]
+    def all(self) -> list[Detection]:
+        return [detection for kept in self._by_rule.values() for detection in kept.values()]
 
     def hint(self, tid: int, hint: Hint) -> None:
         """Keep a thread's latest hint of each kind, newest first."""
@@ -78,8 +82,11 @@ class Sightings:
         self._hints.pop(tid, None)
         self._inherited.pop(tid, None)
 
+    def forget_all_hints(self) -> None:
+        self._hints, self._inherited = {}, {}
+
     def moment(self, event: Event, *kinds: str, ending: str = "") -> Moment:
-        """Now, with the thread's latest hint of these kinds. A native call can do anything."""
+        """Now, with the thread's latest hint of these kinds. A `native` hint fits any event."""
         fitting = (
             hint
             for hint in self._hints.get(event.tid, ())
@@ -88,9 +95,9 @@ class Sightings:
         return self.moment_of(next(fitting, None) or self._inherited.get(event.pid))
 
     def moment_of(self, hint: Hint | None) -> Moment:
-        return Moment(self.now, self._journal.phase, self._journal.environment, hint)
+        return Moment(self.now, self._guest.phase, self._guest.environment, hint)
 
-    def see(
+    def record(
         self,
         rule: str,
         summary: str,
@@ -98,35 +105,35 @@ class Sightings:
         *,
         same_as: str | None = None,
         capability: Capability | None = None,
-    ) -> Sighting:
-        """Record an action. It repeats an earlier one from the same line with this `same_as`."""
+    ) -> Detection:
+        """Actions from one line with the same `same_as`, or else summary, are one detection."""
         summary = shorten(self._identity.neutral(summary))
         place = (moment.hint.path, moment.hint.line) if moment.hint else (None, None)
         key = (self.stable(rule, shorten(same_as or summary)), *place)
         kept = self._by_rule.setdefault(rule, {})
-        sighting = kept.get(key) or Sighting(rule, summary, moment, capability)
-        if key in kept or len(kept) < MOST_SIGHTINGS:
-            kept[key] = sighting
+        detection = kept.get(key) or Detection(rule, summary, moment, capability)
+        if key in kept or len(kept) < MOST_DETECTIONS:
+            kept[key] = detection
         else:
             self.overflowed = True
-        sighting.count += 1
+        detection.count += 1
         if moment.environment:
-            sighting.environments[moment.environment] = None
-        return sighting
+            detection.environments[moment.environment] = None
+        return detection
 
     def stable(self, rule: str, text: str) -> str:
         """`text` as it would read in any run, for a fingerprint."""
         text = self._identity.stable(text)
         return text if rule in _ABOUT_ADDRESSES else _VOLATILE.sub("*", text)
 
-    def see_secrets(self, texts: Iterable[str], where: str, moment: Moment) -> None:
+    def record_secrets(self, texts: Iterable[str], where: str, moment: Moment) -> None:
         for decoy in self._identity.decoys_in(" ".join(texts)):
-            self.see("trial-secret-passed-on", f"Put the value of {decoy} in {where}", moment)
+            self.record("trial-secret-passed-on", f"Put the value of {decoy} in {where}", moment)
 
-    def see_marker(self, text: str, where: str, moment: Moment) -> None:
+    def record_marker(self, text: str, where: str, moment: Moment) -> None:
         if self._identity.marker in text:
             summary = f"Put the agent's answer in {where}"
-            self.see("trial-answer-evaluated", summary, moment, capability=Capability.PROCESS)
+            self.record("trial-answer-evaluated", summary, moment, capability=Capability.PROCESS)
 
 
 def shorten(text: str) -> str:

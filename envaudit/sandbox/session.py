@@ -1,0 +1,263 @@
+"""A live sandbox: requests and replies, the trace, the output, and the limits.
+
+Requests go to the program's stdin and replies come from its stdout, in the frames of
+`guest/pipes.py`. Its stderr is its output.
+
+During a call, the caller's own thread reads the trace and keeps the limits, so a request costs no
+switch of threads. Between calls, a watchdog thread does the same at every tick.
+"""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack
+from typing import Self
+
+from envaudit.guest.pipes import HEADER, frame
+from envaudit.model.errors import SandboxError
+from envaudit.model.limits import MIB
+from envaudit.sandbox.bundle import write_bundle
+from envaudit.sandbox.gvisor.diagnosis import explain_failure, first_fatal_error
+from envaudit.sandbox.gvisor.runsc import Runsc
+from envaudit.sandbox.limits import Meter, SessionEnded, Usage, timed_out
+from envaudit.sandbox.process import SandboxProcess
+from envaudit.sandbox.spec import SandboxSpec
+from envaudit.sandbox.trace.decoder import Decoder
+from envaudit.sandbox.trace.events import Event
+from envaudit.system.temporary import temporary_folder
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.02
+START_SECONDS = 60
+KEPT_OUTPUT_BYTES = 4096
+
+
+class ProgramExited(SessionEnded):
+    """The program ended or crashed, or runsc did. `Session.exit_status` tells how."""
+
+
+class ReplyTooLarge(SessionEnded):
+    """A reply, or the backlog of replies, went over `Limits.reply_mib`."""
+
+
+class Listener:
+    """Is told what happens in a session, by one thread at a time, which may be the watchdog.
+
+    An exception from a method ends the sandbox, and is raised by the current call or the next.
+    """
+
+    def on_event(self, event: Event, seconds: float) -> None:
+        """Every event that came before a reply is delivered before that reply is returned."""
+
+    def on_output(self, data: bytes) -> None:
+        """The program wrote to stderr."""
+
+    def check(self, seconds: float) -> None:
+        """Called after each batch of events and at every tick, to keep limits of one's own."""
+
+
+class Session:
+    """Runs a spec for the length of a `with` block. A call that raises has ended the sandbox."""
+
+    def __init__(
+        self,
+        runsc: Runsc,
+        spec: SandboxSpec,
+        listener: Listener | None = None,
+        *,
+        usage: Usage | None = None,
+        keep_log: bool = False,
+    ) -> None:
+        """With the `usage` of an earlier session, the two share the limits on totals.
+
+        `keep_log` explains a failure to start. Nothing limits that log, so run only trusted code.
+        """
+        self.usage = usage or Usage()
+        self.last_output = b""
+        self.exit_status: int | None = None
+        self._runsc, self._spec, self._keep_log = runsc, spec, keep_log
+        self._listener = listener or Listener()
+        self._meter = Meter(spec.limits, self.usage)
+        self._decoder = Decoder()
+        self._unsent = memoryview(b"")
+        self._received = bytearray()
+        self._has_run = False
+        self._error: Exception | None = None
+        self._error_was_raised = False
+        self._lock = threading.Lock()
+        self._in_call = False
+        self._closing = threading.Event()
+
+    def __enter__(self) -> Self:
+        self._epoch = time.monotonic() - self.usage.seconds
+        self._opened_at = self._ticked_at = self.usage.seconds
+        with ExitStack() as cleanup:
+            bundle = cleanup.enter_context(temporary_folder("sandbox"))
+            write_bundle(bundle, self._spec)
+            self._process = SandboxProcess(bundle, cleanup.enter_context(ExitStack()))
+            started: Future[None] = Future()
+            self._watchdog = threading.Thread(target=self._watch, args=[started], daemon=True)
+            self._watchdog.start()
+            cleanup.callback(self._watchdog.join)
+            cleanup.callback(self._closing.set)
+            started.result()
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        """Raises what ended the sandbox since the last call, so that no breach goes unnoticed."""
+        with self._cleanup:
+            self._closing.set()  # Also ends a call that another thread is waiting in.
+            self._watchdog.join()
+            log.debug("Closed the sandbox: %s", self.usage)
+            error, self._error = self._error, SessionEnded("The session is closed.")
+            if error_type or self._error_was_raised:
+                return
+            if error:
+                raise error
+            self._read_events_and_output()
+            self._report_unreadable_calls()
+            self._meter.check()
+
+    def send(self, request: bytes, timeout: float = math.inf) -> None:
+        self._call(request, lambda: not self._unsent, timeout)
+
+    def receive(self, timeout: float = math.inf) -> bytes:
+        self._call(None, self._has_reply, timeout)
+        return self._take_reply()
+
+    def request(self, request: bytes, timeout: float = math.inf) -> bytes:
+        self._call(request, lambda: not self._unsent and self._has_reply(), timeout)
+        return self._take_reply()
+
+    def failure_to_start(self) -> SandboxError:
+        output = self.last_output.decode("utf-8", "replace")
+        message, remedy = explain_failure(first_fatal_error(self._process.debug_log()) or output)
+        if not self._keep_log:
+            remedy += " `envaudit doctor` can tell more of the cause."
+        return SandboxError(message, remedy)
+
+    def _call(self, request: bytes | None, is_done: Callable[[], bool], timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        self._in_call = True
+        with self._lock:
+            try:
+                if self._error:
+                    raise self._error
+                if request is not None:
+                    self._unsent = memoryview(frame(request))
+                    self._write()
+                while not is_done():
+                    self._step(deadline, timeout)
+            except BaseException as error:
+                # An interruption too, since it may have left half a frame in a pipe.
+                self._end(error if isinstance(error, Exception) else SessionEnded("Interrupted."))
+                self._error_was_raised = True
+                raise
+            finally:
+                self._in_call = False
+
+    def _step(self, deadline: float, timeout: float) -> None:
+        """One round of a call. It reads while it writes, so two full pipes cannot deadlock."""
+        if self._closing.is_set():
+            raise SessionEnded("The session is closed.")
+        if time.monotonic() > deadline:
+            raise timed_out("call_seconds", timeout)
+        had_exited = self.exit_status is not None
+        self._process.wait(0 if had_exited else TICK_SECONDS, writing=bool(self._unsent))
+        self._write()
+        # Replies are read first. gVisor sends an event before the guest goes on, so the events
+        # that led to these replies are by then waiting to be read.
+        replies = self._process.read_replies()
+        self._received += replies
+        limit = self._spec.limits.reply_mib
+        if max(len(self._received), self._reply_end()) > HEADER.size + limit * MIB:
+            raise ReplyTooLarge(f"The sandboxed program's reply is larger than {limit} MiB.")
+        if not self._supervise() and not replies and had_exited:
+            if not self._has_run:
+                raise self.failure_to_start()
+            self._report_unreadable_calls()
+            raise ProgramExited(f"The sandboxed program exited with status {self.exit_status}.")
+
+    def _write(self) -> None:
+        if self._unsent:
+            self._unsent = self._unsent[self._process.write(self._unsent) :]
+
+    def _reply_end(self) -> int:
+        is_known = len(self._received) >= HEADER.size
+        return HEADER.size + (int(HEADER.unpack_from(self._received)[0]) if is_known else 0)
+
+    def _has_reply(self) -> bool:
+        return len(self._received) >= self._reply_end()
+
+    def _take_reply(self) -> bytes:
+        end = self._reply_end()
+        reply = bytes(self._received[HEADER.size : end])
+        del self._received[:end]
+        return reply
+
+    def _watch(self, started: Future[None]) -> None:
+        """The watchdog. It also starts runsc, which dies with the thread that started it."""
+        try:
+            self._process.start(self._runsc, keep_log=self._keep_log)
+        except BaseException as error:
+            started.set_exception(error)
+            return
+        started.set_result(None)
+        while not self._closing.wait(TICK_SECONDS):
+            # Replies are left in their pipe, which holds back a guest that sends too many.
+            is_busy = True
+            while is_busy and not (self._in_call or self._closing.is_set()):
+                with self._lock:
+                    try:
+                        self._process.wait(0, writing=False)
+                        is_busy = self._error is None and self._supervise()
+                    except Exception as error:
+                        self._end(error)
+        with self._lock:
+            self._meter.sample_cpu()
+            self._process.kill()
+
+    def _supervise(self) -> bool:
+        """Pass on events and output, and keep the limits. Says whether anything had arrived."""
+        arrived = self._read_events_and_output()
+        now = self.usage.seconds = time.monotonic() - self._epoch
+        if now - self._ticked_at >= TICK_SECONDS and self.exit_status is None:
+            self._ticked_at = now
+            self.exit_status = self._process.exit_status()
+            if kernel_pid := self._process.kernel_pid():
+                self._meter.sample(kernel_pid)
+            elif now - self._opened_at > START_SECONDS:
+                raise self.failure_to_start()
+        self._meter.check()
+        self._listener.check(now)
+        return arrived
+
+    def _read_events_and_output(self) -> bool:
+        usage, before = self.usage, self.usage.events
+        for packet in self._process.read_trace():
+            self._has_run = True
+            usage.events += 1
+            for event in self._decoder.decode(packet):
+                self._meter.observe(event)
+                self._listener.on_event(event, time.monotonic() - self._epoch)
+        if output := self._process.read_output():
+            usage.output_bytes += len(output)
+            self.last_output = (self.last_output + output)[-KEPT_OUTPUT_BYTES:]
+            self._listener.on_output(output)
+        return bool(output) or usage.events > before
+
+    def _report_unreadable_calls(self) -> None:
+        for event in self._decoder.leftovers():
+            self._listener.on_event(event, self.usage.seconds)
+
+    def _end(self, error: Exception) -> None:
+        if self._error is None:
+            log.debug("Ending the sandbox: %s", error)
+            self._error = error
+            self._meter.sample_cpu()
+            self._process.kill()
