@@ -200,6 +200,6 @@ class Monitor(Listener):
         )
 
     def _unreadable(self, event: events.Unreadable) -> None:
-        self.lost[f"gVisor gave no text for `{event.name}`, as when it is not UTF-8"] += 1
+        self.lost[f"gVisor did not report the path given to `{event.name}`"] += 1
         if self._syscalls[event.name].role is Role.EXECUTE:
             self._programs.executed_unreadably(event)
