@@ -6,27 +6,26 @@ import io
 import os
 import re
 import zipfile
-from typing import Any
 
 from .building import build_wheel, copy_source
-from .channel import begin, say, take_result_stream
+from .channel import begin, say
 from .frames import Origins
+from .pipes import send_result
+from .scenario import DependencyBuild
 
 
-def prepare(job: dict[str, Any]) -> None:
-    copy_source(job["build"])
+def prepare(given: DependencyBuild) -> None:
+    copy_source(given["build"])
 
 
-def work(job: dict[str, Any]) -> None:
-    result = take_result_stream()
+def work(given: DependencyBuild) -> None:
     begin("install")
     try:
-        wheel = build_wheel(job["build"])
+        wheel = build_wheel(given["build"])
     except BaseException as error:
         say("failed", subject="build", problem=Origins([], []).problem(error))
     else:
-        with open(result, "wb") as host:
-            host.write(_with_valid_versions(wheel))
+        send_result(_with_valid_versions(wheel))
         say("produced", name=os.path.basename(wheel))
     say("done")
 

@@ -1,6 +1,6 @@
 """Task: load a pickle, and send its data to the host as JSON or as a zip of plain arrays.
 
-The result stream holds one line of JSON, the remarks, and then the file.
+The result holds one line of JSON, the remarks, and then the file.
 """
 
 from __future__ import annotations
@@ -17,23 +17,24 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import quote
 
-from .channel import begin, say, take_result_stream
+from .channel import begin, say
 from .frames import Origins
 from .importing import extend_path
 from .pickles import load
+from .pipes import send_result
 from .plain import Remarks, Simplifier, Where, is_a
+from .scenario import PickleToConvert
 
 
-def work(job: dict[str, Any]) -> None:
-    result = take_result_stream()
+def work(file: PickleToConvert) -> None:
     begin("import")
-    extend_path([], job["packages"])
+    extend_path([], file["packages"])
     try:
-        _supply_missing_classes(job["optional_modules"])
-        for module in job["modules"]:  # Here they have the longer deadline of an import.
+        _supply_missing_classes(file["optional_modules"])
+        for module in file["modules"]:  # Here they have the longer deadline of an import.
             importlib.import_module(module)
         begin("load")
-        objects = load(job["path"], job["loader"])
+        objects = load(file["path"], file["loader"])
         begin("load")
         remarks = Remarks()
         if len(objects) > 1:
@@ -41,14 +42,13 @@ def work(job: dict[str, Any]) -> None:
         data = Simplifier(remarks).plain(objects[0] if len(objects) == 1 else objects)
         del objects
         begin("load")
-        content = (_npz if job["format"] == "npz" else _json)(data, remarks)
+        content = (_npz if file["format"] == "npz" else _json)(data, remarks)
     except BaseException as error:
-        say("failed", subject="load", problem=Origins([], job["packages"]).problem(error))
+        say("failed", subject="load", problem=Origins([], file["packages"]).problem(error))
     else:
-        with open(result, "wb") as host:
-            host.write(json.dumps(list(remarks.entries.values())).encode() + b"\n")
-            host.write(content)
-        say("produced", name=job["format"])
+        send_result(json.dumps(list(remarks.entries.values())).encode() + b"\n")
+        send_result(content)
+        say("produced", name=file["format"])
     say("done")
 
 

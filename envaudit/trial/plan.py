@@ -5,23 +5,25 @@ import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import Any
 
 from envaudit.dependencies.build_system import build_settings
+from envaudit.guest.scenario import Declared, Pickle, Scenario, SourceFile
 from envaudit.knowledge.environments import frameworks
 from envaudit.knowledge.trial import any_of, runtime
 from envaudit.model.inventory import Declaration, DeclaredEnvironment, Inventory, PickleFile
 from envaudit.model.limits import MIB, TrialLimits
 from envaudit.model.snapshot import FileKind, Snapshot, SubjectKind
 from envaudit.model.trial import TrialRequest
+from envaudit.monitor.source_map import SourceMap
 from envaudit.sandbox import layout
-from envaudit.trial.watch.places import Places
 
 COPIES_IN_A_BUILD = 4  # The source, the build's own copy, the wheel, and the wheel unpacked.
 
 
 @dataclass(frozen=True)
 class Plan:
+    """Derives the scenario for the guest, and what the host needs to set it up."""
+
     snapshot: Snapshot
     inventory: Inventory
     request: TrialRequest
@@ -32,11 +34,13 @@ class Plan:
         return f"{layout.SOURCE}/{self.snapshot.project.root_package or 'submission'}"
 
     @cached_property
-    def places(self) -> Places:
+    def source_map(self) -> SourceMap:
         is_checkout = self.snapshot.subject.kind is not SubjectKind.WHEEL
         linked = {path.partition("/")[0] for path in self.snapshot.files} if is_checkout else set()
         roots = self.snapshot.project.import_roots
-        return Places(root=self.root, files=self.snapshot.files, import_roots=roots, linked=linked)
+        return SourceMap(
+            root=self.root, files=self.snapshot.files, import_roots=roots, linked=linked
+        )
 
     @cached_property
     def builds(self) -> bool:
@@ -80,22 +84,25 @@ class Plan:
         is_top_level = path in self._top_level.values()
         return is_top_level and not any(e.path.startswith(folder) for e in self.declared)
 
-    def settings(self, packages: list[str]) -> dict[str, Any]:
+    def scenario(self, packages: list[str]) -> Scenario:
         project, limits = self.snapshot.project, self.limits
         import_roots = [f"{self.root}/{folder}".rstrip("/") for folder in project.import_roots]
-        modules = [m for framework in frameworks().values() for m in framework.import_first]
-        groups = tuple(g for framework in frameworks().values() for g in framework.plugin_groups)
+        known = frameworks().values()
+        first = [module for framework in known for module in framework.import_first]
+        groups = tuple(group for framework in known for group in framework.plugin_groups)
+        by_precedence = sorted(known, key=lambda framework: -framework.precedence)
         return {
             "root": self.root,
-            "linked": sorted(self.places.linked),
+            "linked": sorted(self.source_map.linked),
             "import_roots": [layout.SOURCE] * bool(project.root_package) + import_roots,
             "packages": packages,
             "own_folders": [self.root, layout.BUILD, layout.INSTALLED],
             "dependency_folders": [*packages, layout.BUILD_TOOLS],
             "own_packages": [*self._top_level, *filter(None, [project.root_package])],
             "build": build_settings(self.snapshot, self.root) if self.builds else None,
-            "frameworks": [m for m in modules if m.partition(".")[0] in self.imports],
-            "sources": [self._source(module, path) for path, module in self._sources().items()],
+            "adapters": {f.name: f.adapter for f in by_precedence if f.adapter},
+            "import_first": [m for m in first if m.partition(".")[0] in self.imports],
+            "modules": [self._source(module, path) for path, module in self._sources().items()],
             "plugins": [e.value for e in project.entry_points if e.group.startswith(groups)],
             "declared_ids": [e.id for e in self.declared if e.id],
             "factories": self._callables(Declaration.FACTORY),
@@ -103,7 +110,7 @@ class Plan:
             "pickles": [self._pickle(file) for file in self.inventory.pickles],
             "chosen": self.request.environments,
             "env_kwargs": self.request.env_kwargs or {},
-            "tried": [],  # Entry points, when a trial goes on in a fresh sandbox.
+            "tried": [],
             "seconds_used": 0,
             "steps": limits.steps,
             "step_budget_seconds": limits.step_budget_seconds,
@@ -139,21 +146,20 @@ class Plan:
             found |= {m[1]: path for path in self.snapshot.files if (m := pattern.fullmatch(path))}
         return found
 
-    def _callables(self, declaration: Declaration) -> list[dict[str, Any]]:
+    def _callables(self, declaration: Declaration) -> list[Declared]:
+        is_factory = declaration is Declaration.FACTORY
         return [
-            self._source(e.module, e.path)
-            | {
+            {
+                **self._source(e.module, e.path),
                 "framework": e.framework,
                 "entry_point": e.entry_point,
-                "name": e.entry_point.rpartition(":")[2],
-                "application": declaration is Declaration.FACTORY
-                and bool(frameworks()[e.framework].apps),
+                "is_served": is_factory and bool(frameworks()[e.framework].apps),
             }
             for e in self.declared
             if e.declaration is declaration and e.entry_point
         ]
 
-    def _pickle(self, file: PickleFile) -> dict[str, Any]:
+    def _pickle(self, file: PickleFile) -> Pickle:
         packages = {module.partition(".")[0] for module in file.modules} - sys.stdlib_module_names
         return {
             "id": file.path,
@@ -162,7 +168,7 @@ class Plan:
             "packages": sorted(packages & self.imports),
         }
 
-    def _source(self, module: str | None, path: str) -> dict[str, Any]:
+    def _source(self, module: str | None, path: str) -> SourceFile:
         module = module or PurePosixPath(path).stem
         return {"id": path, "module": module, "path": f"{self.root}/{path}"}
 
