@@ -21,7 +21,7 @@ _PLAIN_TEXT = (FileKind.PYTHON, FileKind.SCRIPT, FileKind.TEXT)
 
 def with_frames(findings: Iterable[Finding], snapshot: Snapshot) -> list[Finding]:
     framed: list[Finding] = []
-    for path, group in groupby(sorted(findings, key=_path), _path):
+    for path, group in groupby(sorted(findings, key=_own_path), _own_path):
         in_file = list(group)
         wanted = any(finding.line and finding.frame is None for finding in in_file)
         lines = _lines(snapshot, path) if wanted else []
@@ -39,8 +39,9 @@ def code_of(finding: Finding) -> str:
     return code or finding.message
 
 
-def _path(finding: Finding) -> str:
-    return finding.path or ""
+def _own_path(finding: Finding) -> str:
+    """A dependency's file is not in the snapshot, even if one of that name is."""
+    return "" if finding.package else finding.path or ""
 
 
 def _lines(snapshot: Snapshot, path: str) -> list[str]:
