@@ -9,8 +9,9 @@ from envaudit.cli.console import display_for, write_output
 from envaudit.fix.files import read_source, replace_source, source_files
 from envaudit.fix.source import FixedSource, Remark, UnfixableError, fix_source
 from envaudit.model.errors import EnvauditError
+from envaudit.model.text import place
 from envaudit.render.diff import unified_diff
-from envaudit.render.text import count, inert, place
+from envaudit.render.text import count, inert
 
 
 @click.command()

@@ -4,11 +4,12 @@ import sys
 
 from envaudit.cli.console import write_output
 from envaudit.model.finding import Gap
+from envaudit.model.text import place
 from envaudit.policy.frames import code_of
 from envaudit.policy.review import Item, Review, kind_of
 from envaudit.render import Display
 from envaudit.render.terminal import render_finding, render_gap
-from envaudit.render.text import inert, place
+from envaudit.render.text import inert
 
 _ANSWERS = {"y": "y", "yes": "y", "w": "y", "waive": "y", "a": "a", "all": "a", "q": "q"}
 _ANSWERS |= {"quit": "q", "": "n", "n": "n", "no": "n", "s": "n", "skip": "n"}
@@ -76,7 +77,7 @@ def _choose(item: Item, alike: list[Item]) -> list[Item] | None:
 
 def _in_brief(item: Item) -> str:
     what = item.reason if isinstance(item, Gap) else code_of(item)
-    return f"  {inert(place(item.path, item.line))}\n      {inert(what)}\n"
+    return f"  {inert(place(item.path, item.line, item.package))}\n      {inert(what)}\n"
 
 
 def _ask_reason(previous: str | None) -> str:

@@ -36,6 +36,8 @@ class Difference(Record, frozen=True, kw_only=True):
     fingerprint: str | None = None
     path: str | None = None
     line: int | None = None
+    package: str | None = None
+    """The dependency whose file `path` is."""
 
 
 class Differences(Record, frozen=True, kw_only=True):

@@ -85,6 +85,15 @@ class Gap(Record, frozen=True, kw_only=True):
     waiver: Waiver | None = None
     package: str | None = None
     """The dependency that this is in. `path` is then a file of that package."""
+    call_path: tuple[Location, ...] = ()
+    """For a gap in a dependency, the route to it from the submission."""
+
+
+def own_place(item: Finding | Gap) -> Location | None:
+    """Its place in the submission. For one in a dependency, the last line that leads there."""
+    if item.package is None:
+        return Location(path=item.path, line=item.line) if item.path else None
+    return next((hop for hop in reversed(item.call_path) if hop.package is None), None)
 
 
 class Observations(Record, frozen=True, kw_only=True):

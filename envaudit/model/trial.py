@@ -94,11 +94,16 @@ class TrialSummary(Record, frozen=True, kw_only=True):
     """Worth knowing but no gap: a failed render, a pin that was relaxed."""
 
 
+EVERY_PATH = "*"
+
+
 class TrialOutcome(Record, frozen=True, kw_only=True):
     summary: TrialSummary
     observations: Observations
     environments: tuple[EnvironmentResult, ...]
     loaded_paths: frozenset[str]
     """The submission's modules that the trial loaded, which are therefore loadable."""
+    loaded_in_packages: frozenset[str] = frozenset()
+    """The paths inside site-packages that it opened. `EVERY_PATH` if they were too many to keep."""
     reached: frozenset[tuple[Capability, str, int]] = frozenset()
     """The lines that used a capability which makes no system call, such as `eval`."""

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 
 from envaudit.knowledge.trial import activity, any_of, background
+from envaudit.model.trial import EVERY_PATH
 from envaudit.monitor.detections import DetectionLog, Moment
 from envaudit.monitor.identity import Identity
 from envaudit.monitor.source_map import SourceMap
@@ -15,6 +16,7 @@ from envaudit.sandbox.trace import events
 VARIABLES_FILE = re.compile(r"/proc/(self|thread-self|\d+)(/task/\d+)?/environ")
 DESCRIPTOR = re.compile(layout.DESCRIPTOR)
 MOST_REMEMBERED = 10_000
+MOST_OPENED_IN_PACKAGES = 50_000
 
 
 class FileMonitor:
@@ -41,6 +43,8 @@ class FileMonitor:
         self._made_memory_file = False
         self.opened: set[str] = set()
         """The submission's files that were opened, by their path in the snapshot."""
+        self.opened_in_packages: set[str] = set()
+        """The same for the dependencies, by their path inside site-packages."""
 
     def opened_file(self, event: events.Opened) -> None:
         path = self._canonical(event.path)
@@ -51,6 +55,10 @@ class FileMonitor:
         else:
             if own := self._source_map.loadable(path):
                 self.opened.add(own)
+            elif path.startswith(f"{layout.PACKAGES}/"):
+                has_room = len(self.opened_in_packages) < MOST_OPENED_IN_PACKAGES
+                inside = path.removeprefix(f"{layout.PACKAGES}/")
+                self.opened_in_packages.add(inside if has_room else EVERY_PATH)
             self._read(path, event)
         if self._made_memory_file and DESCRIPTOR.fullmatch(path):
             summary = "Opened a file in memory by its descriptor, as loading a library needs"

@@ -87,10 +87,10 @@ def _finding_differences(before: list[Finding], after: list[Finding]) -> Differe
     for match_key in _MATCH_KEYS:
         waiting: defaultdict[Hashable, list[Finding]] = defaultdict(list)
         for old in reversed(before):
-            waiting[match_key(old)].append(old)
+            waiting[old.package, match_key(old)].append(old)
         unmatched = []
         for new in after:
-            if not (candidates := waiting[match_key(new)]):
+            if not (candidates := waiting[new.package, match_key(new)]):
                 unmatched.append(new)
             elif not _is_unchanged(old := candidates.pop(), new):
                 changed.append(_difference(new, *_contrast(old, new)))
@@ -111,6 +111,7 @@ def _difference(finding: Finding, before: str | None, after: str | None) -> Diff
         fingerprint=finding.fingerprint,
         path=finding.path,
         line=finding.line,
+        package=finding.package,
     )
 
 

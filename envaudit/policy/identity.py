@@ -27,7 +27,10 @@ def distinguish_findings(findings: Iterable[Finding]) -> list[Finding]:
 def identify_gaps(
     gaps: Iterable[Gap], snapshot: Snapshot, waiver_file: Path | None, trial: TrialOutcome | None
 ) -> list[Gap]:
-    """Tie each gap to its file's bytes, or else to the whole submission's."""
+    """Tie each gap to its file's bytes, or else to the whole submission's.
+
+    A gap that the examination of a dependency left is tied to that package's bytes already.
+    """
     seen: Counter[str] = Counter()
     whole = _submission_digest(snapshot, waiver_file)
     of_trial = {gap.kind for gap in trial.observations.gaps} if trial else set()
@@ -35,10 +38,12 @@ def identify_gaps(
     for gap in sorted(dict.fromkeys(gaps), key=lambda g: (g.path or "", g.line or 0, g.reason)):
         # Any file can change what would have happened in the part of a trial that did not run.
         in_one_file = not gap.environments and gap.kind not in of_trial
-        file = snapshot.files.get(gap.path or "") if in_one_file else None
+        file = snapshot.files.get(gap.path or "") if in_one_file and not gap.package else None
         content = file.sha256 if file else f"{whole}/{gap.path or ''}"
         # The reason stays out, because it may quote a time or an address that differs by run.
         mark = fingerprint("gap", gap.kind, content, str(gap.line), *sorted(gap.environments))
+        if gap.package and gap.fingerprint:
+            mark = gap.fingerprint
         seen[mark] += 1
         identified.append(replace(gap, fingerprint=_copy(mark, seen[mark]), waiver=None))
     return identified
@@ -72,7 +77,7 @@ def _numbered(group: list[Finding], position: int) -> Finding:
     # The open copy need not be the one that was added, so the reviewer is shown the others.
     others = [other for other in group[: _COPIES_SHOWN + 1] if other is not finding]
     copies = tuple(
-        Location(path=other.path, line=other.line, label="the same code")
+        Location(path=other.path, line=other.line, label="the same code", package=other.package)
         for other in others[:_COPIES_SHOWN]
         if position and other.path and (other.path, other.line) != (finding.path, finding.line)
     )

@@ -10,6 +10,7 @@ from envaudit.model.decisions import Waiver
 from envaudit.model.errors import UsageError
 from envaudit.model.finding import Finding, Gap
 from envaudit.model.report import Report
+from envaudit.model.text import place
 from envaudit.model.vocabulary import Action, Origin, Verdict
 from envaudit.policy.document import suggest
 from envaudit.policy.verdict import verdict_of
@@ -71,9 +72,9 @@ class Review:
 
     @staticmethod
     def describe(item: Item) -> str:
-        place = f"{item.path}:{item.line}" if item.path and item.line else item.path
         what = item.reason if isinstance(item, Gap) else item.message
-        text = f"{kind_of(item)} at {place}: {what}" if place else f"{kind_of(item)}: {what}"
+        where = place(item.path, item.line, item.package)
+        text = f"{kind_of(item)} at {where}: {what}" if where else f"{kind_of(item)}: {what}"
         # The waiver file is read in terminals and diffs, where this must do nothing.
         shown = "".join(c if c.isprintable() else " " for c in text[:_LONGEST_DESCRIPTION])
         return shown + "..." * (len(text) > _LONGEST_DESCRIPTION)
@@ -108,7 +109,8 @@ class Review:
             reason=reason,
             reviewer=self._reviewer,
             expires=self._expires,
-            project=self.report.project,
+            # A dependency's bytes are the same in every submission that uses them.
+            project=None if item.package else self.report.project,
             from_trial=self.report.trial is not None and may_need_trial,
             about=self.describe(item),
         )

@@ -21,6 +21,8 @@ def verdict_of(findings: Iterable[Finding], gaps: Iterable[Gap]) -> Verdict:
 
 def decide(finding: Finding, policy: Policy, grants: Grants) -> Finding:
     """Give a finding, which arrives with its rule's default, the action that the policy asks."""
+    if finding.package and finding.phase == Phase.UNUSED:
+        return finding  # A note under any policy, since every library holds code that is not used.
     action, reason = _stated_action(finding, policy.actions)
     # What the catalogue rejects is lowered only by naming its rule, and no further than that says.
     if action != Action.NOTE and finding.action != Action.REJECT:
@@ -34,7 +36,7 @@ def decide(finding: Finding, policy: Policy, grants: Grants) -> Finding:
     return replace(finding, action=action, action_reason=reason)
 
 
-def importance(finding: Finding) -> tuple[int, bool, int, bool, int, str, int, int, str]:
+def importance(finding: Finding) -> tuple[int, bool, int, bool, int, str, str, int, int, str]:
     """The sort key that puts first what a reviewer should read first."""
     return (
         -finding.action.rank,
@@ -42,6 +44,7 @@ def importance(finding: Finding) -> tuple[int, bool, int, bool, int, str, int, i
         -finding.severity.rank,
         finding.rule != "agent-controlled-call",  # Training itself will search for this one.
         finding.phase.rank if finding.phase else -1,
+        finding.package or "",
         finding.path or "",
         finding.line or 0,
         finding.column or 0,

@@ -4,14 +4,15 @@ import posixpath
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
 
-from envaudit.model.finding import Finding, Gap, fingerprint
+from envaudit.model.finding import Finding, Gap, fingerprint, own_place
 from envaudit.model.names import is_remote
 from envaudit.model.report import Report, RuleSummary
 from envaudit.model.snapshot import SubjectKind
+from envaudit.model.text import place
 from envaudit.model.vocabulary import Action
 from envaudit.render.outline import verdict
 from envaudit.render.outline.findings import Fact, finding_facts, gap_facts, rule_of
-from envaudit.render.text import inert, place, shorten
+from envaudit.render.text import inert, shorten
 
 _LONGEST_MESSAGE = 1800  # GitLab cuts at 2,048.
 
@@ -88,8 +89,9 @@ class PlacedReport:
     def _annotation(
         self, about: Finding | Gap, rule: RuleSummary, action: Action, text: str, facts: list[Fact]
     ) -> Annotation:
-        if about.path and not self._shows(about.path):
-            text = f"{place(about.path, about.line)}: {text}"
+        if about.package or (about.path and not self._shows(about.path)):
+            text = f"{place(about.path, about.line, about.package)}: {text}"
+        own = own_place(about)
         lines = [text or rule.title, *(f"{fact.label}: {'; '.join(fact.lines)}" for fact in facts)]
         message = "\n".join(shorten(inert(line), _LONGEST_MESSAGE // 2) for line in lines)
         submission = self.target_path or self.report.subject.name
@@ -98,7 +100,7 @@ class PlacedReport:
             rule=rule,
             action=action,
             message=shorten(message, _LONGEST_MESSAGE),
-            position=self.position(about.path, about.line),
+            position=self.position(own.path, own.line) if own else self.position(None),
             fingerprint=fingerprint(submission, rule.id, about.fingerprint),
         )
 

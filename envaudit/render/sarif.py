@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from envaudit import __version__
 from envaudit.model.finding import Finding, Location
+from envaudit.model.text import place
 from envaudit.model.vocabulary import Action, Severity
 from envaudit.render.annotations import Annotation, PlacedReport, Position
 from envaudit.render.outline import verdict
@@ -79,28 +80,34 @@ def _result(report: PlacedReport, annotation: Annotation) -> Json:
         "partialFingerprints": {"envaudit/v1": annotation.fingerprint},
         "properties": {"action": annotation.action, "fingerprint": about.fingerprint},
     }
+    if about.package:
+        result["properties"]["package"] = inert(about.package)
     if not isinstance(about, Finding):
         return result
     result["properties"] |= {"capability": about.capability, "severity": about.severity}
-    if annotation.position.line:
+    if annotation.position.line and not about.package:
         region = result["locations"][0]["physicalLocation"]["region"]
         if about.column and about.column > 0:
             region["startColumn"] = about.column
         if about.end_line and about.end_line > annotation.position.line:
             region["endLine"] = about.end_line
-    if hops := _labelled(report, about.call_path):
+    if hops := _labelled(report, about.call_path, annotation.position):
         result["codeFlows"] = [{"threadFlows": [{"locations": [{"location": h} for h in hops]}]}]
-    if related := _labelled(report, about.related):
+    if related := _labelled(report, about.related, annotation.position):
         result["relatedLocations"] = [{"id": n} | each for n, each in enumerate(related, 1)]
     return result
 
 
-def _labelled(report: PlacedReport, locations: Sequence[Location]) -> list[Json]:
-    return [
-        _location(report.position(each.path, each.line))
-        | {"message": _message(inert(each.label or each.path, _LONGEST_DESCRIPTION))}
-        for each in locations[:_MOST_LOCATIONS]
-    ]
+def _labelled(report: PlacedReport, locations: Sequence[Location], pin: Position) -> list[Json]:
+    """A dependency's file is not in the repository, so it is named in words and shown at `pin`."""
+    labelled = []
+    for each in locations[:_MOST_LOCATIONS]:
+        position, text = report.position(each.path, each.line), each.label or each.path
+        if each.package:
+            position, text = pin, f"{each.label} ({place(each.path, each.line, each.package)})"
+        message = _message(inert(text.strip(), _LONGEST_DESCRIPTION))
+        labelled.append(_location(position) | {"message": message})
+    return labelled
 
 
 def _location(position: Position) -> Json:

@@ -291,7 +291,7 @@ def _write_gaps(page: Page, report: Report) -> None:
 
 def _write_gap(page: Page, gap: Gap) -> None:
     page.blank()
-    place: list[Styled] = [(where(gap), PLACE), "  "] if gap.path else []
+    place: list[Styled] = [(where(gap), PLACE), "  "] if where(gap) else []
     page.wrap(*place, (f"({gap.kind})", FAINT), lead=("GAP  ", f"bold {COLORS['gap']}"))
     page.wrap(gap.reason)
     write_facts(page, gap_facts(gap, verbose=page.display.verbose))

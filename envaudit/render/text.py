@@ -89,10 +89,6 @@ def listing(items: Sequence[str], most: int | None = None) -> str:
     return " and ".join([", ".join(items[:-1]), items[-1]]) if len(items) > 1 else "".join(items)
 
 
-def place(path: str | None, line: int | None = None) -> str:
-    return f"{path}:{line}" if path and line else path or ""
-
-
 def paragraph(text: str) -> str:
     """Prose that was wrapped in its source, as one line."""
     return " ".join(text.split())

@@ -73,6 +73,7 @@ def run_trial(
         ),
         environments=tuple(results),
         loaded_paths=frozenset().union(*(each.files.opened for each in monitors)),
+        loaded_in_packages=frozenset().union(*(each.files.opened_in_packages for each in monitors)),
         reached=frozenset(monitor.reached),
     )
 

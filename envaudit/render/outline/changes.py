@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from envaudit.model.decisions import Changes, Difference
-from envaudit.render.text import count, place
+from envaudit.model.text import place
+from envaudit.render.text import count
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def listed(changes: Changes) -> list[Change]:
 
 
 def _change(kind: str, subject: str, difference: Difference) -> Change:
-    where = place(difference.path, difference.line)
+    where = place(difference.path, difference.line, difference.package)
     before, after = difference.before, difference.after
     if kind != "changed" or before == after:
         before = after = None

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from envaudit.model.decisions import Waiver
 from envaudit.model.finding import Finding, Gap, Location
 from envaudit.model.report import Report, RuleSummary
+from envaudit.model.text import place
 from envaudit.model.vocabulary import Confirmation, Origin, Phase
-from envaudit.render.text import listing, paragraph, place
+from envaudit.render.text import listing, paragraph
 
 _WHEN = {
     Phase.INSTALL: "at install",
@@ -19,6 +20,10 @@ _WHEN = {
     Phase.CONSTRUCT: "when an environment is constructed",
     Phase.UNCALLED: "only if it is called: the module can be loaded, but no caller was found",
     Phase.UNUSED: "only if someone runs or imports the module: nothing loadable does",
+}
+_WHEN_IN_DEPENDENCY = {
+    Phase.UNCALLED: "at a time that is not known: the path shows how it can be called",
+    Phase.UNUSED: "only if other code uses it",
 }
 _CONFIRMATIONS = {
     Confirmation.CONFIRMED: "seen in the trial too",
@@ -99,14 +104,15 @@ def change_marks(report: Report) -> dict[str | None, str]:
 
 
 def where(item: Finding | Gap) -> str:
-    if isinstance(item, Finding) and not item.path:
+    if isinstance(item, Finding) and not (item.path or item.package):
         return f"({item.origin})"
-    return place(item.path, item.line)
+    return place(item.path, item.line, item.package)
 
 
 def label(item: Finding | Gap) -> str:
     """Its place, or where it has none, its kind."""
-    return place(item.path, item.line) or (item.rule if isinstance(item, Finding) else item.kind)
+    kind = item.rule if isinstance(item, Finding) else item.kind
+    return place(item.path, item.line, item.package) or kind
 
 
 def finding_facts(finding: Finding, *, verbose: bool = False) -> list[Fact]:
@@ -116,7 +122,7 @@ def finding_facts(finding: Finding, *, verbose: bool = False) -> list[Fact]:
         inside = f"{inside}, " * bool(inside) + f"byte {finding.offset:,}"
     facts = [
         Fact("Inside", (inside,)),
-        Fact("Runs", (_WHEN.get(finding.phase, f"in {finding.phase}()"),) if finding.phase else ()),
+        Fact("Runs", (_when(finding),)),
         Fact("Affects", (listing(finding.environments, names),)),
         Fact("Path", _fold(_hops(finding.call_path, finding), most), verbatim=True),
         Fact("See also", _fold(_hops(finding.related, finding), most)),
@@ -133,20 +139,27 @@ def identifier(item: Finding | Gap) -> Fact:
     return Fact("Fingerprint", (item.fingerprint,), verbatim=True)
 
 
+def _when(finding: Finding) -> str:
+    if finding.phase is None:
+        return ""
+    wording = _WHEN | _WHEN_IN_DEPENDENCY if finding.package else _WHEN
+    return wording.get(finding.phase, f"in {finding.phase}()")
+
+
 def _confirmation(finding: Finding) -> str:
     if finding.origin is Origin.TRIAL and finding.confirmation is Confirmation.CONFIRMED:
         return "seen in the trial, and found by the static scan too"
     return _CONFIRMATIONS[finding.confirmation] if finding.confirmation else ""
 
 
-def _hops(locations: Iterable[Location], finding: Finding) -> Iterator[str]:
+def _hops(locations: Iterable[Location], about: Finding | Gap) -> Iterator[str]:
     for each in locations:
         if each.label in ("", "<module>"):
-            yield place(each.path, each.line)
-        elif each.line and each.path == finding.path:
+            yield place(each.path, each.line, each.package)
+        elif each.line and (each.package, each.path) == (about.package, about.path):
             yield f"{each.label} (line {each.line})"
         else:
-            yield f"{each.label} ({place(each.path, each.line)})"
+            yield f"{each.label} ({place(each.path, each.line, each.package)})"
 
 
 def _fold(lines: Iterable[str], most: int | None) -> tuple[str, ...]:
@@ -188,6 +201,7 @@ def gap_facts(gap: Gap, *, verbose: bool = False) -> list[Fact]:
     )
     facts = [
         Fact("Affects", () if already_named else (affected,)),
+        Fact("Path", _fold(_hops(gap.call_path, gap), None if verbose else _MOST_LINES), True),
         Fact("Remedy", (gap.remedy or "",)),
         Fact("Waived", (describe_waiver(gap.waiver),) if gap.waiver else ()),
     ]

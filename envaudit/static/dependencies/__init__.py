@@ -19,6 +19,7 @@ from envaudit.model.finding import Gap, Observations, fingerprint
 from envaudit.model.limits import InputLimits
 from envaudit.model.progress import Progress
 from envaudit.model.snapshot import Snapshot
+from envaudit.model.trial import EVERY_PATH
 from envaudit.static.cache import Cache, snapshot_key
 from envaudit.static.dependencies.examination import examine
 from envaudit.static.dependencies.installation import Archive, Installation, unpack
@@ -48,10 +49,9 @@ def examine_dependencies(
     if not unknown:
         return Observations()
     cache, key = Cache(enabled=use_cache), _key(snapshot, lock, limits, also_loaded)
-    opened = {*loaded_in_trial, *(source_path(p) for p in loaded_in_trial if p.endswith(".pyc"))}
     # What a trial opens of the known libraries differs from run to run, and is no part of the key.
     if listing := cache.get(f"{key} installed"):
-        used = opened & msgspec.msgpack.decode(listing, type=set[str])
+        used = _opened(msgspec.msgpack.decode(listing, type=set[str]), loaded_in_trial)
         if result := cache.get(f"{key} {sorted(used)!a}"):
             log.debug("The examination of %d dependencies is in the cache", len(unknown))
             return msgspec.msgpack.decode(result, type=Observations)
@@ -67,7 +67,7 @@ def examine_dependencies(
                 unread.append(_unread(distribution, error))
         root = stack.enter_context(temporary_folder("dependencies"))
         installation = Installation(snapshot, archives, root)
-        used = opened & installation.installed.keys()
+        used = _opened(installation.installed.keys(), loaded_in_trial)
         seen, is_repeatable = examine(
             installation,
             lock,
@@ -92,6 +92,12 @@ def _key(snapshot: Snapshot, lock: Lock, limits: InputLimits, also_loaded: Set[s
     described = (locked, lock.direct, lock.was_built, limits, ascii(sorted(also_loaded)))
     digest = hashlib.sha256(msgspec.msgpack.encode(described)).hexdigest()
     return f"{snapshot_key(snapshot)} dependencies {digest}"
+
+
+def _opened(installed: Set[str], opened: Set[str]) -> Set[str]:
+    """Python opens a module's bytecode, and not its source, once it has been compiled."""
+    sources = {source_path(path) for path in opened if path.endswith(".pyc")}
+    return installed if EVERY_PATH in opened else installed & (opened | sources)
 
 
 def _unread(distribution: Distribution, error: UnusableFile) -> Gap:

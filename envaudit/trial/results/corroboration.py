@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from envaudit.model.finding import Finding, Location, Observations
+from envaudit.model.finding import Finding, Location, Observations, own_place
 from envaudit.model.trial import TrialOutcome
 from envaudit.model.vocabulary import Capability, Confirmation, Origin
 
@@ -29,6 +29,13 @@ def corroborate(static: Observations, trial: TrialOutcome) -> Observations:
     counterparts: dict[int, Finding] = {}
     marked = []
     for finding in static.findings:
+        if finding.package:
+            seen = _seen_behind_its_route(finding, by_path)
+            counterparts.update((id(o), finding) for o in seen if id(o) not in counterparts)
+            marked.append(
+                replace(finding, confirmation=Confirmation.CONFIRMED) if seen else finding
+            )
+            continue
         nearby = [*by_path.get(finding.path, ()), *by_path.get(None, ())]
         seen = [other for other in nearby if _corresponds(finding, other)]
         counterparts.update((id(other), finding) for other in seen)
@@ -40,6 +47,24 @@ def corroborate(static: Observations, trial: TrialOutcome) -> Observations:
         elif finding.rule not in _ONLY_IF_MISSED:
             marked.append(_mark_trial(finding, counterpart))
     return Observations(findings=tuple(marked), gaps=static.gaps + trial.observations.gaps)
+
+
+def _seen_behind_its_route(
+    static: Finding, by_path: dict[str | None, list[Finding]]
+) -> list[Finding]:
+    """The trial names the submission's nearest line for what a dependency does.
+
+    The dependency may be reached by other routes too, so silence at this line says nothing.
+    """
+    own = own_place(static)
+    if own is None:
+        return []
+    return [
+        seen
+        for seen in by_path.get(own.path, ())
+        if (seen.capability, seen.line) == (static.capability, own.line)
+        and seen.rule not in _ONLY_IF_MISSED
+    ]
 
 
 def _corresponds(static: Finding, seen: Finding) -> bool:
@@ -79,7 +104,10 @@ def _would_have_shown(finding: Finding) -> bool:
 def _mark_trial(finding: Finding, counterpart: Finding) -> Finding:
     assert counterpart.path
     place = Location(
-        path=counterpart.path, line=counterpart.line, label=f"the static finding {counterpart.rule}"
+        path=counterpart.path,
+        line=counterpart.line,
+        label=f"the static finding {counterpart.rule}",
+        package=counterpart.package,
     )
     return replace(finding, confirmation=Confirmation.CONFIRMED, related=(place,))
 
