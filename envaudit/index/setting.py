@@ -15,6 +15,9 @@ from envaudit.index.errors import IndexFault
 _EXTRA_VARIABLES = ("UV_INDEX", "UV_EXTRA_INDEX_URL")
 _DEFAULT_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
 _STRATEGIES = ("first-index", "unsafe-first-match", "unsafe-best-match")
+_SECRET_PARAMETER = re.compile(
+    r"(^|&)[^=&]*(auth|cred|key|pass|secret|sig|token|jwt)", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,10 @@ class IndexSetting:
     """A user name and a password."""
     query: str = field(default="", repr=False)
     """What followed `?` in the URL. It may be a token."""
+
+    @property
+    def is_folder(self) -> bool:
+        return self.url.startswith("file:")
 
 
 def configured_indexes() -> list[IndexSetting]:
@@ -50,7 +57,8 @@ def index_strategy() -> str:
 
 def index_identity() -> str:
     """For cache keys: changes whenever the configured indexes do, and holds no credentials."""
-    return " ".join([index_strategy(), *(index.url or "public" for index in configured_indexes())])
+    urls = (f"{index.url or 'public'}?{index.query}" for index in configured_indexes())
+    return " ".join([index_strategy(), *(without_credentials(url).rstrip("?") for url in urls)])
 
 
 def index_is_local() -> bool:
@@ -64,6 +72,25 @@ def is_offline() -> bool:
 
 def is_switched_on(variable: str) -> bool:
     return os.environ.get(variable, "").lower() in ("1", "true", "t", "yes", "y", "on")
+
+
+def without_credentials(url: str) -> str:
+    """Without its user and password, and without a query that holds a token or a signature."""
+    if "@" in url:
+        url = re.sub(r"^(\w+://)[^/?#]*@", r"\1", url)
+    address, _, query = url.partition("?")
+    return address if query and _SECRET_PARAMETER.search(query) else url
+
+
+def public_index_url() -> str:
+    """The index that installers use when they are told nothing."""
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT  # Slow to import.
+
+    return PYPI_SIMPLE_ENDPOINT
+
+
+def is_public_index(url: str) -> bool:
+    return url.rstrip("/") == public_index_url().rstrip("/")
 
 
 def index_setting() -> str:
@@ -87,10 +114,13 @@ def _parse(variable: str, text: str) -> IndexSetting:
         text = Path(text).absolute().as_uri()
     try:
         parts = urlsplit(text)
-        is_web = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        is_host = re.fullmatch(r"[\w.:-]+", parts.hostname or "") and parts.port != 0
     except ValueError:
         raise malformed from None
-    if not (is_web or parts.scheme == "file") or "@" in parts.query + parts.fragment:
+    is_web = parts.scheme in ("http", "https") and is_host
+    # An unencoded `/`, `?` or `#` in a password ends the host early, and leaves the `@` after it.
+    is_split = "@" in parts.path + parts.query + parts.fragment and "." not in parts.netloc
+    if parts.scheme != "file" and (not is_web or is_split):
         raise malformed
     url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}/"
     login = (unquote(parts.username or ""), unquote(parts.password or ""))

@@ -8,7 +8,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.tags import sys_tags
 from packaging.utils import BuildTag, InvalidWheelFilename, parse_wheel_filename
 
-from envaudit.index import client as index
+from envaudit.index.client import Index, IndexFile, newest_release
 from envaudit.index.errors import TooLarge, UnknownProject
 from envaudit.intake.local import take_local
 from envaudit.intake.quota import past_limit
@@ -16,15 +16,17 @@ from envaudit.model.errors import UsageError
 from envaudit.model.limits import MIB, InputLimits
 from envaudit.model.progress import Progress
 from envaudit.model.snapshot import Snapshot
+from envaudit.system.cache import cache_folder
 
 
 def take_release(target: str, workspace: Path, limits: InputLimits, progress: Progress) -> Snapshot:
     wanted = _parse(target)
     progress(f"Looking up {wanted.name}")
+    index = Index(cache_folder("index") or workspace / "index")
     try:
-        file = _preferred_file(_release(wanted))
+        file = _preferred_file(_release(index, wanted))
         progress(f"Downloading {file.filename}")
-        saved = index.download(file, workspace, limits.file_mib * MIB)
+        saved = index.fetch(file, limits.file_mib * MIB)
     except UnknownProject as error:
         raise UsageError(error.message, error.remedy) from error
     except TooLarge as error:
@@ -53,9 +55,9 @@ def _parse(target: str) -> Requirement:
     return wanted
 
 
-def _release(wanted: Requirement) -> list[index.IndexFile]:
-    files = index.list_files(wanted.name)
-    if release := index.newest_release(files, wanted.specifier):
+def _release(index: Index, wanted: Requirement) -> list[IndexFile]:
+    files = index.files(wanted.name)
+    if release := newest_release(files, wanted.specifier):
         return release
     versions = list(dict.fromkeys(file.version for file in files if not file.yanked))
     raise UsageError(
@@ -64,11 +66,11 @@ def _release(wanted: Requirement) -> list[index.IndexFile]:
     )
 
 
-def _preferred_file(release: list[index.IndexFile]) -> index.IndexFile:
+def _preferred_file(release: list[IndexFile]) -> IndexFile:
     """The wheel that suits this machine best, else the sdist, else a wheel for another machine."""
     ranks = {tag: rank for rank, tag in enumerate(sys_tags())}
 
-    def preference(file: index.IndexFile) -> tuple[int, BuildTag]:
+    def preference(file: IndexFile) -> tuple[int, BuildTag]:
         try:
             _, _, build, tags = parse_wheel_filename(file.filename)
         except InvalidWheelFilename:

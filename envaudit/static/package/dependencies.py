@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 
+from envaudit.index.setting import is_public_index
 from envaudit.knowledge.catalogue import rule
 from envaudit.model.finding import Finding
 from envaudit.model.snapshot import Requirement
@@ -58,8 +59,6 @@ def _is_bundled(location: str, item: Requirement) -> bool:
 def _is_public_index(url: str) -> bool:
     if not url.rstrip("/").endswith("/simple"):
         return False
-    from envaudit.index.client import is_public_index  # Slow to import.
-
     return is_public_index(url)
 
 
