@@ -124,7 +124,7 @@ def _parse(variable: str, text: str) -> IndexSetting:
         raise malformed
     url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}/"
     login = (unquote(parts.username or ""), unquote(parts.password or ""))
-    if name:
+    if name and not parts.password:
         prefix = f"UV_INDEX_{re.sub(r'[^A-Z0-9]', '_', name.upper())}"
         given = (os.environ.get(f"{prefix}_USERNAME", ""), os.environ.get(f"{prefix}_PASSWORD", ""))
         login = given if any(given) else login

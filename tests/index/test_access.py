@@ -41,11 +41,12 @@ def logged_in(request, tmp_path, index_server, monkeypatch):
     index_server.login = LOGIN
     url = index_server.url
     if request.param == "variables":
-        url = f"my-own.index={with_login(url, 'stale:login')}"
+        url = f"my-own.index={url}"
         monkeypatch.setenv("UV_INDEX_MY_OWN_INDEX_USERNAME", LOGIN[0])
         monkeypatch.setenv("UV_INDEX_MY_OWN_INDEX_PASSWORD", LOGIN[1])
     elif request.param == "url":
-        url = with_login(url)
+        url = f"own={with_login(url)}"
+        monkeypatch.setenv("UV_INDEX_OWN_PASSWORD", "overruled")
     else:
         entry = "default" if "default" in request.param else "machine 127.0.0.1"
         (tmp_path / "netrc").write_text(f"{entry} login {LOGIN[0]} password {LOGIN[1]}\n")
