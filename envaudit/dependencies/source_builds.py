@@ -88,7 +88,7 @@ class SourceBuilder:
     def _run(self, snapshot: Snapshot, tools: tuple[str, ...], output: Path) -> Monitor:
         task = Task(
             module="build_dependency",
-            input={"build": build_settings(snapshot, layout.SOURCE)},
+            input=build_settings(snapshot, layout.SOURCE),
             mounts={layout.SOURCE: snapshot.root, layout.BUILD_TOOLS: self._install_tools(tools)},
         )
         with output.open("wb") as result:

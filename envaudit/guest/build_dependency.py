@@ -11,19 +11,19 @@ from .building import build_wheel, copy_source
 from .channel import begin, say
 from .frames import Origins
 from .pipes import send_result
-from .scenario import DependencyBuild
+from .scenario import Build
 
 
-def prepare(given: DependencyBuild) -> None:
-    copy_source(given["build"])
+def prepare(build: Build) -> None:
+    copy_source(build)
 
 
-def work(given: DependencyBuild) -> None:
+def work(build: Build) -> None:
     begin("install")
     try:
-        wheel = build_wheel(given["build"])
+        wheel = build_wheel(build)
     except BaseException as error:
-        say("failed", subject="build", problem=Origins([], []).problem(error))
+        say("failed", subject="build", problem=Origins([], []).describe(error))
     else:
         send_result(_with_valid_versions(wheel))
         say("produced", name=os.path.basename(wheel))
@@ -31,7 +31,7 @@ def work(given: DependencyBuild) -> None:
 
 
 def _with_valid_versions(wheel: str) -> bytes:
-    """Old tools let `opencv-python>=3.` through, and uv then passes over the whole wheel."""
+    """Drop the last dot of `opencv-python>=3.`: old tools allow it, and uv refuses the wheel."""
     mended = io.BytesIO()
     with zipfile.ZipFile(wheel) as built, zipfile.ZipFile(mended, "w") as copy:
         for member in built.infolist():

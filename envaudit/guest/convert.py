@@ -44,7 +44,7 @@ def work(file: PickleToConvert) -> None:
         begin("load")
         content = (_npz if file["format"] == "npz" else _json)(data, remarks)
     except BaseException as error:
-        say("failed", subject="load", problem=Origins([], file["packages"]).problem(error))
+        say("failed", subject="load", problem=Origins([], file["packages"]).describe(error))
     else:
         send_result(json.dumps(list(remarks.entries.values())).encode() + b"\n")
         send_result(content)
@@ -74,7 +74,7 @@ class _Fields:
 
 
 def _supply_missing_classes(modules: list[str]) -> None:
-    """The data in an object of the author's own class can be had without that class."""
+    """Make up the classes that are not installed: their objects' data loads without them."""
     missing = [name for name in modules if name != "__main__" and not _is_installed(name)]
     packages = {name.rsplit(".", up)[0] for name in missing for up in range(name.count(".") + 1)}
     for name in packages:
@@ -138,7 +138,7 @@ def _npz(data: Any, remarks: Remarks) -> bytes:
 
 
 def _file_name(key: str) -> str:
-    """Escaped where it could act as a path."""
+    """The key, escaped so that it cannot act as a path."""
     if not key.strip("."):
         return "%" + key.replace(".", "%2E")
     return "".join(c if c.isalnum() else quote(c, safe=" ,[]()=+") for c in key)

@@ -12,7 +12,7 @@ from .frames import Origins
 
 # Tracing slows code down, and must not be what breaches a deadline.
 CALLS_WATCHED = 50_000
-LINES_A_MESSAGE = 300
+LINES_PER_MESSAGE = 300
 
 
 class Coverage:
@@ -22,7 +22,7 @@ class Coverage:
         self._new: list[CodeType] = []
 
     def watch(self) -> None:
-        """Watch the next calls on this thread."""
+        """Record the next `CALLS_WATCHED` calls on this thread."""
         seen, new, left = self._seen, self._new, CALLS_WATCHED
 
         def on_call(frame: FrameType, event: str, argument: Any) -> None:
@@ -46,5 +46,5 @@ class Coverage:
                 lines.setdefault(code.co_filename, []).append(code.co_firstlineno)
         self._new.clear()
         for path, found in lines.items():
-            for start in range(0, len(found), LINES_A_MESSAGE):
-                say("ran", path=path, lines=found[start : start + LINES_A_MESSAGE])
+            for start in range(0, len(found), LINES_PER_MESSAGE):
+                say("ran", path=path, lines=found[start : start + LINES_PER_MESSAGE])

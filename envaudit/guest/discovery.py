@@ -14,7 +14,7 @@ from .adapters.base import parameters_of
 from .channel import begin, say
 from .frames import Origins
 from .importing import import_source, load_object, reference_to, resolved
-from .scenario import Declared, Scenario
+from .scenario import DeclaredCallable, Scenario
 
 
 class Candidate(NamedTuple):
@@ -70,7 +70,7 @@ class Discovery:
                     for id, target, build in adapter.registered()
                 ]
             except Exception as error:
-                problem = self._origins.problem(error)
+                problem = self._origins.describe(error)
                 say("failed", subject="import", name="the registry", problem=problem)
         return found
 
@@ -109,7 +109,7 @@ class Discovery:
         return Candidate(name, None, name, lambda: self._adapters.construct(find()), find)
 
     def _factories(self, found: list[Candidate]) -> list[Candidate]:
-        """Factories count unless their framework has a registry that the submission uses."""
+        """The factories, unless the submission uses their framework's registry."""
         registries = {candidate.framework for candidate in found}
         distinct: dict[int, Candidate] = {}
         for declared in self._scenario["factories"]:
@@ -121,10 +121,10 @@ class Discovery:
         return list(distinct.values())
 
     def _classes(self, found: list[Candidate]) -> list[Candidate]:
-        """With nothing else to go by, the environment classes that nothing else extends."""
+        """If nothing else was found: the environment classes that are not mere base classes."""
         if found:
             return []
-        classes: dict[type, Declared] = {}
+        classes: dict[type, DeclaredCallable] = {}
         for declared in self._scenario["classes"]:
             self._guarded(declared["id"], partial(self._note_class, declared, classes))
         bases = {base for loaded in classes for base in loaded.__mro__[1:]}
@@ -136,19 +136,21 @@ class Discovery:
         standalone = [loaded for loaded in concrete if not _is_wrapper(loaded)]
         return [self._declared(classes[loaded]) for loaded in standalone or concrete]
 
-    def _note_class(self, declared: Declared, classes: dict[type, Declared]) -> None:
+    def _note_class(
+        self, declared: DeclaredCallable, classes: dict[type, DeclaredCallable]
+    ) -> None:
         loaded = self._load(declared)
         if isinstance(loaded, type):
             classes[loaded] = declared
 
-    def _declared(self, declared: Declared) -> Candidate:
+    def _declared(self, declared: DeclaredCallable) -> Candidate:
         find = partial(self._load, declared)
         name = declared["entry_point"]
         return Candidate(
             name, declared["framework"], name, lambda: self._adapters.construct(find()), find
         )
 
-    def _load(self, declared: Declared) -> Any:
+    def _load(self, declared: DeclaredCallable) -> Any:
         module = import_source(declared["module"], declared["path"])
         adapter = self._adapters.by_framework[declared["framework"]]
         application = adapter.application_in(module) if declared["is_served"] else None
@@ -165,18 +167,18 @@ class Discovery:
         except BaseException as error:
             if name.endswith("__init__.py"):
                 self._failed_packages.append(name[: -len("__init__.py")])
-            say("failed", subject="import", name=name, problem=self._origins.problem(error))
+            say("failed", subject="import", name=name, problem=self._origins.describe(error))
 
 
 def _is_wrapper(cls: type) -> bool:
-    """It needs another environment, which no option can supply."""
+    """Whether it takes another environment as its argument, which no option can supply."""
     return any(
         p.default is p.empty and p.name.rpartition("_")[2] in ("env", "environment")
         for p in parameters_of(cls)[:1]
     )
 
 
-def _name_of(declared: Declared) -> str:
+def _name_of(declared: DeclaredCallable) -> str:
     return declared["entry_point"].rpartition(":")[2]
 
 

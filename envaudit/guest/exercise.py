@@ -90,8 +90,8 @@ class Trial:
         roots, build = self.scenario["import_roots"], self.scenario["build"]
         if build:
             say("attempt", subject="build", id="")
-            # A checkout often works where its wheel does not, for want of data files. So the
-            # wheel comes first only if the build made code of its own.
+            # Wheels often lack data files that the checkout has. So the wheel goes first on the
+            # path only if the build generated code.
             generated = self._in_fork(partial(self._build, build)) == GENERATED_CODE
             installed = [build["installed"]]
             roots = installed + roots if generated else roots + installed
@@ -106,7 +106,7 @@ class Trial:
         return GENERATED_CODE if generated else SUCCEEDED
 
     def _try_environments(self, candidates: list[Candidate]) -> None:
-        """One id of each entry point first, then the further ids while time lasts."""
+        """Try one id of each entry point, then the other ids while time lasts."""
         by_entry_point: dict[str, list[Candidate]] = {}
         for candidate in candidates:
             if candidate.entry_point not in self.scenario["tried"]:
@@ -131,7 +131,7 @@ class Trial:
         try:
             candidate.preload()
         except BaseException as error:
-            say("result", problem=self.origins.problem(error))
+            say("result", problem=self.origins.describe(error))
             say("reaped", status=0)
             return False
         finally:
@@ -144,7 +144,7 @@ class Trial:
             try:
                 code = action()
             except BaseException as error:
-                code, problem = FAILED, self.origins.problem(error)
+                code, problem = FAILED, self.origins.describe(error)
             self.coverage.report()
             say("result", problem=problem)
             gc.collect()
@@ -209,7 +209,7 @@ class Trial:
             except NotImplementedError:
                 pass
             except (Exception, SystemExit) as error:  # Pygame code often closes with `sys.exit()`.
-                say("failed", subject=phase, problem=self.origins.problem(error))
+                say("failed", subject=phase, problem=self.origins.describe(error))
 
     def _elapsed(self) -> float:
         return time.monotonic() - self.started

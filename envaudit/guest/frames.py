@@ -8,6 +8,8 @@ from typing import Any
 
 
 class Origins:
+    """Whose code a file or a frame is. The guest's own files are nobody's, so they are skipped."""
+
     def __init__(self, submission: list[str], dependencies: list[str]) -> None:
         self.submission = tuple(f"{folder}/" for folder in submission)
         self.dependencies = tuple(f"{folder}/" for folder in dependencies)
@@ -32,8 +34,8 @@ class Origins:
             frame = frame.f_back
         return {"dependency": dependency}
 
-    def problem(self, error: BaseException) -> dict[str, Any]:
-        """Describe an exception, with the submission's line and what the host needs for advice."""
+    def describe(self, error: BaseException) -> dict[str, Any]:
+        """An exception as JSON, with the submission's line and what the host needs for advice."""
         try:
             text = str(error).strip()
         except Exception:
@@ -46,7 +48,7 @@ class Origins:
                 described.update(path=filename, line=entry.tb_lineno)
             entry = entry.tb_next
         cause: BaseException | None = error
-        for _ in range(10):
+        for _ in range(10):  # A chain of causes can be a circle.
             if cause is None:
                 break
             if isinstance(cause, ModuleNotFoundError) and isinstance(cause.name, str):

@@ -1,4 +1,4 @@
-"""Audit hooks that say which line is about to cause a kernel event, and with what arguments."""
+"""Audit hooks. A hint tells the host which line is about to cause a kernel event, and how."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .scenario import TrialInput
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
-# Audit event: (what the host calls it, which argument describes it).
+# For each audit event: the kind of hint, and the position of the argument that describes it.
 ANNOUNCED = {
     "subprocess.Popen": ("process", 1),
     "os.system": ("process", 0),
@@ -29,7 +29,7 @@ ANNOUNCED = {
     "ctypes.dlopen": ("native", 0),
     "ctypes.dlsym": ("native", 1),
 }
-# Audit event: each argument that names a path which it changes, with the one for its `dir_fd`.
+# For each audit event: the position of each path that it changes, and of that path's `dir_fd`.
 CHANGING: dict[str, dict[int, int | None]] = {
     "os.remove": {0: 1},
     "os.rmdir": {0: 1},
@@ -43,6 +43,7 @@ CHANGING: dict[str, dict[int, int | None]] = {
 }
 # The standard library's functions that read a variable for their caller.
 READING_VARIABLES = {"get", "getenv", "getenvb", "expandvars"}
+# Audit events whose arguments are searched for a decoy's value.
 CARRYING_DATA = {"urllib.Request", "http.client.send"}
 
 
@@ -55,7 +56,7 @@ class Hints:
         self._decoy_values = scenario["decoy_values"]
         self._scratch = f"{scenario['scratch']}/"
         self._working_folder = scenario["working_folder"]
-        self._said: set[tuple[Any, ...]] = set()
+        self._reported: set[tuple[Any, ...]] = set()
         self._handlers = {
             "open": self._open,
             "exec": self._exec,
@@ -81,7 +82,7 @@ class Hints:
         self._watch_variables()
 
     def _watch_variables(self) -> None:
-        """Reading a variable makes no system call and raises no audit event."""
+        """Patch `os.environ`, since reading a variable makes no system call and no audit event."""
         environment: Any = type(os.environ)
         read, iterate = environment.__getitem__, environment.__iter__
         listed: dict[str, str] = {}
@@ -92,7 +93,7 @@ class Hints:
                 yield name
 
         def watched(variables: Any, name: Any) -> Any:
-            # A copy of all variables, as for a child process, reads with the names just listed.
+            # Copying all variables is innocent. It reads with the very objects that were listed.
             text = name.decode("latin-1") if isinstance(name, bytes) else name
             if text in self._decoy_variables and name is not listed.get(name):
                 frame = sys._getframe(1)
@@ -176,8 +177,8 @@ class Hints:
     def _once(self, kind: str, detail: str, frame: FrameType, direct: bool) -> None:
         caller = self._origins.caller(frame)
         key = (kind, detail, direct, caller.get("path"), caller.get("line"))
-        if key not in self._said and (direct or "path" in caller):
-            self._said.add(key)
+        if key not in self._reported and (direct or "path" in caller):
+            self._reported.add(key)
             say("hint", kind=kind, detail=detail, direct=direct, **caller)
 
 

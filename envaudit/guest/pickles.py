@@ -13,7 +13,7 @@ import zipfile
 import zlib
 from typing import IO, Any, Callable
 
-# First bytes: the module whose `open` reads that format.
+# The module whose `open` reads a compressed file, by the file's first bytes.
 COMPRESSED = {
     b"\x1f\x8b": "gzip",
     b"BZh": "bz2",
@@ -38,7 +38,7 @@ def _load_stream(file: IO[bytes], loader: str) -> list[Any]:
     for magic, module in COMPRESSED.items():
         if start.startswith(magic):
             return _load_stream(importlib.import_module(module).open(file), loader)
-    if start[:1] == b"x" and int.from_bytes(start[:2], "big") % 31 == 0:
+    if start[:1] == b"x" and int.from_bytes(start[:2], "big") % 31 == 0:  # A zlib header.
         return _load_stream(io.BytesIO(zlib.decompress(file.read())), loader)
     if loader == "torch":
         torch = importlib.import_module("torch")
@@ -66,7 +66,7 @@ def _load_stream(file: IO[bytes], loader: str) -> list[Any]:
 
 
 def _members(members: list[IO[bytes]], loader: str) -> list[Any]:
-    """An archive holds other files too. It fails if no member loads, or an evident pickle fails."""
+    """Skip members that do not load, unless they start like a pickle or nothing loads."""
     objects: list[Any] = []
     failure: Exception = pickle.UnpicklingError("the archive is empty")
     failed_pickles: list[Exception] = []

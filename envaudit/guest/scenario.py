@@ -27,7 +27,7 @@ class SourceFile(TypedDict):
     path: str
 
 
-class Declared(SourceFile):
+class DeclaredCallable(SourceFile):
     """A class or factory that the static scan found."""
 
     framework: str
@@ -59,8 +59,8 @@ class Scenario(TypedDict):
     modules: list[SourceFile]  # Imported before the registries are read.
     plugins: list[str]  # Entry points that register environments.
     declared_ids: list[str]
-    factories: list[Declared]
-    classes: list[Declared]
+    factories: list[DeclaredCallable]
+    classes: list[DeclaredCallable]
     pickles: list[Pickle]
 
     chosen: tuple[str, ...]  # The operator's `--env`. If any, nothing else is tried.
@@ -84,10 +84,6 @@ class TrialInput(Scenario):
     decoy_values: list[str]
     marker: str  # A harmless answer. If it turns up as code, the environment evaluates answers.
     model_port: int | None
-
-
-class DependencyBuild(TypedDict):
-    build: Build
 
 
 class PickleToConvert(TypedDict):

@@ -55,14 +55,14 @@ class Framework(Markers, frozen=True, kw_only=True, forbid_unknown_fields=True):
     calls_a_model: bool = False
 
 
-class Actions(Record, frozen=True, forbid_unknown_fields=True):
+class ActionParameters(Record, frozen=True, forbid_unknown_fields=True):
     methods: frozenset[str]
     reward_parameters: frozenset[str]
     own_parameters: frozenset[str]
 
 
 class EnvironmentKnowledge(Record, frozen=True, forbid_unknown_fields=True):
-    actions: Actions
+    actions: ActionParameters
     phases: dict[Phase, tuple[str, ...]]
     framework: tuple[Framework, ...]
 

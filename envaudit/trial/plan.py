@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 from envaudit.dependencies.build_system import build_settings
-from envaudit.guest.scenario import Declared, Pickle, Scenario, SourceFile
+from envaudit.guest.scenario import DeclaredCallable, Pickle, Scenario, SourceFile
 from envaudit.knowledge.environments import frameworks
 from envaudit.knowledge.trial import any_of, runtime
 from envaudit.model.inventory import Declaration, DeclaredEnvironment, Inventory, PickleFile
@@ -79,7 +79,7 @@ class Plan:
         )
 
     def holds_no_environment(self, path: str) -> bool:
-        """Whether this is a top-level package that only lies beside those with environments."""
+        """Whether `path` starts a top-level package in which no environment is declared."""
         folder = path.removesuffix("__init__.py")
         is_top_level = path in self._top_level.values()
         return is_top_level and not any(e.path.startswith(folder) for e in self.declared)
@@ -102,7 +102,7 @@ class Plan:
             "build": build_settings(self.snapshot, self.root) if self.builds else None,
             "adapters": {f.name: f.adapter for f in by_precedence if f.adapter},
             "import_first": [m for m in first if m.partition(".")[0] in self.imports],
-            "modules": [self._source(module, path) for path, module in self._sources().items()],
+            "modules": [self._source(module, path) for path, module in self._modules().items()],
             "plugins": [e.value for e in project.entry_points if e.group.startswith(groups)],
             "declared_ids": [e.id for e in self.declared if e.id],
             "factories": self._callables(Declaration.FACTORY),
@@ -115,12 +115,12 @@ class Plan:
             "steps": limits.steps,
             "step_budget_seconds": limits.step_budget_seconds,
             "further_ids_seconds": limits.further_ids_seconds,
-            # Early enough that running out of time is no environment's breach.
+            # Stop starting environments early, so that none is blamed for using up the total time.
             "last_start_seconds": limits.total_seconds * 0.8,
         }
 
-    def _sources(self) -> dict[str, str | None]:
-        """What is imported before environments are looked for, by path."""
+    def _modules(self) -> dict[str, str | None]:
+        """The modules to import before looking for environments, by path."""
         top_level = self._top_level
         is_installed = self.snapshot.subject.kind in (SubjectKind.WHEEL, SubjectKind.FILE)
         packages = {
@@ -146,7 +146,7 @@ class Plan:
             found |= {m[1]: path for path in self.snapshot.files if (m := pattern.fullmatch(path))}
         return found
 
-    def _callables(self, declaration: Declaration) -> list[Declared]:
+    def _callables(self, declaration: Declaration) -> list[DeclaredCallable]:
         is_factory = declaration is Declaration.FACTORY
         return [
             {
@@ -178,4 +178,5 @@ def is_container_only(environment: DeclaredEnvironment) -> bool:
 
 
 def _is_peripheral(path: str) -> bool:
+    """Whether this is a test, an example or the like."""
     return bool(any_of(runtime().peripheral_paths).fullmatch(path))
