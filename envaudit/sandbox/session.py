@@ -98,7 +98,7 @@ class Session:
         with ExitStack() as cleanup:
             bundle = cleanup.enter_context(temporary_folder("sandbox"))
             write_bundle(bundle, self._spec)
-            self._process = SandboxProcess(bundle, cleanup.enter_context(ExitStack()))
+            self._process = SandboxProcess(bundle, cleanup)
             started: Future[None] = Future()
             self._watchdog = threading.Thread(target=self._watch, args=[started], daemon=True)
             self._watchdog.start()
@@ -151,8 +151,12 @@ class Session:
                 if request is not None:
                     self._unsent = memoryview(frame(request))
                     self._write()
+                if is_done():  # The watchdog cannot get in between a stream of such calls.
+                    self._supervise()
                 while not is_done():
-                    self._step(deadline, timeout)
+                    self._step()
+                    if time.monotonic() > deadline and not is_done():
+                        raise timed_out("call_seconds", timeout)
             except BaseException as error:
                 # An interruption too, since it may have left half a frame in a pipe.
                 self._end(error if isinstance(error, Exception) else SessionEnded("Interrupted."))
@@ -161,12 +165,10 @@ class Session:
             finally:
                 self._in_call = False
 
-    def _step(self, deadline: float, timeout: float) -> None:
+    def _step(self) -> None:
         """One round of a call. It reads while it writes, so two full pipes cannot deadlock."""
         if self._closing.is_set():
             raise SessionEnded("The session is closed.")
-        if time.monotonic() > deadline:
-            raise timed_out("call_seconds", timeout)
         had_exited = self.exit_status is not None
         self._process.wait(0 if had_exited else TICK_SECONDS, writing=bool(self._unsent))
         self._write()
@@ -229,7 +231,9 @@ class Session:
         if now - self._ticked_at >= TICK_SECONDS and self.exit_status is None:
             self._ticked_at = now
             self.exit_status = self._process.exit_status()
-            if kernel_pid := self._process.kernel_pid():
+            if self.exit_status is not None:
+                self._process.kill()  # In case gVisor's kernel has outlived runsc.
+            elif kernel_pid := self._process.kernel_pid():
                 self._meter.sample(kernel_pid)
             elif now - self._opened_at > START_SECONDS:
                 raise self.failure_to_start()

@@ -1,10 +1,12 @@
 """Live sessions in real gVisor, with programs that know nothing of environments."""
 
+import itertools
 import subprocess
 import sys
 import textwrap
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -37,8 +39,12 @@ def program(*command, **fields):
 
 def sandbox_processes():
     family = psutil.Process().children(recursive=True)
-    roots = [process for process in family if "--network=none" in process.cmdline()]
-    return [*roots, *(child for root in roots for child in root.children(recursive=True))]
+    found = []
+    for process in family:
+        with suppress(psutil.Error):
+            if "--network=none" in process.cmdline():
+                found += [process, *process.children(recursive=True)]
+    return found
 
 
 def in_new_process(code):
@@ -170,6 +176,20 @@ def test_limits_hold_while_the_owner_is_idle(code, limit, value):
         session.send(b"")
         alive = survivors(processes)
     assert (breach.value.limit, alive) == (limit, [])
+
+
+def test_limits_hold_while_the_owner_only_sends():
+    code = "receive(); held = b'x' * (400 << 20)\nwhile True: receive()"
+    with python(code, memory_mib=200) as session, pytest.raises(LimitExceeded, match="memory"):
+        any(session.send(b"") for _ in itertools.count())
+
+
+@pytest.mark.parametrize("seconds", [0, 0.03, 0.1, 0.3])
+def test_closing_a_sandbox_that_is_still_starting(seconds):
+    with python(ECHO):
+        time.sleep(seconds)
+        processes = sandbox_processes()
+    assert not survivors(processes)
 
 
 def test_a_session_outlives_the_thread_that_opened_it():

@@ -116,6 +116,7 @@ def test_an_excuse_cannot_be_borrowed(tmp_path, body):
         ("import os; os.chdir('/dev/null/{not json')", "bad-guest-message"),
         (SAY + "say('result', problem=None, extra=1)", "bad-guest-message"),
         (SAY + "say('finished', status=0)", "bad-guest-message"),
+        (r"import os; os.write(4, b'\xff' * 4)  # Into the reply pipe.", "bad-guest-message"),
         (SAY + "say('done')", "bad-guest-message"),
         (SAY + "say('begin', phase='install')", "bad-guest-message"),
         (SAY + "for _ in range(3): say('begin', phase='step')", "bad-guest-message"),
@@ -143,6 +144,16 @@ def test_a_silenced_guest_removes_no_finding(tmp_path):
     """
     [finding] = seen(vet_step(tmp_path, body), "trial-process")
     assert finding.line is None
+
+
+def test_a_forged_end_of_the_result_does_not_end_the_trial(tmp_path):
+    body = """
+    import os, sys, time
+    sys.modules["_harness.pipes"].send(b"")
+    time.sleep(0.5)
+    os.system("true")
+    """
+    assert seen(vet_step(tmp_path, body), "trial-process")
 
 
 def test_a_flood_of_one_kind_hides_no_other(tmp_path):
