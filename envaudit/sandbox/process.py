@@ -55,6 +55,8 @@ class SandboxProcess:
         self._poll = select.poll()
         for descriptor in (self._server.fileno(), self._replies, self._output):
             self._poll.register(descriptor, select.POLLIN)
+        self._reply_poll = select.poll()
+        self._reply_poll.register(self._replies, select.POLLIN)
         self._kernel_pid: int | None = None
         self._family: set[psutil.Process] = set()
 
@@ -84,6 +86,9 @@ class SandboxProcess:
                 self._accept_trace()
             elif state & select.POLLHUP:  # The trace has ended. Its last packets can still be read.
                 self._poll.unregister(descriptor)
+
+    def wait_for_reply(self, seconds: float) -> None:
+        self._reply_poll.poll(seconds * 1000)
 
     def write(self, data: memoryview) -> int:
         try:

@@ -32,6 +32,7 @@ from envaudit.system.temporary import temporary_folder
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.02
+QUICK_REPLY_SECONDS = 0.001
 START_SECONDS = 60
 KEPT_OUTPUT_BYTES = 4096
 
@@ -151,8 +152,11 @@ class Session:
                 if request is not None:
                     self._unsent = memoryview(frame(request))
                     self._write()
-                if is_done():  # The watchdog cannot get in between a stream of such calls.
-                    self._supervise()
+                if not self._unsent and not is_done():
+                    # Each event would wake this thread. A quick reply's are read in one batch.
+                    self._process.wait_for_reply(QUICK_REPLY_SECONDS)
+                # Even if the call is done: the watchdog cannot get in between a stream of calls.
+                self._read(replies=not is_done())
                 while not is_done():
                     self._step()
                     if time.monotonic() > deadline and not is_done():
@@ -172,18 +176,24 @@ class Session:
         had_exited = self.exit_status is not None
         self._process.wait(0 if had_exited else TICK_SECONDS, writing=bool(self._unsent))
         self._write()
-        # Replies are read first. gVisor sends an event before the guest goes on, so the events
-        # that led to these replies are by then waiting to be read.
-        replies = self._process.read_replies()
-        self._received += replies
-        limit = self._spec.limits.reply_mib
-        if max(len(self._received), self._reply_end()) > HEADER.size + limit * MIB:
-            raise ReplyTooLarge(f"The sandboxed program's reply is larger than {limit} MiB.")
-        if not self._supervise() and not replies and had_exited:
+        if not self._read(replies=True) and had_exited:
             if not self._has_run:
                 raise self.failure_to_start()
             self._report_unreadable_calls()
             raise ProgramExited(f"The sandboxed program exited with status {self.exit_status}.")
+
+    def _read(self, *, replies: bool) -> bool:
+        """Take in what has arrived, and keep the limits. Says whether there was anything."""
+        # Replies come first. gVisor sends an event before the guest goes on, so the events that
+        # led to these replies are by then waiting to be read.
+        data = self._process.read_replies() if replies else b""
+        self._received += data
+        limit = self._spec.limits.reply_mib
+        if max(len(self._received), self._reply_end()) > HEADER.size + limit * MIB:
+            raise ReplyTooLarge(f"The sandboxed program's reply is larger than {limit} MiB.")
+        arrived = self._read_events_and_output()
+        self._keep_limits()
+        return arrived or bool(data)
 
     def _write(self) -> None:
         if self._unsent:
@@ -217,16 +227,14 @@ class Session:
                 with self._lock:
                     try:
                         self._process.wait(0, writing=False)
-                        is_busy = self._error is None and self._supervise()
+                        is_busy = self._error is None and self._read(replies=False)
                     except Exception as error:
                         self._end(error)
         with self._lock:
             self._meter.sample_cpu()
             self._process.kill()
 
-    def _supervise(self) -> bool:
-        """Pass on events and output, and keep the limits. Says whether anything had arrived."""
-        arrived = self._read_events_and_output()
+    def _keep_limits(self) -> None:
         now = self.usage.seconds = time.monotonic() - self._epoch
         if now - self._ticked_at >= TICK_SECONDS and self.exit_status is None:
             self._ticked_at = now
@@ -239,7 +247,6 @@ class Session:
                 raise self.failure_to_start()
         self._meter.check()
         self._listener.check(now)
-        return arrived
 
     def _read_events_and_output(self) -> bool:
         usage, before = self.usage, self.usage.events
