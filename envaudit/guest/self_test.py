@@ -8,7 +8,7 @@ from typing import Any
 from .channel import begin, say
 
 
-def work(job: dict[str, Any]) -> None:
+def work(given: dict[str, Any]) -> None:
     begin("step")
     os.system("true")
     say("done")

@@ -21,29 +21,29 @@ MOST_HOME_CHANGES = 50
 
 def main() -> None:
     request = json.loads(pipes.receive())
-    job = {**request["input"], **request["sandbox"]}
-    task = importlib.import_module(f".{job['task']}", __package__)
-    _set_up_folders(job)
+    given = {**request["input"], **request["sandbox"]}
+    task = importlib.import_module(f".{given['task']}", __package__)
+    _set_up_folders(given)
     if hasattr(task, "prepare"):
-        task.prepare(job)
-    home = _file_states(job["home"])
-    decoys = DecoyWatch(job["decoys"])
+        task.prepare(given)
+    home = _file_states(given["home"])
+    decoys = DecoyWatch(given["decoys"])
 
     def work() -> None:
         decoys.close()  # Or the submission could read, and so remove, the inotify events.
-        task.work(job)
+        task.work(given)
 
     say("armed", python=sys.version.split()[0])
     worker = fork(work)
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
     if hasattr(task, "serve"):
-        task.serve(job)
-    status = _wait(worker, job["scratch"])
+        task.serve(given)
+    status = _wait(worker, given["scratch"])
     wait_for_stragglers(-1)
 
     for path in decoys.opened():
         say("decoy-opened", path=path)
-    after = _file_states(job["home"])
+    after = _file_states(given["home"])
     changed = [path for path in sorted({*home, *after}) if home.get(path) != after.get(path)]
     for path in changed[:MOST_HOME_CHANGES]:
         say("home-changed", path=path)
@@ -52,14 +52,14 @@ def main() -> None:
     os._exit(0)
 
 
-def _set_up_folders(job: dict[str, Any]) -> None:
-    for folder in job["folders"]:
+def _set_up_folders(given: dict[str, Any]) -> None:
+    for folder in given["folders"]:
         os.makedirs(folder, exist_ok=True)
-    for path, content in job["decoys"].items():
+    for path, content in given["decoys"].items():
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "w", encoding="utf-8") as file:
             file.write(content)
-    os.chdir(job["working_folder"])
+    os.chdir(given["working_folder"])
 
 
 def _wait(worker: int, scratch: str) -> int:
