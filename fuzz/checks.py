@@ -11,16 +11,15 @@ import psutil
 
 from envaudit.model.limits import InputLimits
 from envaudit.model.snapshot import FileKind, SnapshotFile
-from envaudit.static.pickles.budget import Budget
+from envaudit.static.caps import recording
 from envaudit.static.pickles.decompile import Decompiler
-from envaudit.static.pickles.errors import Ambiguous, LimitReached, Unreadable
-from envaudit.static.pickles.findings import findings_of, gaps_of
-from envaudit.static.pickles.machine import CUT_SHORT, Machine
-from envaudit.static.pickles.memo import Fetches, Memo
-from envaudit.static.pickles.names import Names
-from envaudit.static.pickles.opcodes import HANDLERS
-from envaudit.static.pickles.values import Global, Result
-from envaudit.static.pickles.walk import Walk
+from envaudit.static.pickles.findings import observations_of
+from envaudit.static.pickles.graph import ObjectGraph
+from envaudit.static.pickles.limits import Ambiguous, LimitReached, Quota, Unreadable
+from envaudit.static.pickles.names import NameResolver
+from envaudit.static.pickles.objects import CallResult, Global
+from envaudit.static.pickles.opcodes import CUT_SHORT, Fetches, Machine, Memo
+from envaudit.static.pickles.scanning import FileScanner
 
 COMPUTED = ("", "(computed)")
 _LIMITS = InputLimits(file_mib=4, total_mib=8, files=200)
@@ -38,17 +37,17 @@ class NoSource:
 
 def check_walk(data, name="sample.pkl"):
     """Reading raises nothing, and gives a report that can be written as JSON."""
-    budget = Budget(_LIMITS)
-    budget.start_file(len(data))
-    walk = Walk(Names(NoSource(), {}.__getitem__, name), budget, Decompiler())
-    walk.visit(memoryview(data), (name,), name)
+    quota = Quota(_LIMITS)
+    quota.start_file(len(data))
+    scanner = FileScanner(NameResolver(NoSource(), {}.__getitem__, name), quota, Decompiler())
+    with scanner.recording_at((name,)):
+        scanner.visit(memoryview(data), (name,), name)
     file = SnapshotFile(
         path=name, size=len(data), sha256="", executable=False, kind=FileKind.BINARY
     )
-    findings = list(findings_of(file, walk.contents, ()))
-    gaps = gaps_of(name, walk.contents.problems)
-    msgspec.json.encode([findings, gaps])
-    return findings, gaps
+    observations = observations_of(file, scanner.pickles, scanner.gaps(), ())
+    msgspec.json.encode(observations)
+    return observations.findings, observations.gaps
 
 
 def check_against_cpython(data):
@@ -59,45 +58,46 @@ def check_against_cpython(data):
         assert admitted or not missed, (unpickler, missed, data)
 
 
-class _Recorder:
+class _CountingGraph(ObjectGraph):
+    """Counts imports and calls, and like the stand-ins given to CPython follows none of them."""
+
     def __init__(self):
+        super().__init__(NameResolver(NoSource(), {}.__getitem__, "sample.pkl"))
         self.events = Counter()
         self.lost_track = False
 
-    def imported(self, name):
-        self.events["import", name.module, name.name] += 1
+    def import_name(self, module, name, offset):
+        found = super().import_name(module, name, offset)
+        if type(found) is Global:
+            self.events["import", found.module[:200], found.name[:200]] += 1
+        return found
 
-    def unresolved(self, what, offset):
+    def import_unknown(self, what, offset):
         self.lost_track = True
+        return CallResult()
 
-    def called(self, callee, arguments, offset, *, new):
-        self.events[
-            "call", *((callee.module, callee.name) if type(callee) is Global else COMPUTED)
-        ] += 1
-        return Result()
+    def call(self, callee, arguments, offset, *, new=False):
+        label = (callee.module[:200], callee.name[:200]) if type(callee) is Global else COMPUTED
+        self.events["call", *label] += 1
+        return CallResult()
 
-    def changed(self, target, offset):
-        pass
-
-    def built(self, target, state, offset):
-        return offset + 1
-
-    def persistent(self, identifier):
-        return Result()
+    def load_persistent(self, identifier):
+        return CallResult()
 
 
 def our_events(data):
     """The events, and whether the scan would report a gap or a name that it cannot resolve."""
-    view, recorder = memoryview(data), _Recorder()
-    machine = Machine(view, recorder, Memo(Fetches(view)), lambda count: None)
+    view, graph = memoryview(data), _CountingGraph()
+    machine = Machine(view, graph, Memo(Fetches(view)), Quota(_LIMITS))
     try:
-        machine.run(0, HANDLERS)
+        with recording():
+            machine.run(0)
     except LimitReached:
-        return recorder.events, True
+        return graph.events, True
     except Unreadable as error:
         # Any other error is a gap only in a file known as a pickle, so CPython must stop there too.
-        recorder.lost_track |= error.reason == CUT_SHORT
-    return recorder.events, recorder.lost_track or isinstance(machine.oddity, Ambiguous)
+        graph.lost_track |= error.reason == CUT_SHORT
+    return graph.events, graph.lost_track or isinstance(machine.anomaly, Ambiguous)
 
 
 def cpython_events(unpickler, data):
@@ -118,8 +118,8 @@ def cpython_events(unpickler, data):
 
     class Recording(unpickler):
         def find_class(self, module, name):
-            events["import", module[:999], name[:999]] += 1
-            return stand_in((module[:999], name[:999]))
+            events["import", module[:200], name[:200]] += 1
+            return stand_in((module[:200], name[:200]))
 
         def persistent_load(self, identifier):
             return stand_in(COMPUTED)

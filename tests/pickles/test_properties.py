@@ -9,8 +9,7 @@ import struct
 
 import pytest
 
-from envaudit.static.pickles import memo
-from envaudit.static.pickles.opcodes import BY_OPCODE
+from envaudit.static.pickles.opcodes import HANDLERS, Machine
 from fixtures.pickles import hostile
 from fixtures.pickles.hostile import call, name, text
 from fuzz.checks import check_against_cpython, check_walk, cpython_events, our_events
@@ -18,6 +17,7 @@ from tests.support import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
+LARGE_MEMO = 20_000
 LEAVES = [None, True, -1, 300, 2**70, 1.5, "os", "é\n", "x" * 300, b"\xff", bytearray(b"a"), 1j]
 LEAVES += [hostile.Echo(), datetime.date(2024, 1, 1), collections.Counter, frozenset("a")]
 FRAGMENTS = [
@@ -60,7 +60,8 @@ def mutated(rng, data):
 
 
 def test_every_opcode_is_covered():
-    assert set(BY_OPCODE) == {opcode.code.encode("latin-1") for opcode in pickletools.opcodes}
+    handled = {code for code, handler in enumerate(HANDLERS) if handler is not Machine.invalid}
+    assert handled == {ord(opcode.code) for opcode in pickletools.opcodes}
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -103,13 +104,13 @@ def test_opcodes_in_any_order_hide_nothing(seed):
 
 @pytest.mark.parametrize("protocol", [0, 2, 4])
 def test_a_large_memo_keeps_what_is_fetched(protocol):
-    filler = [(number,) for number in range(memo.ALWAYS_KEPT + 10)]
+    filler = [(number,) for number in range(LARGE_MEMO + 10)]
     data = pickle.dumps([filler, datetime.date.min, datetime.time(), datetime.date.max], protocol)
     assert our_events(data) == (cpython_events(pickle.Unpickler, data), False)
 
 
 def test_a_fetch_that_a_large_memo_did_not_foresee_is_a_gap():
-    index = memo.ALWAYS_KEPT + 5
+    index = LARGE_MEMO + 5
     data = b"N" + pickle.MEMOIZE * index + text("os") + pickle.MEMOIZE
     data += call(b"g+%d\n" % index + text("system") + pickle.STACK_GLOBAL) + pickle.STOP
     assert ("call", "os", "system") in cpython_events(pickle.Unpickler, data)

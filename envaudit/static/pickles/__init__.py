@@ -1,16 +1,44 @@
-"""Pickles in every wrapping: found by content, read without running them, and judged."""
+"""Finds pickles by their content, reads them without running them, and reports what they would do.
+
+`scanning` takes each file through four stages. None imports or calls an earlier one.
+
+1. Container. `containers` and `compression` unpack archives and compressed streams.
+2. Opcodes. `streams` finds each pickle among raw arrays, and `opcodes` interprets it.
+3. Object graph. `graph` builds a stand-in from `objects` for each import and call, and checks it
+   against what `names` knows. No stage keeps the whole graph, so memory stays small.
+4. Findings. `findings` words the result, with evidence from `decompile`.
+
+Bytes that a pickle hands to another unpickler go back to `scanning`, as a member of a container.
+"""
+
+import logging
+from dataclasses import dataclass
 
 import msgspec
 
+from envaudit.model.finding import Observations
+from envaudit.model.inventory import PickleFile
 from envaudit.model.limits import MIB, InputLimits
 from envaudit.model.progress import Progress
 from envaudit.model.snapshot import FileKind, Snapshot, SnapshotFile
 from envaudit.static.cache import Cache, snapshot_key
+from envaudit.static.caps import Cap, Effect
 from envaudit.static.index import SourceIndex
-from envaudit.static.pickles.result import PickleScan
-from envaudit.static.pickles.sniff import is_only_source
+from envaudit.static.pickles.signatures import is_only_source
+from envaudit.system.timing import timed
 
-__all__ = ["PickleScan", "scan_pickles"]
+log = logging.getLogger(__name__)
+
+_SOURCE_SIZE = Cap(MIB, Effect.CAUTIOUS, "A large Python file is searched like any other file.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PickleScan:
+    observations: Observations
+    files: tuple[PickleFile, ...]
+    """Those that a loader reads as they are. A torch file inside a tar, say, has none."""
+    loaded_paths: frozenset[str]
+    """The submission's modules that its pickles import."""
 
 
 def scan_pickles(
@@ -21,28 +49,38 @@ def scan_pickles(
     *,
     use_cache: bool = False,
 ) -> PickleScan:
-    """A repeat scan reads only the files that held a pickle, or that the source loads."""
+    """A repeat scan reads only the files that may be pickles, and those that the source loads."""
     cache = Cache(enabled=use_cache)
     key = f"{snapshot_key(snapshot)} {limits} files with pickles"
-    if known := cache.get(key):
-        # The scan that made the list may have lost a source file, and with it a loader.
-        held = msgspec.msgpack.decode(known, type=set[str])
-        paths = [path for path in snapshot.files if path in held or source.loaders_of(path)]
+    if cached := cache.get(key):
+        listed = msgspec.msgpack.decode(cached, type=set[str])
+        files = [
+            f for f in snapshot.files.values() if f.path in listed or source.loaders_of(f.path)
+        ]
     else:
-        paths = [p for p, file in snapshot.files.items() if _may_hold_one(snapshot, source, file)]
-    scan = PickleScan()
-    if paths:
+        files = [f for f in snapshot.files.values() if _may_hold_pickle(snapshot, source, f)]
+    log.debug("Searching %d files for pickles (cache %s)", len(files), "hit" if cached else "miss")
+    scans = []
+    if files:
         from envaudit.static.pickles.scanning import scan_files  # Slow to import.
 
-        scan = scan_files(snapshot, paths, source, limits, progress)
-    # A gap may be due to what other files spent of the budget, so then all are read every time.
-    if not known and not scan.observations.gaps:
-        cache.put(key, msgspec.msgpack.encode(scan.with_pickles))
+        with timed(log, "The pickle scan"):
+            scans = list(scan_files(snapshot, files, source, limits, progress))
+    observations = Observations.merge(scan.observations for scan in scans)
+    # A gap may be due to what other files spent of the quota, so then all are read every time.
+    if not cached and not observations.gaps:
+        cache.put(key, msgspec.msgpack.encode([scan.path for scan in scans]))
         cache.trim()
-    return scan
+    return PickleScan(
+        observations=observations,
+        files=tuple(scan.loadable for scan in scans if scan.loadable),
+        loaded_paths=frozenset(path for scan in scans for path in scan.loaded_paths),
+    )
 
 
-def _may_hold_one(snapshot: Snapshot, source: SourceIndex, file: SnapshotFile) -> bool:
-    if file.kind is not FileKind.PYTHON or file.size > MIB or source.loaders_of(file.path):
+def _may_hold_pickle(snapshot: Snapshot, source: SourceIndex, file: SnapshotFile) -> bool:
+    if file.kind is not FileKind.PYTHON or source.loaders_of(file.path):
         return True
-    return not is_only_source(file.path, snapshot.read(file.path))
+    return _SOURCE_SIZE.exceeded(file.size) or not is_only_source(
+        file.path, snapshot.read(file.path)
+    )

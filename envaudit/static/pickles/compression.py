@@ -6,12 +6,14 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Final
 
 from envaudit.model.limits import MIB
-from envaudit.static.pickles.errors import Unreadable
+from envaudit.static.pickles.limits import Unreadable
 
-_INPUT_PIECE = 16 * 1024
+_INPUT_PIECE: Final = 16 * 1024
+_ZLIB_HEADERS: Final = range(0, 0x8000, 31)
+_ZLIB_DEFLATE: Final = 0x0800
 _ERRORS = (zlib.error, lzma.LZMAError, OSError, EOFError, RuntimeError, ValueError)
 
 
@@ -49,13 +51,13 @@ class Codec:
     """Bytes to step over."""
 
     def starts(self, data: memoryview, at: int = 0) -> bool:
-        return re.match(self.magic, data[at : at + 32], re.DOTALL) is not None
+        return re.match(self.magic, data[at:], re.DOTALL) is not None
 
 
 def _zlib_headers() -> bytes:
-    pairs = (bytes([method, flags]) for method in range(8, 128, 16) for flags in range(256))
-    valid = (pair for pair in pairs if int.from_bytes(pair) % 31 == 0 and not pair[1] & 32)
-    return b"|".join(map(re.escape, valid))
+    """RFC 1950: a multiple of 31 that names deflate, and no preset dictionary."""
+    valid = (header for header in _ZLIB_HEADERS if header & 0x0F20 == _ZLIB_DEFLATE)
+    return b"|".join(re.escape(header.to_bytes(2)) for header in valid)
 
 
 DEFLATE = Codec("deflate", b"(?!)", lambda: _Inflater(-15))

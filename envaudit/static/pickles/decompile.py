@@ -14,15 +14,18 @@ from functools import cache
 from types import FrameType
 from typing import Any
 
-from envaudit.static.pickles.values import shorten
+from envaudit.static.caps import Cap, Effect
+from envaudit.static.pickles.objects import shorten
 
-MAX_BYTES = 128 * 1024
-_MAX_CALLS = 400_000  # For one pickle.
-_MAX_CALLS_IN_SCAN = 2_000_000
-_MAX_NODES = 50_000
-_LINES_SHOWN = 10
-_MAX_OPINIONS = 2
-_UNCOUNTED = ("contextlib", __name__)  # Stopping in these would skip the way out.
+_INPUT = Cap(128 * 1024, Effect.HARMLESS, "fickling is given only the start of a pickle.")
+_CALLS = Cap(400_000, Effect.HARMLESS, "fickling is stopped on this pickle.")
+_CALLS_IN_SCAN = Cap(2_000_000, Effect.HARMLESS, "fickling has used up its share of the scan.")
+_NODES = Cap(50_000, Effect.HARMLESS, "The decompiled code is too large to write out.")
+_LINES = Cap(10, Effect.HARMLESS, "Only a few lines of decompiled code are shown.")
+_LINE_LENGTH = Cap(160, Effect.HARMLESS, "A line of evidence is shown in part.")
+_OPINIONS = Cap(2, Effect.HARMLESS, "Only fickling's gravest reasons are shown.")
+# Raising inside these modules would skip the code that removes the trace function.
+_UNCOUNTED = ("contextlib", __name__)
 
 
 class _TooLarge(BaseException):
@@ -38,21 +41,23 @@ class Decompiled:
         """The code from where `api` is imported, and the opinion."""
         ending = f" import {api.rpartition('.')[2]}" if api else "\n"
         first = next((n for n, line in enumerate(self.code) if line.endswith(ending)), 0)
-        first = max(0, min(first, len(self.code) - _LINES_SHOWN))
-        after = len(self.code) - first - _LINES_SHOWN
+        shown = len(_LINES.first(self.code))
+        first = min(first, len(self.code) - shown)
+        after = len(self.code) - first - shown
         lines = [f"# ... {first} lines before"] * (first > 0)
-        lines += self.code[first : first + _LINES_SHOWN]
+        lines += self.code[first : first + shown]
         lines += [f"# ... {after} lines more"] * (after > 0)
-        return tuple(shorten(line, 160) for line in (*lines, *self.opinion))
+        return tuple(shorten(line, _LINE_LENGTH) for line in (*lines, *self.opinion))
 
 
 class Decompiler:
-    """fickling writes shared objects out in full, which can take for ever. So its function calls
-    are counted, which unlike a clock gives the same report on every machine.
+    """Runs fickling, which writes shared objects out in full and so can take for ever.
+
+    Its function calls are counted, which unlike a clock gives the same report on every machine.
     """
 
     def __init__(self) -> None:
-        self._calls_left = _MAX_CALLS_IN_SCAN
+        self._calls = 0
 
     def describe(self, data: memoryview) -> Decompiled:
         """The pickle at the start of `data`."""
@@ -60,24 +65,26 @@ class Decompiler:
         try:
             pickled_type, check_safety = _fickling()
             with self._bounded():
-                pickled = pickled_type.load(io.BytesIO(data[:MAX_BYTES]))
+                pickled = pickled_type.load(io.BytesIO(_INPUT.first(data)))
                 result.code = _source_lines(pickled.ast)
                 result.opinion = _opinion(check_safety(pickled))
         except _TooLarge:
             result.opinion = ["fickling: stopped, as it had used up its share of the scan"]
         except Exception as error:  # It raises many kinds, also on ordinary files.
-            large = len(data) > MAX_BYTES
-            cause = f"within {MAX_BYTES // 1024} KiB" if large else f"({type(error).__name__})"
+            cause = (
+                "in its size limit" if _INPUT.exceeded(len(data)) else f"({type(error).__name__})"
+            )
             result.opinion = [f"fickling: could not read this pickle {cause}"]
         return result
 
     @contextlib.contextmanager
     def _bounded(self) -> Iterator[None]:
-        floor = max(0, self._calls_left - _MAX_CALLS)
+        before = self._calls
 
         def count(frame: FrameType, event: str, argument: object) -> None:
-            self._calls_left -= 1
-            if self._calls_left < floor and frame.f_globals.get("__name__") not in _UNCOUNTED:
+            self._calls += 1
+            is_over = _CALLS.exceeded(self._calls - before) or _CALLS_IN_SCAN.exceeded(self._calls)
+            if is_over and frame.f_globals.get("__name__") not in _UNCOUNTED:
                 raise _TooLarge
 
         previous = sys.gettrace()
@@ -108,16 +115,14 @@ def _push_argument(opcode: Any, interpreter: Any) -> None:
 
 def _source_lines(module: ast.Module) -> list[str]:
     for count, node in enumerate(ast.walk(module)):
-        if count > _MAX_NODES:
+        if _NODES.exceeded(count):
             raise _TooLarge
         if isinstance(node, ast.Constant) and isinstance(node.value, str | bytes):
-            node.value = node.value[:200]
+            node.value = _LINE_LENGTH.first(node.value)
     return ast.unparse(module).splitlines()
 
 
 def _opinion(analysis: Any) -> list[str]:
     results = sorted(analysis.results, key=lambda result: result.severity, reverse=True)
-    reasons = [
-        f"fickling: {result.message}" for result in results[:_MAX_OPINIONS] if result.message
-    ]
+    reasons = [f"fickling: {each.message}" for each in _OPINIONS.first(results) if each.message]
     return [f"fickling: rates it {analysis.severity.name}", *reasons]

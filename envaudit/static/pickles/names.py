@@ -1,6 +1,7 @@
 """What a name that a pickle imports stands for: allowed, dangerous, the submission's, unknown."""
 
 import _compat_pickle
+import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,17 +11,23 @@ from envaudit.knowledge.apis import apis_of, canonical, capability_of
 from envaudit.knowledge.pickles import Behaviour, Permission, allowlist, listed_packages
 from envaudit.model.finding import Location
 from envaudit.model.vocabulary import Capability
+from envaudit.static.caps import Cap, Effect
 from envaudit.static.index import SourceIndex
-from envaudit.static.pickles.errors import LimitReached
-from envaudit.static.pickles.factories import made_by_factory
+from envaudit.static.pickles.limits import enforce, input_limit
 
-_MAX_PARTS = 12
-_MAX_NAMES = 10_000
+_NAMES = input_limit(10_000, "it imports more than {limit} different names")
+_NAME_LENGTH = Cap(240, Effect.GAP, "It imports a name of more than {limit} characters.")
+_NAME_PARTS = Cap(12, Effect.GAP, "It imports a name of more than {limit} parts.")
+_FOLLOWED_PARTS = Cap(12, Effect.CAUTIOUS, "A name with more parts is a gap, or is only text.")
+
+_DOTTED_NAME = re.compile(r"\w{1,99}\.[\w.]*")
+_CLASS_FACTORIES = {"collections.namedtuple", "typing.NamedTuple"}
+_CLASS_FACTORIES |= {"enum.Enum", "enum.IntEnum", "enum.Flag", "enum.IntFlag"}
 _WORST_FIRST = (Capability.PROCESS, Capability.DYNAMIC_CODE, Capability.NETWORK)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Standing:
+class ResolvedName:
     """With no permission, capability or definition, the name is unknown."""
 
     api: str
@@ -39,32 +46,35 @@ def modern_name(module: str, name: str) -> tuple[str, str]:
     return _compat_pickle.IMPORT_MAPPING.get(module, module), name
 
 
-class Names:
+class NameResolver:
     """Looks up the names in the pickles of the file at `path`."""
 
     def __init__(self, source: SourceIndex, read: Callable[[str], bytes], path: str) -> None:
         self._source = source
         self._read = read
         self._path = path
-        self._looked_up = 0
-        self.standing = cache(self._standing)
+        self.count = 0
+        self.resolve = cache(self._resolve)
 
     def has_known_loader(self) -> bool:
         return bool(self._source.loaders_of(self._path))
 
-    def _standing(self, written_module: str, written_name: str) -> Standing:
-        self._looked_up += 1
-        if self._looked_up > _MAX_NAMES:
-            raise LimitReached(f"it imports more than {_MAX_NAMES:,} different names")
+    def _resolve(self, written_module: str, written_name: str) -> ResolvedName:
+        self.count += 1
+        enforce(_NAMES, self.count)
         module, name = modern_name(written_module, written_name)
         api = f"{module}.{name}" if name else module
         entry = allowlist().get((module, name))
         behaviour = entry.behaviour if entry else None
-        permission = (
-            None if not entry or entry.permission is Permission.FOLLOWED else entry.permission
-        )
+        permission = entry.permission if entry else None
+        if permission is Permission.FOLLOWED:
+            permission = None
         own_modules = self._scripts() if module == "__main__" else {module, written_module}
         own_paths = tuple(sorted({path for own in own_modules for path in self._files_run(own)}))
+        # Any text that starts with "c" or "i" reads as an import, and must not become a gap.
+        if own_paths or _DOTTED_NAME.fullmatch(api):
+            _NAME_LENGTH.exceeded(len(api))
+            _NAME_PARTS.exceeded(api.count(".") + 1)
 
         stands_for = [] if permission else [api]
         definition = None
@@ -72,10 +82,10 @@ class Names:
             outside = self._source.resolve(own, name)
             stands_for += sorted(outside)
             definition = None if outside else definition or self._definition(own, name)
-            definition = definition or made_by_factory(self._source, self._read, own, name)
+            definition = definition or self._made_by_factory(own, name)
         for candidate in stands_for:
             if found := _capability(candidate, through_modules=not definition):
-                return Standing(
+                return ResolvedName(
                     api=found[0], capability=found[1], behaviour=behaviour, own_paths=own_paths
                 )
 
@@ -88,7 +98,7 @@ class Names:
             package in sys.stdlib_module_names or package in listed_packages()
         ):
             definition = definition if module == "__main__" else None
-        return Standing(
+        return ResolvedName(
             api=api,
             permission=permission,
             behaviour=behaviour,
@@ -103,8 +113,25 @@ class Names:
             return self._source.definition(module, owner)  # A member of an enum.
         return found
 
+    def _made_by_factory(self, module: str, name: str) -> Location | None:
+        """An assignment such as `Transition = namedtuple(...)`, if nothing else binds the name."""
+        path = self._source.module_path(module)
+        if not (path and path.endswith(".py") and name.isascii() and name.isidentifier()):
+            return None
+        text = self._read(path)
+        pattern = rb"(?m)^([ \t]*)%s[ \t]*=(?!=)[ \t]*([\w.]*)" % name.encode()
+        match list(re.finditer(pattern, text)):
+            case [only] if not only[1] and text.startswith(b"(", only.end()):
+                factory = self._source.resolve(module, only[2].decode())
+                results = {f"{called}()" for called in factory}
+                is_class = factory and factory <= _CLASS_FACTORIES
+                if is_class and self._source.resolve(module, name) <= results:
+                    line = text.count(b"\n", 0, only.start()) + 1
+                    return Location(path=path, line=line, label=name)
+        return None
+
     def _files_run(self, module: str) -> list[str]:
-        parts = module.split(".")[:_MAX_PARTS]
+        parts = _FOLLOWED_PARTS.first(module.split("."))
         packages = (".".join(parts[: count + 1]) for count in range(len(parts)))
         return [path for package in packages if (path := self._source.module_path(package))]
 
@@ -119,8 +146,8 @@ class Names:
 
 
 def _capability(api: str, *, through_modules: bool) -> tuple[str, Capability] | None:
-    for spelling in _spellings(api) if through_modules else [api]:
-        name = canonical(spelling)
+    for alias in _aliases(api) if through_modules else [api]:
+        name = canonical(alias)
         certain = {known.capability for known in apis_of(name) if known.only_if is None}
         worst = next((capability for capability in _WORST_FIRST if capability in certain), None)
         if capability := worst or capability_of(name):
@@ -128,9 +155,9 @@ def _capability(api: str, *, through_modules: bool) -> tuple[str, Capability] | 
     return None
 
 
-def _spellings(api: str) -> Iterator[str]:
-    """The ways in which the tables may know what a pickle names."""
-    parts = api.split(".")[-_MAX_PARTS:]
+def _aliases(api: str) -> Iterator[str]:
+    """The names under which the API tables may list what a pickle imports."""
+    parts = _FOLLOWED_PARTS.first(api.split(".")[::-1])[::-1]
     # A dotted name can lead through any module that imports a dangerous one.
     for start in range(max(1, len(parts) - 1)):
         yield ".".join(parts[start:])

@@ -1,67 +1,266 @@
-"""Walking through each file that may hold a pickle, and summing up."""
+"""Takes each file through the stages: into every container, by content, and on to each pickle."""
 
-from collections.abc import Iterable
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
-from envaudit.model.finding import Finding, Gap, Observations
+from envaudit.model.finding import Gap, Observations
 from envaudit.model.inventory import PickleFile, PickleLoader
 from envaudit.model.limits import MIB, InputLimits
 from envaudit.model.progress import Progress
 from envaudit.model.snapshot import Snapshot, SnapshotFile
+from envaudit.static.caps import Cap, Effect, recording
 from envaudit.static.index import SourceIndex
-from envaudit.static.pickles.budget import Budget
-from envaudit.static.pickles.buffers import view_file
+from envaudit.static.pickles import containers, findings, signatures
+from envaudit.static.pickles.compression import Codec, Unpacker, codec_of
+from envaudit.static.pickles.containers import Member, view_file
 from envaudit.static.pickles.decompile import Decompiler
-from envaudit.static.pickles.errors import Unreadable
-from envaudit.static.pickles.findings import findings_of, gaps_of
-from envaudit.static.pickles.names import Names
-from envaudit.static.pickles.result import PickleScan
-from envaudit.static.pickles.walk import Problem, Walk
+from envaudit.static.pickles.findings import FoundPickle, Route, Rule
+from envaudit.static.pickles.limits import Ambiguous, LimitReached, Quota, ReadError, Unreadable
+from envaudit.static.pickles.names import NameResolver
+from envaudit.static.pickles.objects import shorten
+from envaudit.static.pickles.streams import Stream
+
+log = logging.getLogger(__name__)
+
+_QUIET_SIZE = Cap(MIB, Effect.HARMLESS, "A large file is named in the progress line.")
+_UNREAD_PARTS = Cap(1000, Effect.HARMLESS, "Further gaps of one kind in one file are not kept.")
+_PADDING = re.compile(rb"[\s\0]*\Z")
+
+
+class FileScan(NamedTuple):
+    path: str
+    observations: Observations
+    loadable: PickleFile | None
+    loaded_paths: set[str]
 
 
 def scan_files(
     snapshot: Snapshot,
-    paths: Iterable[str],
+    files: Iterable[SnapshotFile],
     source: SourceIndex,
     limits: InputLimits,
     progress: Progress,
-) -> PickleScan:
-    budget, decompiler = Budget(limits), Decompiler()
-    findings: list[Finding] = []
-    gaps: list[Gap] = []
-    files: list[PickleFile] = []
-    loaded_paths: set[str] = set()
-    with_pickles = []
-    for file in (snapshot.files[path] for path in paths):
-        if file.size > MIB:
+) -> Iterator[FileScan]:
+    """A result for each file that holds a pickle, has a gap, or reads as importing a name.
+
+    Whether the last kind is a pickle depends on the source analysis, which can fail. It is always
+    listed, so that the list does not depend on that analysis and is safe to cache.
+    """
+    quota, decompiler = Quota(limits), Decompiler()
+    for file in files:
+        if _QUIET_SIZE.exceeded(file.size):
             progress(f"Looking for pickles in {file.path}")
-        budget.start_file(file.size)
-        walk = Walk(Names(source, snapshot.read, file.path), budget, decompiler)
-        loader = _examine(snapshot, file, walk)
-        gaps += gaps_of(file.path, walk.contents.problems)
-        if not walk.contents.pickles:
+        quota.start_file(file.size)
+        names = NameResolver(source, snapshot.read, file.path)
+        scanner, route, loader = FileScanner(names, quota, decompiler), (file.path,), None
+        try:
+            with scanner.recording_at(route):
+                loader = scanner.visit(
+                    view_file(snapshot.root / file.path, file.size), route, file.path
+                )
+        except Exception as error:  # A full disk, say. What was found so far stands.
+            log.debug("Reading %s failed", file.path, exc_info=True)
+            scanner.fail(
+                route, Unreadable(f"envaudit failed on it ({type(error).__name__}: {error})")
+            )
+        pickles, gaps = scanner.pickles, scanner.gaps()
+        if not (pickles or gaps or names.count):
             continue
-        with_pickles.append(file.path)
-        findings += findings_of(file, walk.contents, source.loaders_of(file.path))
-        judgements = [found.judgement for found in walk.contents.pickles]
-        loaded_paths.update(*(judgement.own_paths for judgement in judgements))
-        if loader:
-            modules = set[str]().union(*(judgement.modules for judgement in judgements))
-            if any("(lz4)" in found.route for found in walk.contents.pickles):
-                modules.add("lz4")
-            files.append(PickleFile(path=file.path, loader=loader, modules=tuple(sorted(modules))))
-    return PickleScan(
-        observations=Observations(findings=tuple(findings), gaps=tuple(gaps)),
-        files=tuple(files),
-        loaded_paths=frozenset(loaded_paths),
-        with_pickles=tuple(with_pickles),
-    )
+        log.debug("%s: %d pickles, %d gaps, loader %s", file.path, len(pickles), len(gaps), loader)
+        modules = {module for found in pickles for module in found.summary.modules}
+        modules |= {"lz4" for found in pickles if "(lz4)" in found.route}
+        loadable = None
+        if loader and pickles:
+            loadable = PickleFile(path=file.path, loader=loader, modules=tuple(sorted(modules)))
+        observations = findings.observations_of(file, pickles, gaps, source.loaders_of(file.path))
+        own_paths = {path for found in pickles for path in found.summary.own_paths}
+        yield FileScan(file.path, observations, loadable, own_paths)
 
 
-def _examine(snapshot: Snapshot, file: SnapshotFile, walk: Walk) -> PickleLoader | None:
-    route = (file.path,)
-    try:
-        return walk.visit(view_file(snapshot.root / file.path, file.size), route, file.path)
-    except Exception as error:  # A full disk, say. What was found so far stands.
-        cause = Unreadable(f"envaudit failed on it ({type(error).__name__}: {error})")
-        walk.contents.problems.append(Problem(route, cause))
-        return None
+class FileScanner:
+    """Collects the pickles in one file, and the parts of it that could not be examined."""
+
+    def __init__(self, names: NameResolver, quota: Quota, decompiler: Decompiler) -> None:
+        self.pickles: list[FoundPickle] = []
+        self._names = names
+        self._quota = quota
+        self._decompiler = decompiler
+        self._certain_gaps: list[Gap] = []
+        self._format_gaps: list[Gap] = []  # Withdrawn if the bytes were not of that format.
+        self._format_gap_counts: Counter[str] = Counter()
+
+    def gaps(self) -> list[Gap]:
+        return self._certain_gaps + self._format_gaps
+
+    @contextmanager
+    def recording_at(self, route: Route) -> Iterator[None]:
+        """The caps that are hit inside this block leave gaps that name `route`."""
+        with recording() as recorder:
+            try:
+                yield
+            finally:
+                self._certain_gaps += [findings.gap_at(route, gap) for gap in recorder.gaps]
+
+    def fail(self, route: Route, error: ReadError | None) -> None:
+        if isinstance(error, Ambiguous):
+            self._certain_gaps.append(findings.gap_at(route, findings.unread_gap(error)))
+        elif isinstance(error, Unreadable):
+            self._add_format_gap(route, findings.unread_gap(error))
+
+    def _add_format_gap(self, route: Route, gap: Gap) -> None:
+        self._format_gap_counts[gap.kind] += 1
+        if not _UNREAD_PARTS.exceeded(self._format_gap_counts[gap.kind]):
+            self._format_gaps.append(findings.gap_at(route, gap))
+
+    def visit(
+        self, data: memoryview, route: Route, name: str, *, expected: bool = False
+    ) -> PickleLoader | None:
+        """Examine `data` as everything that it could be, since one file can be several things.
+
+        `expected` means that something will unpickle it. Returns the loader that reads it.
+        """
+        if len(route) > 1 and (kind := signatures.code_kind(name, data)):
+            self._add_format_gap(route, findings.nested_code_gap(kind))
+        loader, is_container = self._as_container(data, route, name)
+        expected = expected or signatures.is_named_as_pickle(name, data)
+        if is_container and signatures.may_start_stream(data):
+            with self._as_polyglot() as other:
+                other._as_stream(data, route, expected=False)
+        elif not is_container and (expected or signatures.may_start_stream(data)):
+            loader = self._as_stream(data, route, expected) or loader
+        return loader
+
+    def _as_container(
+        self, data: memoryview, route: Route, name: str
+    ) -> tuple[PickleLoader | None, bool]:
+        loader, recognised = None, containers.starts_as_zip(data)
+        if containers.is_tar(data):
+            loader = _plain_loader(self._members(containers.tar_entries(data), route))
+            recognised = True
+        elif codec := codec_of(data):
+            loader, recognised = self._as_compressed(data, route, name, codec)
+        elif kind := signatures.unsupported_container(data):
+            self.fail(route, Unreadable(f"envaudit cannot unpack {kind}"))
+            recognised = True
+        if recognised and not containers.starts_as_zip(data):
+            with self._as_polyglot() as other:
+                other._members(containers.zip_entries(data), route)
+        else:
+            loader = _zip_loader(self._members(containers.zip_entries(data), route))
+        if self._members(containers.serialized_entries(data), route, expected=True):
+            return (PickleLoader.STABLE_BASELINES3 if len(route) > 1 else None), True
+        return loader, recognised
+
+    @contextmanager
+    def _as_polyglot(self) -> Iterator["FileScanner"]:
+        """For reading a container as a second format, which is how another file is hidden in it.
+
+        In an honest file this meets pieces of its members, garbled. So only new findings count.
+        """
+        other = FileScanner(self._names, self._quota, self._decompiler)
+        yield other
+        mine = self.pickles if other.pickles else []
+        known = {key for found in mine for key in found.summary.drafts}
+        for found in other.pickles:
+            new = found.summary.drafts.keys() - known
+            if any(re.fullmatch(r"[\w. ']*", subject) for _, subject in new):
+                self.pickles.append(found)
+        self._certain_gaps += other._certain_gaps
+
+    def _as_compressed(
+        self, data: memoryview, route: Route, name: str, codec: Codec
+    ) -> tuple[PickleLoader | None, bool]:
+        unpacker, inner = Unpacker(data, codec), (*route, f"({codec.name})")
+        try:
+            self._quota.enter(len(route))
+        except LimitReached:
+            return None, True
+        content, error = containers.collect(unpacker, self._quota)
+        pickles_before, gaps_before = len(self.pickles), len(self._format_gaps)
+        name = re.sub(r"(?i)\.(?:gz|bz2|xz|lzma|lz4|z|zlib)\Z", "", name)
+        with self.recording_at(inner):
+            loader = self.visit(content, inner, name) if content else None
+        holds_pickle = len(self.pickles) > pickles_before
+        if isinstance(error, Unreadable) and not (codec.certain or holds_pickle):
+            # It was not compressed after all.
+            self._format_gap_counts = Counter(gap.kind for gap in self._format_gaps[:gaps_before])
+            del self._format_gaps[gaps_before:]
+            return None, False
+        self.fail(route, error)
+        if not error and not _PADDING.match(data, unpacker.end):
+            self._rest(data, unpacker.end, route)
+        if loader and codec.header:  # Only joblib knows that header.
+            loader = PickleLoader.JOBLIB
+        return loader, bool(content)
+
+    def _as_stream(self, data: memoryview, route: Route, expected: bool) -> PickleLoader | None:
+        stream = Stream(data, self._names, self._quota)
+        for callee, content in stream.read():
+            self._members([Member(f"{callee}()", content)], route, expected=True)
+        reading = stream.reading
+        for error in reading.errors:
+            if expected or reading.is_pickle or reading.is_npy or isinstance(error, Ambiguous):
+                self.fail(route, error)
+        if expected and _PADDING.match(data):
+            self.fail(route, Unreadable("it is empty"))
+        if reading.stopped_at and _is_container(data[reading.stopped_at :]):
+            self._rest(data, reading.stopped_at, route)
+        if not (reading.is_pickle or (expected and reading.pickles)):
+            return None
+        drafts = reading.summary.drafts.values()
+        starts = sorted({draft.pickle_start for draft in drafts if draft.rule is not Rule.OWN_CODE})
+        decompiled = {start: self._decompiler.describe(data[start:]) for start in starts}
+        self.pickles.append(FoundPickle(route, reading.summary, decompiled))
+        return reading.loader
+
+    def _rest(self, data: memoryview, start: int, route: Route) -> None:
+        """Examine what follows the part that a loader reads."""
+        self._members([Member(f"(from byte {start})", data[start:])], route)
+
+    def _members(
+        self, entries: Iterable[containers.Entry], route: Route, *, expected: bool = False
+    ) -> dict[str, PickleLoader]:
+        """Visit each member, until a limit is reached. Returns the loaders of those with one."""
+        loaders = {}
+        with suppress(LimitReached):
+            for entry in entries:
+                if not isinstance(entry, Member):
+                    self.fail(route, entry)
+                    continue
+                inner = (*route, shorten(entry.name, findings.ROUTE_STEP))
+                with self.recording_at(inner):
+                    self._quota.enter(len(route))
+                    content, error = entry.read(self._quota)
+                    if content and (
+                        loader := self.visit(content, inner, entry.name, expected=expected)
+                    ):
+                        loaders[entry.name] = loader
+                self.fail(inner, error)
+                if isinstance(error, LimitReached):
+                    break
+        return loaders
+
+
+def _is_container(data: memoryview) -> bool:
+    """A whole zip is left out, since it is found from its end."""
+    if containers.starts_as_zip(data):
+        return not containers.ends_as_zip(data)
+    return containers.is_tar(data) or codec_of(data) is not None
+
+
+def _zip_loader(members: dict[str, PickleLoader]) -> PickleLoader | None:
+    if members.get("data") is PickleLoader.STABLE_BASELINES3:
+        return PickleLoader.STABLE_BASELINES3
+    if any(re.fullmatch(r"[^/]*/data\.pkl", name) for name in members):
+        return PickleLoader.TORCH
+    if set(members.values()) == {PickleLoader.NUMPY}:
+        return PickleLoader.NUMPY
+    return _plain_loader(members)
+
+
+def _plain_loader(members: dict[str, PickleLoader]) -> PickleLoader | None:
+    return PickleLoader.PICKLE if PickleLoader.PICKLE in members.values() else None

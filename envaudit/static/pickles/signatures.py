@@ -1,15 +1,17 @@
-"""Cheap looks at the first bytes of a file. A name can add a suspicion, and never removes one."""
+"""What the first bytes of a file say it is. A name can add a suspicion, and never removes one."""
 
 import re
+from typing import Final
 
 # The opcodes that work on an empty stack and an empty memo, or import before they fail.
 _FIRST_OPCODE = re.compile(rb"[(FIJKLMNPSTUVXBCG\]})ci\x80\x82-\x84\x88-\x8f\x95-\x97]|\x93NUMPY")
 _STARTS_OF_SOURCE = (b"import ", b"from ", b"#", b'"', b"'")
-TAR_CHECKSUM = re.compile(rb"[ 0-7]{6}[ 0-7\0]{2}")
+TAR_CHECKSUM: Final = slice(148, 156)
+TAR_MAGIC: Final = slice(257, 263)
+OCTAL_FIELD = re.compile(rb"[ 0-7]{6}[ 0-7\0]{2}")
 _PICKLE_SUFFIX = re.compile(r"(?i)\.(?:pkl|pickle|joblib|dill|npy|npz)\Z")
-_NOT_THE_CONTENT = re.compile(
-    rb"version https://git-lfs\.|\x00\x05\x16\x07\x00\x02\x00\x00"  # Intake reports the first.
-)
+# A Git LFS pointer, which intake reports, and the AppleDouble file that Finder puts beside a file.
+_NOT_THE_CONTENT = re.compile(rb"version https://git-lfs\.|\x00\x05\x16\x07\x00\x02\x00\x00")
 _UNSUPPORTED = {
     b"\x28\xb5\x2f\xfd": "Zstandard",
     b"7z\xbc\xaf\x27\x1c": "7z",
@@ -39,15 +41,14 @@ def is_only_source(name: str, content: bytes) -> bool:
 
     To an unpickler `import os` is INST, which fails at once, on a module called `mport os`.
     """
-    has_checksum = TAR_CHECKSUM.match(content, 148) and not content[148:156].isspace()
-    may_be_tar = has_checksum or content[257:262] == b"ustar"
+    has_checksum = OCTAL_FIELD.match(content[TAR_CHECKSUM]) and not content[TAR_CHECKSUM].isspace()
+    may_be_tar = has_checksum or content[TAR_MAGIC].startswith(b"ustar")
     may_be_packed = may_be_tar or b"\0" in content or b"PK\x05\x06" in content
     starts_as_source = not content or content.startswith(_STARTS_OF_SOURCE)
     return starts_as_source and not may_be_packed and not _PICKLE_SUFFIX.search(name)
 
 
 def is_named_as_pickle(name: str, data: memoryview) -> bool:
-    """A Git LFS pointer, and the companion that Finder makes for a file, carry its name too."""
     return bool(_PICKLE_SUFFIX.search(name)) and not _NOT_THE_CONTENT.match(data)
 
 
@@ -60,6 +61,6 @@ def code_kind(name: str, data: memoryview) -> str | None:
     if not data or _NOT_THE_CONTENT.match(data):
         return None
     for kind, pattern in _CODE_BY_CONTENT.items():
-        if re.match(pattern, data[:4096], re.DOTALL):
+        if re.match(pattern, data, re.DOTALL):
             return kind
     return next((k for k, suffix in _CODE_BY_NAME.items() if re.search(suffix, name, re.I)), None)

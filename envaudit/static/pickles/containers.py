@@ -1,27 +1,61 @@
-"""The members of zip and tar archives, as any of the real loaders would find them."""
+"""The members of a zip, a tar or Stable-Baselines3's JSON, as any real loader would find them.
 
+Content is a `memoryview`. Large content is mapped from a file, so skipped parts cost no memory.
+"""
+
+import base64
+import io
+import json
+import mmap
 import re
 import struct
 import tarfile
+import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Final
 
 from envaudit.model.limits import MIB
-from envaudit.static.pickles.buffers import ViewFile
+from envaudit.static.caps import Cap, Effect
 from envaudit.static.pickles.compression import BZ2, DEFLATE, LZMA, Unpacker
-from envaudit.static.pickles.errors import LimitReached, Unreadable
-from envaudit.static.pickles.sniff import TAR_CHECKSUM
+from envaudit.static.pickles.limits import (
+    LimitReached,
+    Quota,
+    ReadError,
+    Unreadable,
+    enforce,
+    input_limit,
+)
+from envaudit.static.pickles.signatures import OCTAL_FIELD, TAR_CHECKSUM, TAR_MAGIC
+
+_ZIP_DIRECTORY = input_limit(16 * MIB, "an archive's index or header is over {limit} bytes")
+_TAR_HEADER = input_limit(16 * 1024, "an archive's index or header is over {limit} bytes")
+_START_OF_BOMB = Cap(MIB, Effect.CAUTIOUS, "The rest of a member is left to the limit's gap.")
+_FIELD_CONTEXT = Cap(512, Effect.HARMLESS, "A field whose name is far off is named by its key.")
+
+# These choose between memory and a file. No result depends on them.
+_IN_MEMORY: Final = 4 * MIB
+_WORTH_MAPPING: Final = MIB // 4
 
 _LOCAL = re.compile(rb"PK\x03\x04")
 _LOCAL_HEADER = struct.Struct("<4xHHH8xIIHH")
 _NEXT_RECORD = re.compile(rb"PK(?:\x07\x08|\x03\x04|\x01\x02)")
 _END_RECORD = b"PK\x05\x06"
-_END_RECORD_SIZE = 22
-_MAX_ZIP_DIRECTORY = 16 * MIB
-_MAX_TAR_HEADER = 16 * 1024
-_MAX_COMMENT = 0x10000
-_ENCRYPTED, _SIZE_FOLLOWS = 1, 8
+_END_RECORD_SIZE: Final = 22
+_COMMENT_SPACE: Final = 0x10000
+_ENCRYPTED: Final = 1
+_SIZE_FOLLOWS: Final = 8
+_SIZE_IN_ZIP64: Final = 0xFFFFFFFF
+_LZMA_PROPERTIES: Final = slice(4, 9)
+
+_KEY = ":serialized:"
+_OBJECT = re.compile(rb"(?:\xef\xbb\xbf)?\s*\{")
+# JSON lets any character be written as an escape.
+_KEY_PATTERN = "".join(rf"(?:{letter}|\\u00(?i:{ord(letter):02x}))" for letter in _KEY)
+_FIELD = re.compile(rf'"{_KEY_PATTERN}"\s*:\s*"((?:[^"\\]++|\\.)*+)("?)'.encode())
+_OWNER = re.compile(rb'"([^"\\]{1,80})"\s*:\s*\{[^{}]*\Z')
 
 
 @dataclass(frozen=True)
@@ -30,12 +64,73 @@ class Member:
     content: memoryview | Iterable[bytes]
     packed_size: int = 0
 
+    def read(self, quota: Quota) -> tuple[memoryview, ReadError | None]:
+        # Members can overlap, so even one that is not unpacked has a cost.
+        if isinstance(self.content, memoryview):
+            quota.stored_bytes.spend(len(self.content))
+            return self.content, None
+        quota.stored_bytes.spend(self.packed_size)
+        return collect(self.content, quota)
 
-Entry = Member | Unreadable | LimitReached
+
+Entry = Member | Unreadable
+
+
+def view_file(path: Path, size: int) -> memoryview:
+    with open(path, "rb", buffering=0) as file:
+        return memoryview(file.readall()) if size <= _WORTH_MAPPING else _map(file)
+
+
+def collect(chunks: Iterable[bytes], quota: Quota) -> tuple[memoryview, ReadError | None]:
+    """What a decompressor gives, and why it ended early if it did."""
+    failure: ReadError | None = None
+    size = 0
+    with tempfile.SpooledTemporaryFile(_IN_MEMORY) as spool:
+        try:
+            for chunk in chunks:
+                quota.unpack(len(chunk), size + len(chunk))
+                size += spool.write(chunk)
+        except ReadError as error:
+            failure = error.detached()
+        if isinstance(failure, LimitReached):
+            size = len(_START_OF_BOMB.first(range(size)))  # It may still show what it is.
+        spool.seek(0)
+        return (memoryview(spool.read(size)) if size <= _IN_MEMORY else _map(spool)), failure
+
+
+def _map(file: IO[bytes]) -> memoryview:
+    return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+class _ViewFile(io.RawIOBase):
+    """A view as a file, without the copy that `BytesIO` makes."""
+
+    def __init__(self, data: memoryview, longest_read: Cap) -> None:
+        """zipfile and tarfile read an index or a header whole, however long it claims to be."""
+        self._data = data
+        self._longest_read = longest_read
+        self._position = 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, len(self._data))[whence]
+        if position < 0:
+            raise OSError("seek before the start")
+        self._position = position
+        return position
+
+    def read(self, size: int | None = -1) -> bytes:
+        end = None if size is None or size < 0 else self._position + size
+        content = self._data[self._position : end]
+        enforce(self._longest_read, len(content))
+        self._position += len(content)
+        return bytes(content)
 
 
 def starts_as_zip(data: memoryview) -> bool:
-    return bytes(data[:4]) == b"PK\x03\x04"
+    return _LOCAL.match(data) is not None
 
 
 def ends_as_zip(data: memoryview) -> bool:
@@ -43,18 +138,19 @@ def ends_as_zip(data: memoryview) -> bool:
 
 
 def _end_record(data: memoryview) -> int:
-    tail = max(0, len(data) - _MAX_COMMENT - _END_RECORD_SIZE)
+    tail = max(0, len(data) - _COMMENT_SPACE - _END_RECORD_SIZE)
     found = bytes(data[tail:]).rfind(_END_RECORD)
     return tail + found if found >= 0 else -1
 
 
 def is_tar(data: memoryview) -> bool:
-    if len(data) < tarfile.BLOCKSIZE or not TAR_CHECKSUM.match(data[148:156]):
-        return bytes(data[257:263]) in (b"ustar\0", b"ustar ")
+    magic = bytes(data[TAR_MAGIC])
+    if len(data) < tarfile.BLOCKSIZE or not OCTAL_FIELD.match(data[TAR_CHECKSUM]):
+        return magic in (b"ustar\0", b"ustar ")
     try:
         tarfile.TarInfo.frombuf(bytes(data[: tarfile.BLOCKSIZE]), "utf-8", "replace")
     except tarfile.HeaderError:
-        return bytes(data[257:262]) == b"ustar"
+        return magic.startswith(b"ustar")
     return True
 
 
@@ -63,10 +159,9 @@ def zip_entries(data: memoryview) -> Iterator[Entry]:
     if not (starts_as_zip(data) or ends_as_zip(data)):
         return
     try:
-        archive = zipfile.ZipFile(ViewFile(data, _MAX_ZIP_DIRECTORY))
-    except LimitReached as error:
-        yield error.kept()
-        return
+        archive = zipfile.ZipFile(_ViewFile(data, _ZIP_DIRECTORY))
+    except LimitReached:
+        raise
     except Exception as error:  # zipfile raises many kinds on a damaged directory.
         if starts_as_zip(data):
             yield Unreadable(f"the zip's directory is missing or damaged ({error})", len(data))
@@ -79,7 +174,7 @@ def zip_entries(data: memoryview) -> Iterator[Entry]:
         try:
             start = _content_start(data, info.header_offset)
         except Unreadable as error:
-            yield error.kept()
+            yield error.detached()
             continue
         covered = max(covered, start + info.compress_size)
         yield from _listed(info, data, start)
@@ -111,7 +206,8 @@ def _unpacked(method: int, content: memoryview) -> Iterator[bytes]:
         yield from Unpacker(content, BZ2)
     elif method == zipfile.ZIP_LZMA:
         # A version, a length and the properties, where an .lzma file has properties and a size.
-        yield from Unpacker(memoryview(b"".join([content[4:9], b"\xff" * 8, content[9:]])), LZMA)
+        parts = content[_LZMA_PROPERTIES], struct.pack("<q", -1), content[_LZMA_PROPERTIES.stop :]
+        yield from Unpacker(memoryview(b"".join(parts)), LZMA)
     else:
         raise Unreadable(f"compression method {method} is not supported")
 
@@ -138,7 +234,7 @@ def _unlisted(data: memoryview, position: int, end: int) -> Iterator[Entry]:
             yield Member(name, unpacker)
             position = start + unpacker.end
             continue
-        if flags & _SIZE_FOLLOWS or size == 0xFFFFFFFF:
+        if flags & _SIZE_FOLLOWS or size == _SIZE_IN_ZIP64:
             following = _NEXT_RECORD.search(data, start, end)
             size = (following.start() if following else end) - start
         position = start + max(size, 0)
@@ -151,7 +247,7 @@ def tar_entries(data: memoryview) -> Iterator[Entry]:
     try:
         # With ignore_zeros, neither the end marker nor a damaged header hides what follows.
         with tarfile.open(
-            fileobj=ViewFile(data, _MAX_TAR_HEADER), mode="r:", ignore_zeros=True
+            fileobj=_ViewFile(data, _TAR_HEADER), mode="r:", ignore_zeros=True
         ) as archive:
             for info in archive:
                 if info.offset < position or info.size < 0:
@@ -163,8 +259,10 @@ def tar_entries(data: memoryview) -> Iterator[Entry]:
                 else:
                     end = min(position, info.offset_data + info.size)  # A link has no content.
                     yield Member(info.name, data[info.offset_data : end])
-    except (Unreadable, LimitReached) as error:
-        yield error.kept()
+    except LimitReached:
+        raise
+    except Unreadable as error:
+        yield error.detached()
     except Exception as error:  # tarfile raises many kinds on a damaged header.
         yield Unreadable(f"the tar is damaged ({error})", min(position, len(data)))
     else:
@@ -181,7 +279,35 @@ def _between(data: memoryview, start: int, end: int) -> Iterator[Entry]:
 def _sparse(archive: tarfile.TarFile, info: tarfile.TarInfo) -> Iterator[bytes]:
     try:
         file = archive.extractfile(info)
-        while file and (chunk := file.read(_MAX_TAR_HEADER // 2)):
+        while file and (chunk := file.read(tarfile.RECORDSIZE)):
             yield chunk
     except (tarfile.TarError, OSError, ValueError) as error:
         raise Unreadable(f"the tar is damaged ({error})", info.offset) from None
+
+
+def serialized_entries(data: memoryview) -> Iterator[Entry]:
+    """The pickles that Stable-Baselines3 keeps in JSON, as base64 under the key `:serialized:`.
+
+    They are found by pattern and not by parsing, so that JSON that is cut short hides nothing.
+    """
+    if not _OBJECT.match(data):
+        return
+    for field in _FIELD.finditer(data):
+        context = len(_FIELD_CONTEXT.first(range(field.start())))
+        owner = _OWNER.search(data, field.start() - context, field.start())
+        name = owner[1].decode("utf-8", "replace") if owner else _KEY
+        if not field[2]:
+            yield Unreadable("its JSON is cut short", len(data))
+        try:
+            text = json.loads(b'"%s"' % field[1].rstrip(b"\\"), strict=False).encode()
+            # As the loader does, pass over what is not base64. Padding mends a cut.
+            yield Member(name, memoryview(_from_base64(text)))
+        except ValueError:
+            yield Unreadable(f"{name} is not base64", field.start())
+
+
+def _from_base64(text: bytes) -> bytes:
+    try:
+        return base64.b64decode(text)
+    except ValueError:
+        return base64.b64decode(text + b"A==")
