@@ -6,8 +6,9 @@ from pathlib import Path
 import click
 
 from envaudit.cli.console import display_for, write_output
+from envaudit.fix import FixedSource, Remark, UnfixableError
 from envaudit.fix.files import read_source, replace_source, source_files
-from envaudit.fix.source import FixedSource, Remark, UnfixableError, fix_source
+from envaudit.fix.source import fix_source
 from envaudit.model.errors import EnvauditError
 from envaudit.render.diff import unified_diff
 from envaudit.render.text import count, inert, place

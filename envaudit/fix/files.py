@@ -1,16 +1,18 @@
 """Finding an author's source files, and replacing them without risk of losing one."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from envaudit.fix.source import UnfixableError
+from envaudit.fix import UnfixableError
 from envaudit.model.errors import UsageError
 from envaudit.model.limits import MIB
 from envaudit.system.files import write_atomically
 
-LARGEST_MIB = 2
+log = logging.getLogger(__name__)
 
+LARGEST_MIB = 2
 _SUFFIXES = (".py", ".pyw")
 _NOT_THE_AUTHORS = {"__pycache__", "__MACOSX", "node_modules", "site-packages"}
 
@@ -56,4 +58,5 @@ def replace_source(file: Path, old: bytes, new: bytes) -> None:
         raise UnfixableError("It is read-only.")
     if read_source(file) != old:
         raise UnfixableError("It was edited while envaudit worked on it.")
+    log.debug("Rewriting %s", file)
     write_atomically(file, new)

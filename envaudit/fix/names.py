@@ -1,4 +1,4 @@
-"""What the names in a module mean, and how to spell a function that a rewrite needs."""
+"""What the names in a module mean, and how to refer to a function that a rewrite needs."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,7 +15,9 @@ from libcst.metadata import (
 )
 
 
-class Names:
+class ModuleScope:
+    """Resolves names in one module, and collects the imports that rewrites need."""
+
     def __init__(self, wrapper: MetadataWrapper) -> None:
         self._wrapper = wrapper
         self._scopes = wrapper.resolve(ScopeProvider)
@@ -79,9 +81,11 @@ class Names:
             if any(alias.evaluated_name == name and not alias.asname for alias in aliases):
                 continue
             new = cst.ImportAlias(cst.Name(name))
-            idle = next((a for a in original.names if a in aliases and self._is_idle(a)), None)
-            if idle:
-                aliases[aliases.index(idle)] = new.with_changes(comma=idle.comma)
+            unused = next(
+                (a for a in original.names if a in aliases and self._is_left_unused(a)), None
+            )
+            if unused:
+                aliases[aliases.index(unused)] = new.with_changes(comma=unused.comma)
             else:
                 aliases.insert(0, new)
         return updated.with_changes(names=aliases)
@@ -92,7 +96,7 @@ class Names:
             AddImportsVisitor.add_needed_import(context, name)
         return AddImportsVisitor(context).transform_module(module) if context.scratch else module
 
-    def _is_idle(self, alias: cst.ImportAlias) -> bool:
+    def _is_left_unused(self, alias: cst.ImportAlias) -> bool:
         bindings = self._bindings(alias, alias.evaluated_alias or alias.evaluated_name)
         uses = {access.node for binding in bindings for access in binding.references}
         return bool(uses) and uses <= self._replaced

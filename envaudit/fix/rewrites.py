@@ -1,19 +1,22 @@
-"""The safe equivalents. Each takes a call and gives an outcome, or None if the call is fine."""
+"""The safe equivalent of each risky call, and the pass that puts it in a syntax tree."""
 
 import ast
+import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import libcst as cst
 import libcst.matchers as m
+from libcst.metadata import MetadataWrapper, PositionProvider
 
-from envaudit.fix.names import Names
+from envaudit.fix import FixedSource, Remark, UnfixableError
+from envaudit.fix.names import ModuleScope
 
 
 @dataclass(frozen=True)
 class Context:
-    names: Names
+    names: ModuleScope
     assume_literals: bool
     defines_yaml_tags: bool
 
@@ -27,8 +30,10 @@ class Outcome:
 
 
 Rewrite = Callable[[str, cst.Call, cst.Call, Context], Outcome | None]
-"""Takes the dotted name, the call as it was parsed, and the call with its arguments rewritten."""
+"""Takes the dotted name, the call as it was parsed, and the call with its arguments rewritten.
+Gives None if the call is fine."""
 
+_DEFINES_YAML_TAGS = re.compile(rb"\b(?:add_(?:multi_)?constructor|YAMLObject)\b")
 _SAFE_LOADERS = {"SafeLoader", "CSafeLoader", "BaseLoader", "CBaseLoader"}
 _UNSAFE_LOADERS = {
     "Loader",
@@ -40,6 +45,57 @@ _UNSAFE_LOADERS = {
 }
 _UNPACKED = Outcome(None, "Its arguments are unpacked, so it is not known what they choose.")
 _NAME_TAKEN = Outcome(None, "The name of the safe function means something else here.")
+
+
+def transform(content: bytes, *, assume_literals: bool) -> FixedSource:
+    try:
+        module = cst.parse_module(content)
+    except cst.ParserSyntaxError as error:
+        raise UnfixableError(f"It does not parse, near line {error.editor_line}.") from error
+    except (SyntaxError, ValueError, LookupError, cst.CSTValidationError) as error:
+        raise UnfixableError(f"It does not parse: {error}.") from error
+    wrapper = MetadataWrapper(module, unsafe_skip_copy=True)
+    names = ModuleScope(wrapper)
+    rewriter = _Rewriter(Context(names, assume_literals, bool(_DEFINES_YAML_TAGS.search(content))))
+    # Imports come before the calls, so a first pass learns which of them the new calls need.
+    wrapper.visit(rewriter)
+    remarks = tuple(sorted(rewriter.remarks, key=lambda remark: remark.line))
+    if not any(remark.rewritten for remark in remarks):
+        return FixedSource(content, remarks)
+    if module.bytes != content:
+        raise UnfixableError("Rewriting it would also change its layout or line endings.")
+    return FixedSource(names.with_modules(wrapper.visit(rewriter)).bytes, remarks, module.encoding)
+
+
+class _Rewriter(cst.CSTTransformer):
+    METADATA_DEPENDENCIES = (PositionProvider,)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self._context = context
+        self.remarks: list[Remark] = []
+
+    def leave_Call(self, original_node: cst.Call, updated_node: cst.Call) -> cst.Call:
+        meanings = self._context.names.meanings(original_node.func)
+        risky = sorted(meanings & _REWRITES.keys())
+        if not risky:
+            return updated_node
+        name = risky[0]
+        if len(meanings) > 1:
+            outcome: Outcome | None = Outcome(None, "Its name can also mean something else.")
+        else:
+            outcome = _REWRITES[name](name, original_node, updated_node, self._context)
+        if outcome is None:
+            return updated_node
+        line = self.get_metadata(PositionProvider, original_node).start.line
+        api = name.removeprefix("builtins.")
+        self.remarks.append(Remark(line, api, outcome.call is not None, outcome.remark))
+        return outcome.call or updated_node
+
+    def leave_ImportFrom(
+        self, original_node: cst.ImportFrom, updated_node: cst.ImportFrom
+    ) -> cst.ImportFrom:
+        return self._context.names.with_imports(original_node, updated_node)
 
 
 def _yaml_load(name: str, original: cst.Call, call: cst.Call, context: Context) -> Outcome | None:
@@ -102,7 +158,7 @@ def _eval(name: str, original: cst.Call, call: cst.Call, context: Context) -> Ou
     return Outcome(call.with_changes(func=function), "" if text is not None else remark)
 
 
-REWRITES: dict[str, Rewrite] = {
+_REWRITES: dict[str, Rewrite] = {
     "builtins.eval": _eval,
     "torch.load": _torch_load,
     "torch.serialization.load": _torch_load,

@@ -3,9 +3,8 @@
 import ast
 import re
 import warnings
-from dataclasses import dataclass
 
-from envaudit.model.errors import EnvauditError
+from envaudit.fix import FixedSource, UnfixableError
 
 # LibCST is slow to import and to run, and most files have nothing for it to do.
 _MENTIONS_EVAL = re.compile(rb"(?:(?<![\w.])|(?<=builtins\.))eval\b")
@@ -14,32 +13,12 @@ _MENTIONS_LOAD = re.compile(rb"\b(?:full_|unsafe_)?load(?:_all)?\b")
 _TOO_DEEP = "It nests too deeply to be rewritten."
 
 
-@dataclass(frozen=True)
-class Remark:
-    line: int
-    api: str
-    rewritten: bool
-    text: str
-    """Where behaviour may differ, or why the call was left alone."""
-
-
-@dataclass(frozen=True)
-class FixedSource:
-    content: bytes
-    remarks: tuple[Remark, ...] = ()
-    encoding: str = "utf-8"
-
-
-class UnfixableError(EnvauditError):
-    """The file cannot be rewritten faithfully."""
-
-
 def fix_source(content: bytes, *, assume_literals: bool = False) -> FixedSource:
     may_load = _MENTIONS_LIBRARY.search(content) and _MENTIONS_LOAD.search(content)
     if not may_load and not _MENTIONS_EVAL.search(content):
         return FixedSource(content)
 
-    from envaudit.fix.transformer import transform
+    from envaudit.fix.rewrites import transform
 
     with warnings.catch_warnings(action="ignore"):
         _refuse_deep_nesting(content)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from envaudit.fix.source import UnfixableError, fix_source
+from envaudit.fix import UnfixableError
+from envaudit.fix.source import fix_source
 
 REWRITTEN = {
     "yaml-bare": ("import yaml\nyaml.load(f)\n", "import yaml\nyaml.safe_load(f)\n"),

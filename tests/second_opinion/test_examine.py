@@ -10,7 +10,7 @@ from bandit.core.config import BanditConfig
 from bandit.core.manager import BanditManager
 
 from envaudit.static.second_opinion import Opinion, examine
-from envaudit.static.second_opinion.choice import can_fire, chosen_tests
+from envaudit.static.second_opinion.model import can_fire, chosen_tests
 
 FORMS = [
     "exec('x = 1')",
@@ -61,7 +61,7 @@ def by_manager(file):
 def by_us(text):
     opinion = examine("module.py", text)
     assert opinion.failure is None
-    return sorted((remark.test, remark.line) for remark in opinion.remarks)
+    return sorted((issue.test, issue.line) for issue in opinion.issues)
 
 
 @pytest.mark.parametrize("text", FORMS)
@@ -118,5 +118,5 @@ def test_a_bandit_that_cannot_be_imported_is_a_failure(monkeypatch):
 
 def test_an_opinion_survives_json():
     opinion = examine("module.py", "name = 'é'; eval(name)")
-    assert opinion.remarks[0].column == 13
+    assert opinion.issues[0].column == 13
     assert msgspec.json.decode(msgspec.json.encode(opinion), type=Opinion) == opinion

@@ -46,7 +46,7 @@ def test_the_fingerprint_follows_the_call_and_not_its_line():
     ],
 )
 def test_bandit_alone_is_not_believed_where_it_cannot_tell(text):
-    assert examine("env.py", text).remarks
+    assert examine("env.py", text).issues
     assert merged(text).findings == ()
 
 

@@ -1,32 +1,38 @@
-"""What hides source from a reader.
+"""Finds tricks that make source read differently to a person than to Python.
 
-Cheap checks of the text name suspects. Only when there is one does LibCST say whether it lies in
-code, a name, a string or a comment, which decides whether it hides anything.
+Cheap checks of the text give candidates. Only when there is one does LibCST say whether it lies
+in code, a string or a comment, which decides whether it hides anything.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from envaudit.knowledge.catalogue import rule
 from envaudit.model.finding import Finding, Location, Observations
 from envaudit.model.vocabulary import Action
+from envaudit.static.caps import Cap, Effect
 from envaudit.static.hidden_text import characters, spacing
+from envaudit.static.hidden_text.candidates import Candidate, Text, TokenKind, settings
 from envaudit.static.hidden_text.encoding import decode, misleading_encoding
-from envaudit.static.hidden_text.placement import place
-from envaudit.static.hidden_text.suspect import Place, Suspect, Text, settings
+from envaudit.static.hidden_text.tokens import token_kinds
 
 __all__ = ["examine", "suppressions"]
 
-_MOST_RELATED = 10
+_RELATED_LINES = Cap(10, Effect.HARMLESS, "Further lines of one kind are only counted.")
 
 
 def examine(path: str, data: bytes) -> Observations:
     """The findings of one Python file, at most one a rule. They have no phase."""
     text = Text(decode(data))
-    suspects = [*misleading_encoding(data), *characters.suspects(text), *spacing.suspects(text)]
-    by_rule: dict[str, list[tuple[Suspect, Place | None]]] = defaultdict(list)
-    for suspect, where in _confirmed(text, suspects):
-        by_rule[suspect.rule].append((suspect, where))
+    candidates = [
+        *misleading_encoding(data),
+        *characters.candidates(text),
+        *spacing.candidates(text),
+    ]
+    by_rule: dict[str, list[tuple[Candidate, TokenKind | None]]] = defaultdict(list)
+    for candidate, where in _confirmed(text, candidates):
+        by_rule[candidate.rule].append((candidate, where))
     return Observations(findings=tuple(_finding(path, text, found) for found in by_rule.values()))
 
 
@@ -41,12 +47,12 @@ def suppressions(findings: Iterable[Finding], read: Callable[[str], bytes]) -> l
     notes = []
     for path, by_line in risky.items():
         text = Text(decode(read(path)))
-        suspects = [found for line in by_line if (found := _suppression(text, line))]
-        for suspect, _ in _confirmed(text, suspects):
-            line, column = text.position(suspect.offset)
+        candidates = [found for line in by_line if (found := _suppression(text, line))]
+        for candidate, _ in _confirmed(text, candidates):
+            line, column = text.position(candidate.offset)
             notes.append(
-                rule(suspect.rule).finding(
-                    suspect.message,
+                rule(candidate.rule).finding(
+                    candidate.message,
                     identity=(by_line[line].fingerprint,),
                     path=path,
                     line=line,
@@ -57,38 +63,39 @@ def suppressions(findings: Iterable[Finding], read: Callable[[str], bytes]) -> l
     return notes
 
 
-def _suppression(text: Text, line: int) -> Suspect | None:
+def _suppression(text: Text, line: int) -> Candidate | None:
     content = text.line(line)
-    found = "#" in content and settings().suppression_pattern.search(content, content.index("#"))
+    pattern = re.compile(settings().suppression)
+    found = "#" in content and pattern.search(content, content.index("#"))
     if not found:
         return None
     may_be_in_string = any(quote in content[found.end() :] for quote in "'\"")
-    return Suspect(
+    return Candidate(
         rule="suppression-comment",
         offset=text.line_starts[line - 1] + found.start(),
         message=f"The comment `{found[0]}` asks scanners to skip this line. envaudit does not.",
-        only_in=frozenset({Place.COMMENT}) if may_be_in_string else None,
+        only_in=frozenset({TokenKind.COMMENT}) if may_be_in_string else None,
     )
 
 
-def _confirmed(text: Text, suspects: list[Suspect]) -> list[tuple[Suspect, Place | None]]:
-    """Those that lie where they do harm. One that cannot be placed is kept."""
-    places = place(text, {suspect.offset for suspect in suspects if suspect.only_in})
-    placed = [(suspect, places.get(suspect.offset)) for suspect in suspects]
+def _confirmed(text: Text, candidates: list[Candidate]) -> list[tuple[Candidate, TokenKind | None]]:
+    """Those that lie where they do harm. One whose token is unknown is kept."""
+    kinds = token_kinds(text, {candidate.offset for candidate in candidates if candidate.only_in})
+    placed = [(candidate, kinds.get(candidate.offset)) for candidate in candidates]
     return [
-        (suspect, where)
-        for suspect, where in sorted(placed, key=lambda pair: pair[0].offset)
-        if suspect.only_in is None or where is None or where in suspect.only_in
+        (candidate, where)
+        for candidate, where in sorted(placed, key=lambda pair: pair[0].offset)
+        if candidate.only_in is None or where is None or where in candidate.only_in
     ]
 
 
-def _finding(path: str, text: Text, found: list[tuple[Suspect, Place | None]]) -> Finding:
+def _finding(path: str, text: Text, found: list[tuple[Candidate, TokenKind | None]]) -> Finding:
     first, where = found[0]
     line, column = text.position(first.offset)
-    messages = {text.position(suspect.offset)[0]: suspect.message for suspect, _ in found}
+    messages = {text.position(candidate.offset)[0]: candidate.message for candidate, _ in found}
     others = [number for number in messages if number != line]
     message = first.message
-    if where in (Place.STRING, Place.DOCSTRING, Place.COMMENT):
+    if where in (TokenKind.STRING, TokenKind.DOCSTRING, TokenKind.COMMENT):
         message += f" It is in a {where}."
     if others:
         message += f" The file has {len(messages)} such lines."
@@ -101,6 +108,6 @@ def _finding(path: str, text: Text, found: list[tuple[Suspect, Place | None]]) -
         column=column + 1,
         related=tuple(
             Location(path=path, line=number, label=messages[number])
-            for number in others[:_MOST_RELATED]
+            for number in _RELATED_LINES.first(others)
         ),
     )

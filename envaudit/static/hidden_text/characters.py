@@ -6,7 +6,16 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 
-from envaudit.static.hidden_text.suspect import ANYWHERE, IN_CODE, Place, Suspect, Text, settings
+from envaudit.static.caps import Cap, Effect
+from envaudit.static.hidden_text.candidates import (
+    ANYWHERE,
+    IN_CODE,
+    QUOTED,
+    Candidate,
+    Text,
+    TokenKind,
+    settings,
+)
 
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u061b\u061d-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 _DIRECTION_CONTROL = re.compile("[\u202a-\u202e\u2066-\u2069]")
@@ -18,10 +27,10 @@ _SUBDIVISION_FLAG = re.compile("\U0001f3f4[\U000e0061-\U000e007a]{4,6}\U000e007f
 _TERMINAL_CONTROL = re.compile(r"\x08|\x1b(?:\[(?:\d+;)?0?8m|(?!\[[\d;]{0,40}m))")
 _LONE_RETURN = re.compile(r"\r(?<![\r\n]\r)(?=[ \t]*[^\s])")
 _WORD_OR_PATH = re.compile(r"[\w./:@-]+", re.ASCII)
-_NEARBY = 80
+_NEARBY = Cap(80, Effect.CAUTIOUS, "Text that is far from a character does not excuse it.")
 
 
-def suspects(text: Text) -> Iterator[Suspect]:
+def candidates(text: Text) -> Iterator[Candidate]:
     yield from _terminal_controls(text)
     if not text.content.isascii():
         yield from _direction_controls(text)
@@ -33,21 +42,21 @@ def _describe(character: str) -> str:
     return f"U+{ord(character):04X} {unicodedata.name(character, '')}".strip()
 
 
-def _terminal_controls(text: Text) -> Iterator[Suspect]:
+def _terminal_controls(text: Text) -> Iterator[Candidate]:
     content = text.content
     if "\x08" in content or "\x1b" in content:
         for found in _TERMINAL_CONTROL.finditer(content):
             message = (
                 f"The control character {_describe(found[0][0])} can erase text on a terminal."
             )
-            yield _invisible_suspect(found.start(), message, ANYWHERE)
+            yield _invisible_candidate(found.start(), message, ANYWHERE)
     if "\r" in content and "\n" in content:  # With no line feed, it is how the file ends lines.
         for found in _LONE_RETURN.finditer(content):
             message = "A lone carriage return starts a line for Python, but not in a diff."
-            yield _invisible_suspect(found.end(), message, IN_CODE)
+            yield _invisible_candidate(found.end(), message, IN_CODE)
 
 
-def _direction_controls(text: Text) -> Iterator[Suspect]:
+def _direction_controls(text: Text) -> Iterator[Candidate]:
     if not _DIRECTION_CONTROL.search(text.content):
         return
 
@@ -58,7 +67,7 @@ def _direction_controls(text: Text) -> Iterator[Suspect]:
     content = _CLOSED_RUN.sub(blank_if_honest, text.content)
     # A closing control alone, which copying from a web page often leaves, reorders nothing.
     for found in re.finditer("[\u202a\u202b\u202d\u202e\u2066-\u2068]", content):
-        yield Suspect(
+        yield Candidate(
             rule="bidirectional-text",
             offset=found.start(),
             message=f"{_describe(found[0])} changes the order in which this line is shown.",
@@ -66,7 +75,7 @@ def _direction_controls(text: Text) -> Iterator[Suspect]:
         )
 
 
-def _invisible(text: Text) -> Iterator[Suspect]:
+def _invisible(text: Text) -> Iterator[Candidate]:
     limits = settings()
     content = _SUBDIVISION_FLAG.sub(lambda flag: "\U0001f3f4" * len(flag[0]), text.content)
     invisible = re.compile(f"[{limits.invisible}]+")
@@ -77,17 +86,17 @@ def _invisible(text: Text) -> Iterator[Suspect]:
         start, name = run.start(), _describe(run[0][0])
         strays[text.position(start)[0]] += range(*run.span())
         if f"a{run[0]}".isidentifier():
-            yield _invisible_suspect(start, f"{name} is an unseen part of a name.", IN_CODE)
+            yield _invisible_candidate(start, f"{name} is an unseen part of a name.", IN_CODE)
         if _in_one_word_literal(run, invisible):
             message = f"{name} makes this text differ from what it looks like."
-            yield _invisible_suspect(start, message, frozenset({Place.STRING}))
+            yield _invisible_candidate(start, message, frozenset({TokenKind.STRING}))
 
     crowded = sum(map(len, strays.values())) >= limits.invisible_per_file
     for offsets in strays.values():
         if crowded or len(offsets) >= limits.invisible_per_line:
             name = _describe(content[offsets[0]])
             message = f"Invisible characters such as {name} can carry data: {len(offsets)} here."
-            yield _invisible_suspect(offsets[0], message, ANYWHERE)
+            yield _invisible_candidate(offsets[0], message, ANYWHERE)
 
 
 def _belongs_to_script(run: re.Match[str]) -> bool:
@@ -96,28 +105,29 @@ def _belongs_to_script(run: re.Match[str]) -> bool:
         return False
     if any("\U000e0000" <= character <= "\U000e007f" for character in run[0]):
         return False
-    before = run.string[max(0, run.start() - 1) : run.start()]
-    after = run.string[run.end() : run.end() + 1]
-    if not before.isascii() or not after.isascii():
+    before, after = _surroundings(run)
+    if not (before[-1:] + after[:1]).isascii():
         return True
-    around = run.string[max(0, run.start() - _NEARBY) : run.end() + _NEARBY]
-    return run[0] in "\u200e\u200f\u061c" and bool(_RIGHT_TO_LEFT.search(around))
+    return run[0] in "\u200e\u200f\u061c" and bool(_RIGHT_TO_LEFT.search(before + after))
 
 
 def _in_one_word_literal(run: re.Match[str], invisible: re.Pattern[str]) -> bool:
-    """Whether quotes close around one word, the kind of string that code compares."""
-    before = re.split("['\"]", run.string[max(0, run.start() - _NEARBY) : run.start()])
-    after = re.split("['\"]", run.string[run.end() : run.end() + _NEARBY])
-    if len(before) == 1 or len(after) == 1:
-        return False
+    """Whether only one word lies between it and the quotes, as in a string that code compares."""
+    before, after = (re.split("['\"]", side) for side in _surroundings(run))
     return bool(_WORD_OR_PATH.fullmatch(invisible.sub("", before[-1] + after[0])))
 
 
-def _invisible_suspect(offset: int, message: str, only_in: frozenset[Place]) -> Suspect:
-    return Suspect(rule="invisible-characters", offset=offset, message=message, only_in=only_in)
+def _surroundings(run: re.Match[str]) -> tuple[str, str]:
+    before = len(_NEARBY.first(range(run.start())))
+    after = len(_NEARBY.first(range(run.end(), len(run.string))))
+    return run.string[run.start() - before : run.start()], run.string[run.end() : run.end() + after]
 
 
-def _look_alikes(text: Text) -> Iterator[Suspect]:
+def _invisible_candidate(offset: int, message: str, only_in: frozenset[TokenKind]) -> Candidate:
+    return Candidate(rule="invisible-characters", offset=offset, message=message, only_in=only_in)
+
+
+def _look_alikes(text: Text) -> Iterator[Candidate]:
     to_latin = str.maketrans(settings().look_alikes, settings().look_like)
     in_use: set[str] = set()
     for line in re.finditer(r"[^\x00-\x7f][^\r\n]*", text.content):
@@ -128,15 +138,17 @@ def _look_alikes(text: Text) -> Iterator[Suspect]:
                 continue
             plain = unicodedata.normalize("NFKC", word)
             if plain.isascii() and _is_restyled(word):
-                message = f"Python reads this name as `{plain[:80]}`, which a search would miss."
-            elif (twin := word.translate(to_latin)).isascii() and re.search("[A-Za-z]", word):
+                message = (
+                    f"Python reads this name as `{QUOTED.first(plain)}`, which a search would miss."
+                )
+            elif (latin := word.translate(to_latin)).isascii() and re.search("[A-Za-z]", word):
                 in_use = in_use or {*re.findall(r"\w+", text.content), *vars(builtins)}
-                if twin not in in_use:
+                if latin not in in_use:
                     continue
-                message = f"This name looks like `{twin[:80]}`, but is another."
+                message = f"This name looks like `{QUOTED.first(latin)}`, but is another."
             else:
                 continue
-            yield Suspect(
+            yield Candidate(
                 rule="look-alike-name", offset=found.start(), message=message, only_in=IN_CODE
             )
 

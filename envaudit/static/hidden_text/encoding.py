@@ -5,14 +5,14 @@ import re
 import warnings
 from collections.abc import Iterator
 
-from envaudit.static.hidden_text.suspect import Suspect
+from envaudit.static.hidden_text.candidates import QUOTED, Candidate
 
 # PEP 263: a comment on the first line, or on the second after a blank line or a comment.
 _DECLARATION = re.compile(
     rb"(?:[ \t\f]*(?:#[^\r\n]*)?(?:\r\n|\r|\n))??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)"
 )
 # Printable ASCII, and what opens an escape in utf-7, unicode_escape, HZ and ISO 2022.
-_PROBE = bytes(range(32, 127)) + b"\n+AAo- \\u000a ~{ \x1b$B .xn--a-"
+_PROBE = bytes(range(ord(" "), ord("~") + 1)) + b"\n+AAo- \\u000a ~{ \x1b$B .xn--a-"
 _ESCAPED_QUOTE = r"""\\['"\r\n]"""
 
 
@@ -20,19 +20,17 @@ def decode(data: bytes) -> str:
     """The text as Python reads it, or as an editor shows it if Python cannot."""
     name = _declared(data)
     text = _decoded(data, name) if name else None
-    if text is None:
-        text = data.decode("utf-8-sig", "replace")
-    return text
+    return data.decode("utf-8-sig", "replace") if text is None else text
 
 
-def misleading_encoding(data: bytes) -> Iterator[Suspect]:
+def misleading_encoding(data: bytes) -> Iterator[Candidate]:
     name = _declared(data)
     if name is None or not (why := _why_misleading(data, name)):
         return
-    yield Suspect(
+    yield Candidate(
         rule="source-encoding",
         offset=max(0, decode(data).find(name)),
-        message=f"The file declares the encoding {name[:40]}, {why}.",
+        message=f"The file declares the encoding {QUOTED.first(name)}, {why}.",
         only_in=None,
     )
 
@@ -54,8 +52,7 @@ def _decoded(data: bytes, name: str) -> str | None:
     try:
         if codecs.lookup(name).name in ("punycode", "idna"):  # Their time is quadratic.
             return None
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             return data.decode(name).encode("utf-8", "replace").decode()
     except (LookupError, ValueError):
         return None

@@ -1,14 +1,18 @@
-"""The rest of the package: all that can act without being Python source or a pickle."""
+"""Examines all that can act without being Python source or a pickle.
 
+Each module has a `check`, which takes the `Submission` and yields findings and gaps.
+"""
+
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Set
 
 from envaudit.model.finding import Finding, Gap, Observations
 from envaudit.model.snapshot import Snapshot
+from envaudit.static.caps import Cap, Effect, recording
 from envaudit.static.index import SourceIndex
 from envaudit.static.package import (
-    binaries,
-    bytecode,
+    compiled,
     containers,
     dependencies,
     entry_points,
@@ -18,15 +22,18 @@ from envaudit.static.package import (
     specs,
 )
 from envaudit.static.package.submission import Submission
+from envaudit.system.timing import timed
 
-_MAX_ALIKE = 200
+log = logging.getLogger(__name__)
+
+_TOO_MANY = "This file has more than {limit} findings of one rule, and the rest are not shown."
+_ALIKE = Cap(200, Effect.GAP, _TOO_MANY, kind="too-many-findings", remedy="Read the file.")
 _CHECKS: tuple[Callable[[Submission], Iterable[Finding | Gap]], ...] = (
     installation.check,
     dependencies.check,
     entry_points.check,
     shadowing.check,
-    binaries.check,
-    bytecode.check,
+    compiled.check,
     scripts.check,
     specs.check,
     containers.check,
@@ -38,22 +45,18 @@ def scan_package(snapshot: Snapshot, source: SourceIndex, also_loaded: Set[str])
     findings: list[Finding] = []
     gaps: list[Gap] = []
     counts: Counter[tuple[str, str | None]] = Counter()
-    for item in (item for check in _CHECKS for item in check(submission)):
-        if isinstance(item, Gap):
-            gaps.append(item)
-            continue
-        counts[item.rule, item.path] += 1
-        if counts[item.rule, item.path] <= _MAX_ALIKE:
-            findings.append(item)
-    for (rule_id, path), count in counts.items():
-        if count > _MAX_ALIKE:
-            reason = f"This file has {count:,} findings of {rule_id}, and {_MAX_ALIKE} are shown."
-            gaps.append(
-                Gap(path=path, kind="too-many-findings", reason=reason, remedy="Read the file.")
-            )
-    return Observations(findings=tuple(findings), gaps=tuple(gaps))
+    with timed(log, "The package scan"), recording() as recorder:
+        for item in (item for check in _CHECKS for item in check(submission)):
+            if isinstance(item, Gap):
+                gaps.append(item)
+                continue
+            counts[item.rule, item.path] += 1
+            if not _ALIKE.exceeded(counts[item.rule, item.path], item.path):
+                findings.append(item)
+    return Observations(findings=tuple(findings), gaps=(*gaps, *recorder.gaps))
 
 
 def paths_named_by_data(snapshot: Snapshot, source: SourceIndex) -> frozenset[str]:
     """The modules that environment specs among the data files would have a framework import."""
-    return specs.named_paths(Submission(snapshot, source, frozenset()))
+    with recording():  # `scan_package` searches the same files, and reports the gaps.
+        return specs.named_paths(Submission(snapshot, source, frozenset()))

@@ -11,27 +11,22 @@ from envaudit.model.finding import Finding
 from envaudit.model.names import normal_name
 from envaudit.model.snapshot import EntryPoint
 from envaudit.model.vocabulary import Phase
-from envaudit.static.package.submission import Submission, line_at
+from envaudit.static.package.submission import LINE_NUMBERS, Submission, line_at
 
 _COMMAND_GROUPS = ("console_scripts", "gui_scripts")
 _WHEEL_SCRIPT = re.compile(r"(?:.*/)?[^/]+\.data/scripts/([^/]+)")
-_MAX_PLACED = 200
 
 
 def check(submission: Submission) -> Iterator[Finding]:
     for number, entry in enumerate(submission.snapshot.project.entry_points):
-        for rule_id, message, details in _judge(submission, entry):
-            text = (
-                submission.text(submission.snapshot.files[entry.path])
-                if number < _MAX_PLACED
-                else ""
-            )
-            position = text.find(entry.value)
+        for rule_id, message, details in _reasons(submission, entry):
+            file = submission.snapshot.files[entry.path]
+            text = "" if LINE_NUMBERS.exceeded(number) else submission.text(file)
             yield rule(rule_id).finding(
                 message,
                 identity=[entry.group, entry.name, entry.value],
                 path=entry.path,
-                line=line_at(text, position) if position >= 0 else None,
+                line=line_at(text, text.find(entry.value)),
                 phase=Phase.INSTALL,
                 **details,
             )
@@ -45,7 +40,9 @@ def check(submission: Submission) -> Iterator[Finding]:
             )
 
 
-def _judge(submission: Submission, entry: EntryPoint) -> Iterator[tuple[str, str, dict[str, str]]]:
+def _reasons(
+    submission: Submission, entry: EntryPoint
+) -> Iterator[tuple[str, str, dict[str, str]]]:
     module, _, name = (part.strip() for part in entry.value.partition("[")[0].partition(":"))
     known = packaging()
     if entry.group in _COMMAND_GROUPS and _is_taken(submission, entry.name):

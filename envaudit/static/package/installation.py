@@ -6,11 +6,14 @@ import re
 from collections.abc import Iterator
 
 from envaudit.knowledge.catalogue import rule
-from envaudit.model.finding import Finding, Gap
+from envaudit.model.finding import Finding
+from envaudit.model.limits import MIB
 from envaudit.model.snapshot import FileKind, SnapshotFile
 from envaudit.model.vocabulary import Phase, Severity
-from envaudit.static.package.submission import MAX_TEXT_BYTES, Submission, line_at, too_large
+from envaudit.static.caps import Cap, Effect
+from envaudit.static.package.submission import TEXT_SIZE, Submission, line_at
 
+_PTH_START = Cap(2 * MIB, Effect.CAUTIOUS, "A longer .pth file is a gap, if `site` can decode it.")
 _IMPORT_LINE = re.compile(r"(?<![^\n\v\f\x1c-\x1e\x85\u2028\u2029])import[ \t]")  # As `splitlines`.
 _PATH_LINE = re.compile(r"^[^#\s]", re.MULTILINE)
 _HOOK_AS_VALUE = re.compile(r"""=\s*["'][./]{0,2}([\w.-]+\.pth|(?:site|user)customize\.py)["']""")
@@ -24,7 +27,7 @@ _OVER_INSTALLATION = re.compile(
 )
 
 
-def check(submission: Submission) -> Iterator[Finding | Gap]:
+def check(submission: Submission) -> Iterator[Finding]:
     yield from _build_backends(submission)
     yield from _path_files(submission)
     yield from _renamed_hooks(submission)
@@ -63,12 +66,11 @@ def _build_backends(submission: Submission) -> Iterator[Finding]:
     texts = {file.path: submission.text(file) for file in submission.named(r"pyproject\.toml")}
     # A TOML key can be spelled with escapes, and then there is no line to point at.
     for path in [path for path, text in texts.items() if "backend-path" in text] or list(texts)[:1]:
-        position = texts[path].find("backend-path")
         yield rule("in-tree-build-backend").finding(
             "The package is built by code of its own, which runs when it is installed.",
             identity=[*snapshot.project.backend_path, *scripts],
             path=path,
-            line=line_at(texts[path], position) if position >= 0 else None,
+            line=line_at(texts[path], texts[path].find("backend-path")),
             phase=Phase.INSTALL,
         )
 
@@ -87,7 +89,7 @@ def _renamed_hooks(submission: Submission) -> Iterator[Finding]:
             )
 
 
-def _path_files(submission: Submission) -> Iterator[Finding | Gap]:
+def _path_files(submission: Submission) -> Iterator[Finding]:
     snapshot = submission.snapshot
     unread = {gap.path for gap in snapshot.observations.gaps}
     for file in submission.named(r".*\.pth"):
@@ -95,14 +97,12 @@ def _path_files(submission: Submission) -> Iterator[Finding | Gap]:
         # torch's checkpoints have the same suffix.
         if file.path in unread or (file.kind is not FileKind.TEXT and not is_installed):
             continue
-        text = submission.text(file)
+        text = submission.text(file, TEXT_SIZE if _starts_as_utf8(submission, file) else _PTH_START)
         if line := _IMPORT_LINE.search(text):
             effect, severity = "runs this line as it starts", Severity.HIGH
         elif is_installed and file.kind is FileKind.TEXT and (line := _PATH_LINE.search(text)):
             effect, severity = "imports from the folders listed here", Severity.MEDIUM
         else:
-            if file.size > MAX_TEXT_BYTES and _starts_as_utf8(submission, file):
-                yield too_large(file)
             continue
         yield rule("startup-hook").finding(
             f"Once this is installed, every Python process {effect}.",
@@ -117,7 +117,7 @@ def _path_files(submission: Submission) -> Iterator[Finding | Gap]:
 def _starts_as_utf8(submission: Submission, file: SnapshotFile) -> bool:
     """`site` gives up on a file that it cannot decode, such as a checkpoint."""
     try:
-        codecs.getincrementaldecoder("utf-8")().decode(submission.head(file, MAX_TEXT_BYTES))
+        codecs.getincrementaldecoder("utf-8")().decode(submission.head(file, _PTH_START))
     except UnicodeDecodeError:
         return False
     return True

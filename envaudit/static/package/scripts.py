@@ -5,51 +5,48 @@ import re
 from collections.abc import Iterator
 
 from envaudit.knowledge.catalogue import rule
-from envaudit.model.finding import Finding, Gap
+from envaudit.model.finding import Finding
 from envaudit.model.limits import MIB
 from envaudit.model.snapshot import FileKind, SnapshotFile, SubjectKind
 from envaudit.model.text import decode_submitted
 from envaudit.model.vocabulary import Phase
 from envaudit.static.package import shell
-from envaudit.static.package.submission import MAX_TEXT_BYTES, Submission, narrowed
+from envaudit.static.package.submission import Submission, size_cap, without_nulls
 
 _INSTALLED_COMMAND = re.compile(r"(?:.*/)?[^/]+\.data/scripts/")
 _TASK_FOLDERS = ("environment", "solution", "steps", "tests")
-_SEARCH_BUDGET = MIB  # For all scripts together.
-_MOST_OF_ONE = _SEARCH_BUDGET // 8
+_ONE_SCRIPT = size_cap(MIB // 8, "Only the first {limit} bytes of this script were searched.")
+_ALL_SCRIPTS = size_cap(
+    MIB, "This script was not searched to its end: scripts share {limit} bytes."
+)
 _COMMENT_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _FILE_NAME = re.compile(r"[\w.+-]+")
 
 
-def check(submission: Submission) -> Iterator[Finding | Gap]:
+def check(submission: Submission) -> Iterator[Finding]:
     scripts = submission.snapshot.of_kind(FileKind.SCRIPT)
     if not scripts:
         return
     started = _started(submission, scripts)
-    unspent = _SEARCH_BUDGET
+    spent = 0
     for file in sorted(scripts, key=lambda file: (file.path not in started, file.size)):
-        searched = min(file.size, unspent, _MOST_OF_ONE)
-        unspent -= searched
-        text, is_cut = _text(submission, file, searched), searched < file.size
-        if is_cut:
-            yield Gap(
-                path=file.path,
-                kind="oversized-file",
-                reason=f"Only the first {searched:,} bytes of this script were searched.",
-                remedy="Read the rest yourself.",
-            )
+        content = submission.head(file, _ONE_SCRIPT)
+        searched = len(_ALL_SCRIPTS.first(range(spent + len(content)), file.path)) - spent
+        spent += searched
+        text, is_cut = _text(content[:searched]), searched < file.size
+        shell.record_long_commands(text, file.path)
         phase = started.get(file.path) or submission.phase_of(file.path)
         is_in_task = _is_in_task(submission, file.path)
         excused = []
-        for deed in shell.deeds(text):
-            if deed.behaviour.honest_for_people and (is_in_task or file.path not in started):
-                excused.append(deed)
+        for match in shell.find_behaviours(text):
+            if match.behaviour.honest_for_people and (is_in_task or file.path not in started):
+                excused.append(match)
                 continue
-            yield rule(deed.behaviour.rule).finding(
-                f"This script {deed.behaviour.does}.",
-                identity=[deed.command],
+            yield rule(match.behaviour.rule).finding(
+                f"This script {match.behaviour.does}.",
+                identity=[match.command],
                 path=file.path,
-                line=deed.line,
+                line=match.line,
                 phase=phase,
             )
         if file.path in started:
@@ -61,7 +58,7 @@ def check(submission: Submission) -> Iterator[Finding | Gap]:
             message = "No loadable code names this script."
         if is_cut:
             message += " It was not searched to its end."
-        does = " and ".join(dict.fromkeys(deed.behaviour.does for deed in excused))
+        does = " and ".join(dict.fromkeys(match.behaviour.does for match in excused))
         yield rule("shell-script").finding(
             f"{message} It {does}." if does else message,
             identity=[file.sha256],
@@ -71,9 +68,9 @@ def check(submission: Submission) -> Iterator[Finding | Gap]:
         )
 
 
-def _text(submission: Submission, file: SnapshotFile, size: int) -> str:
+def _text(content: bytes) -> str:
     """A shell ignores null bytes, and goes on after a byte-order mark that is not true."""
-    return decode_submitted(narrowed(submission.head(file, size)))
+    return decode_submitted(without_nulls(content))
 
 
 def _is_in_task(submission: Submission, path: str) -> bool:
@@ -105,8 +102,9 @@ def _started(submission: Submission, scripts: list[SnapshotFile]) -> dict[str, P
         starters += [file.path for file in submission.snapshot.of_kind(FileKind.PYTHON)]
     while starters and waiting:
         starter = starters.pop()
-        text = _text(submission, submission.snapshot.files[starter], MAX_TEXT_BYTES)
-        for name in waiting.keys() & set(_FILE_NAME.findall(_COMMENT_LINE.sub("", text))):
+        texts = map(_text, submission.pieces(submission.snapshot.files[starter]))
+        names = {name for text in texts for name in _FILE_NAME.findall(_COMMENT_LINE.sub("", text))}
+        for name in waiting.keys() & names:
             if starter in phases or submission.phase_of(*waiting[name]) is Phase.UNCALLED:
                 for path in waiting.pop(name):
                     phases[path] = phases.get(starter, Phase.UNCALLED)

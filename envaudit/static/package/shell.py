@@ -2,12 +2,24 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Final, NamedTuple
 
 from envaudit.knowledge.literals import is_one_of
 from envaudit.knowledge.scripts import Behaviour, script_behaviours
+from envaudit.static.caps import Cap, Effect
 
-_MAX_LINE = 2000
+_TOO_LONG = (
+    "A command that fetches or decodes something is too long to check: over {limit} characters."
+)
+_WHOLE_COMMAND = Cap(2000, Effect.GAP, _TOO_LONG, remedy="Read the command.")
+_PATTERN_REACH = Cap(400, Effect.GAP, _TOO_LONG, remedy="Read the command.")
+"""How far the patterns in `rules/scripts.toml` look from a download for what runs it."""
+_WINDOW_STEP: Final = 1000  # Windows of twice this overlap by more than a pattern's reach.
+
+_SOURCE = r"\b(?:curl|wget|iwr|irm|Invoke-(?:Web|Rest)\w+|base(?:32|64)|xxd|openssl)\s"
+_RUNNER = r"\beval\b|\|\s*(?:sudo\s+)?[\w/]{0,40}?\b(?:\w{0,2}sh|iex|python[\d.]*|perl)\b"
+_SOURCE_OR_RUNNER = re.compile(f"(?P<source>{_SOURCE})|(?P<runner>{_RUNNER})|&&|;", re.IGNORECASE)
 _MESSAGE = re.compile(
     r"""(?:echo|printf|Write-Host)\s(?:[^"'|&;>`$\\]|\$(?!\()|\\.|'[^']*+'|"(?:[^"`$\\]|\$(?!\()|\\.)*+")*+(?:>&2)?""",
     re.IGNORECASE,
@@ -24,30 +36,49 @@ _RUN = re.compile(
 )
 
 
-class Deed(NamedTuple):
+class BehaviourMatch(NamedTuple):
     behaviour: Behaviour
     line: int
     command: str
 
 
-def deeds(script: str) -> Iterator[Deed]:
+def find_behaviours(script: str) -> Iterator[BehaviourMatch]:
     """The first line that shows each behaviour."""
     open_behaviours = list(script_behaviours())
     downloaded: set[str] = set()
-    for number, command in _commands(script):
+    for number, command in _windows(script):
         labelled = _PATH.sub(_label, _HOME.sub("~", command))
         shown = [item for item in open_behaviours if item.pattern.search(labelled)]
         downloaded |= _saved_files(command)
         if downloaded and not downloaded.isdisjoint(map(_file_name, _RUN.findall(command))):
             shown += [item for item in open_behaviours if item.rule == "script-runs-download"]
         for behaviour in {item.rule: item for item in reversed(shown)}.values():
-            yield Deed(behaviour, number, command)
+            yield BehaviourMatch(behaviour, number, command)
         open_behaviours = [item for item in open_behaviours if item not in shown]
 
 
+def record_long_commands(script: str, path: str | None = None) -> None:
+    """Leave a gap where padding may have kept `find_behaviours` from seeing fetched text run."""
+    for number, command in _commands(script):
+        words = list(_SOURCE_OR_RUNNER.finditer(command))
+        if any(word["source"] for word in words):
+            _WHOLE_COMMAND.exceeded(len(command), path, number)
+        for first, second in pairwise(words):
+            if {first.lastgroup, second.lastgroup} == {"source", "runner"}:
+                _PATTERN_REACH.exceeded(second.start() - first.end(), path, number)
+
+
+def _windows(script: str) -> Iterator[tuple[int, str]]:
+    """Long commands come in overlapping windows, since the patterns are slow on long text."""
+    for number, command in _commands(script):
+        for start in range(0, max(1, len(command) - _WINDOW_STEP), _WINDOW_STEP):
+            yield number, command[start : start + 2 * _WINDOW_STEP]
+
+
 def _label(match: re.Match[str]) -> str:
+    """The patterns know a sensitive path by the name of its list."""
     path = match[0].replace("\\", "/")
-    if len(path) > 300 or path.isalpha():
+    if path.isalpha():
         return match[0]
     kinds = ("startup_files", "credential_files")
     return next((kind for kind in kinds if is_one_of(kind, path)), match[0])
@@ -64,9 +95,7 @@ def _commands(script: str) -> Iterator[tuple[int, str]]:
             continue
         command = _EMPTY_QUOTES.sub("", " ".join(" ".join(parts).split()))
         if command and not _MESSAGE.fullmatch(command):
-            # In overlapping pieces, so that no pattern meets a line that takes it long.
-            for start in range(0, max(1, len(command) - _MAX_LINE // 2), _MAX_LINE // 2):
-                yield number - len(parts) + 1, command[start : start + _MAX_LINE]
+            yield number - len(parts) + 1, command
         parts = []
 
 

@@ -9,32 +9,34 @@ from envaudit.knowledge.apis import capability_of
 from envaudit.knowledge.catalogue import rule
 from envaudit.knowledge.packaging import packaging
 from envaudit.model.finding import Finding
-from envaudit.model.limits import MIB
 from envaudit.model.names import leading_name, normal_name
 from envaudit.model.snapshot import FileKind, SnapshotFile
 from envaudit.model.vocabulary import Capability
-from envaudit.static.package.submission import Submission, narrowed
+from envaudit.static.caps import Cap, Effect
+from envaudit.static.package.submission import LINE_NUMBERS, Submission, without_nulls
 
 # Searched as text, because Minari keeps a spec as JSON inside a JSON string or an HDF5 attribute.
-_GAP = rb"(?:\s|\\++[nrt])*+"
+_BLANK = rb"(?:\s|\\++[nrt])*+"
 _ENTRY_POINT = re.compile(
-    rb"""entry_point\\*+["']?%b:%b\\*+["']?([\w.]{1,200}):([\w.]{1,200})""" % (_GAP, _GAP)
+    rb"""entry_point\\*+["']?%b:%b\\*+["']?([\w.]++):([\w.]++)""" % (_BLANK, _BLANK)
 )
 _YAML_CALL = re.compile(
     rb"""(?:_target_["']?\s*+:\s*+["']?|python/(?:object/apply|object/new|object|name):)"""
-    rb"([\w.]{1,200})\.(\w{1,200})"
+    rb"([\w.]+)\.(\w+)"
 )
 _ESCAPED_ASCII = re.compile(rb"(?<!\\)\\++u00([2-7][0-9a-fA-F])")
 _DATA_SUFFIXES = (".json", ".jsonl", ".yaml", ".yml")
 # `json.loads` takes UTF-16 and UTF-32, even without a byte-order mark.
 _WIDE = re.compile(rb"\0{0,2}(?:\xff\xfe|\xfe\xff)|\0{0,3}[\s{\[]\0")
 _HDF5 = b"\x89HDF"
-_PIECE = 16 * MIB
-_MAX_NAMES = 1000
+_OPEN_KEY = re.compile(rb"""(?:entry_point|_target_)[\s\\nrt"':]*+\Z""")
+_START = Cap(256, Effect.CAUTIOUS, "A file that starts with so much blank space is searched.")
+_NAME = Cap(200, Effect.GAP, "This file names a callable by more than {limit} characters.")
+_PADDING = Cap(32_000, Effect.GAP, "A key that names a callable is too far from its value.")
 _NO_HONEST_READING = (Capability.PROCESS, Capability.NETWORK, Capability.DYNAMIC_CODE)
 
 
-class _Named(NamedTuple):
+class _Reference(NamedTuple):
     path: str
     line: int | None
     module: str
@@ -67,7 +69,7 @@ def named_paths(submission: Submission) -> frozenset[str]:
     return frozenset(filter(None, map(submission.source.module_path, modules)))
 
 
-def _danger(submission: Submission, named: _Named) -> tuple[str, Capability] | None:
+def _danger(submission: Submission, named: _Reference) -> tuple[str, Capability] | None:
     """The outside callable that the name comes to, if it has a capability."""
     callees = [f"{named.module}.{named.name}"]
     if submission.has_module(named.module):
@@ -78,7 +80,7 @@ def _danger(submission: Submission, named: _Named) -> tuple[str, Capability] | N
     return None
 
 
-def _is_expected(submission: Submission, named: _Named) -> bool:
+def _is_expected(submission: Submission, named: _Reference) -> bool:
     """The submission's own code, or a class of an environment library."""
     if submission.has_module(named.module):
         return True
@@ -89,7 +91,7 @@ def _is_expected(submission: Submission, named: _Named) -> bool:
     return top in packaging().environment_libraries or normal_name(top) in required
 
 
-def _named_callables(submission: Submission) -> Iterator[_Named]:
+def _named_callables(submission: Submission) -> Iterator[_Reference]:
     for file in submission.snapshot.files.values():
         if file.path.lower().endswith(_DATA_SUFFIXES) or _starts_as_data(submission, file):
             yield from _search(submission, file)
@@ -98,31 +100,32 @@ def _named_callables(submission: Submission) -> Iterator[_Named]:
 def _starts_as_data(submission: Submission, file: SnapshotFile) -> bool:
     if file.kind not in (FileKind.TEXT, FileKind.BINARY):
         return False
-    head = submission.head(file, 256)
-    start = (narrowed(head) if _WIDE.match(head) else head).removeprefix(b"\xef\xbb\xbf").lstrip()
+    head = submission.head(file, _START)
+    start = (
+        (without_nulls(head) if _WIDE.match(head) else head).removeprefix(b"\xef\xbb\xbf").lstrip()
+    )
     return not start or start.startswith((b"{", b"[", _HDF5))  # JSON may follow any blank space.
 
 
-def _search(submission: Submission, file: SnapshotFile) -> Iterator[_Named]:
+def _search(submission: Submission, file: SnapshotFile) -> Iterator[_Reference]:
     patterns = [_ENTRY_POINT]
     if file.path.lower().endswith((".yaml", ".yml")):
         patterns.append(_YAML_CALL)
     seen: set[tuple[bytes, ...]] = set()
-    with open(submission.snapshot.root / file.path, "rb") as content:
-        is_wide = _WIDE.match(content.read(8))
-        for offset in range(0, file.size, _PIECE):
-            content.seek(offset)
-            piece = content.read(_PIECE + MIB)
-            if is_wide:
-                piece = narrowed(piece)
-            if b"u00" in piece:
-                piece = _ESCAPED_ASCII.sub(lambda escape: bytes([int(escape[1], 16)]), piece)
-            for match in (match for pattern in patterns for match in pattern.finditer(piece)):
-                if match.groups() not in seen:
-                    seen.add(match.groups())
-                    is_placed = (
-                        offset == 0 and file.kind is FileKind.TEXT and len(seen) < _MAX_NAMES
-                    )
-                    line = piece.count(b"\n", 0, match.start()) + 1 if is_placed else None
-                    module, name = match[1].decode(), match[2].decode()
-                    yield _Named(file.path, line, module, name, match.re is _ENTRY_POINT)
+    is_wide = _WIDE.match(submission.head(file, _START))
+    for number, raw in enumerate(submission.pieces(file)):
+        piece = without_nulls(raw) if is_wide else raw
+        if b"u00" in piece:
+            piece = _ESCAPED_ASCII.sub(lambda escape: bytes([int(escape[1], 16)]), piece)
+        # The next piece repeats a key at the end of this one, unless padding fills the overlap.
+        if len(raw) < file.size and (key := _OPEN_KEY.search(piece)):
+            _PADDING.exceeded(len(key[0]), file.path)
+        for match in (match for pattern in patterns for match in pattern.finditer(piece)):
+            if match.groups() in seen:
+                continue
+            seen.add(match.groups())
+            has_lines = number == 0 and file.kind is FileKind.TEXT
+            has_line = has_lines and not LINE_NUMBERS.exceeded(len(seen))
+            line = piece.count(b"\n", 0, match.start()) + 1 if has_line else None
+            module, name = (_NAME.first(part, file.path, line).decode() for part in match.groups())
+            yield _Reference(file.path, line, module, name, match.re is _ENTRY_POINT)

@@ -12,8 +12,9 @@ from envaudit.model.limits import MIB
 from envaudit.static.pickles.limits import Unreadable
 
 _INPUT_PIECE: Final = 16 * 1024
-_ZLIB_HEADERS: Final = range(0, 0x8000, 31)
-_ZLIB_DEFLATE: Final = 0x0800
+_OUTPUT_PIECE: Final = MIB
+_ZLIB_HEADER_END: Final = 0x8000
+_ZLIB_CHECK: Final = 31
 _ERRORS = (zlib.error, lzma.LZMAError, OSError, EOFError, RuntimeError, ValueError)
 
 
@@ -56,7 +57,7 @@ class Codec:
 
 def _zlib_headers() -> bytes:
     """RFC 1950: a multiple of 31 that names deflate, and no preset dictionary."""
-    valid = (header for header in _ZLIB_HEADERS if header & 0x0F20 == _ZLIB_DEFLATE)
+    valid = (n for n in range(0, _ZLIB_HEADER_END, _ZLIB_CHECK) if n & 0x0F20 == 0x0800)
     return b"|".join(re.escape(header.to_bytes(2)) for header in valid)
 
 
@@ -134,5 +135,5 @@ class Unpacker:
                 self.end += len(compressed)
                 if not compressed:
                     raise Unreadable(f"its {self._codec.name} stream is cut short", self.end)
-            yield decompressor.decompress(compressed, MIB)
+            yield decompressor.decompress(compressed, _OUTPUT_PIECE)
         self.end -= len(decompressor.unused_data or b"")

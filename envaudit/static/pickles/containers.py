@@ -28,7 +28,7 @@ from envaudit.static.pickles.limits import (
     enforce,
     input_limit,
 )
-from envaudit.static.pickles.signatures import OCTAL_FIELD, TAR_CHECKSUM, TAR_MAGIC
+from envaudit.static.pickles.signatures import TAR_CHECKSUM, TAR_MAGIC
 
 _ZIP_DIRECTORY = input_limit(16 * MIB, "an archive's index or header is over {limit} bytes")
 _TAR_HEADER = input_limit(16 * 1024, "an archive's index or header is over {limit} bytes")
@@ -48,7 +48,8 @@ _COMMENT_SPACE: Final = 0x10000
 _ENCRYPTED: Final = 1
 _SIZE_FOLLOWS: Final = 8
 _SIZE_IN_ZIP64: Final = 0xFFFFFFFF
-_LZMA_PROPERTIES: Final = slice(4, 9)
+_LZMA_PROPERTIES: Final = 4
+_LZMA_DATA: Final = 9
 
 _KEY = ":serialized:"
 _OBJECT = re.compile(rb"(?:\xef\xbb\xbf)?\s*\{")
@@ -144,13 +145,13 @@ def _end_record(data: memoryview) -> int:
 
 
 def is_tar(data: memoryview) -> bool:
-    magic = bytes(data[TAR_MAGIC])
-    if len(data) < tarfile.BLOCKSIZE or not OCTAL_FIELD.match(data[TAR_CHECKSUM]):
-        return magic in (b"ustar\0", b"ustar ")
+    magic = TAR_MAGIC.match(data)
+    if len(data) < tarfile.BLOCKSIZE or not TAR_CHECKSUM.match(data):
+        return bool(magic and magic["end"])
     try:
         tarfile.TarInfo.frombuf(bytes(data[: tarfile.BLOCKSIZE]), "utf-8", "replace")
     except tarfile.HeaderError:
-        return magic.startswith(b"ustar")
+        return bool(magic)
     return True
 
 
@@ -206,8 +207,8 @@ def _unpacked(method: int, content: memoryview) -> Iterator[bytes]:
         yield from Unpacker(content, BZ2)
     elif method == zipfile.ZIP_LZMA:
         # A version, a length and the properties, where an .lzma file has properties and a size.
-        parts = content[_LZMA_PROPERTIES], struct.pack("<q", -1), content[_LZMA_PROPERTIES.stop :]
-        yield from Unpacker(memoryview(b"".join(parts)), LZMA)
+        header = bytes(content[_LZMA_PROPERTIES:_LZMA_DATA]) + b"\xff" * 8
+        yield from Unpacker(memoryview(header + content[_LZMA_DATA:]), LZMA)
     else:
         raise Unreadable(f"compression method {method} is not supported")
 

@@ -30,7 +30,7 @@ CUT_SHORT = "it ends before its STOP opcode"
 _HIGHEST_PROTOCOL: Final = 5
 _FRAME_OPCODE_SIZE: Final = 9  # No opcode of a fixed size is longer.
 _OCTAL_BASE: Final = 8
-_FRAME_SIZES: Final = range(1, 1 << 32)  # What a pickler writes.
+_FOUR_GIB: Final = 1 << 32  # No pickler writes a frame so long.
 _STRIDE: Final = 64 * 1024  # Opcodes between two checks of the limits.
 
 _LIVE_OBJECTS = input_limit(4_000_000, "it holds more than {limit} objects open at once")
@@ -313,7 +313,7 @@ class Machine:
             self._unusual("a frame is longer than the file", at - 1)
         else:
             self._frame_end, self._pause = start + size, 0
-        self.has_frame |= size in _FRAME_SIZES
+        self.has_frame |= 0 < size < _FOUR_GIB
         return start
 
     def load_stop(self, at: int) -> int:

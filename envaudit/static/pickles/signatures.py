@@ -1,14 +1,12 @@
 """What the first bytes of a file say it is. A name can add a suspicion, and never removes one."""
 
 import re
-from typing import Final
 
 # The opcodes that work on an empty stack and an empty memo, or import before they fail.
 _FIRST_OPCODE = re.compile(rb"[(FIJKLMNPSTUVXBCG\]})ci\x80\x82-\x84\x88-\x8f\x95-\x97]|\x93NUMPY")
 _STARTS_OF_SOURCE = (b"import ", b"from ", b"#", b'"', b"'")
-TAR_CHECKSUM: Final = slice(148, 156)
-TAR_MAGIC: Final = slice(257, 263)
-OCTAL_FIELD = re.compile(rb"[ 0-7]{6}[ 0-7\0]{2}")
+TAR_CHECKSUM = re.compile(rb".{148}([ 0-7]{6}[ 0-7\0]{2})", re.DOTALL)
+TAR_MAGIC = re.compile(rb".{257}ustar(?P<end>[\0 ])?", re.DOTALL)
 _PICKLE_SUFFIX = re.compile(r"(?i)\.(?:pkl|pickle|joblib|dill|npy|npz)\Z")
 # A Git LFS pointer, which intake reports, and the AppleDouble file that Finder puts beside a file.
 _NOT_THE_CONTENT = re.compile(rb"version https://git-lfs\.|\x00\x05\x16\x07\x00\x02\x00\x00")
@@ -41,8 +39,8 @@ def is_only_source(name: str, content: bytes) -> bool:
 
     To an unpickler `import os` is INST, which fails at once, on a module called `mport os`.
     """
-    has_checksum = OCTAL_FIELD.match(content[TAR_CHECKSUM]) and not content[TAR_CHECKSUM].isspace()
-    may_be_tar = has_checksum or content[TAR_MAGIC].startswith(b"ustar")
+    checksum = TAR_CHECKSUM.match(content)
+    may_be_tar = (checksum and not checksum[1].isspace()) or TAR_MAGIC.match(content)
     may_be_packed = may_be_tar or b"\0" in content or b"PK\x05\x06" in content
     starts_as_source = not content or content.startswith(_STARTS_OF_SOURCE)
     return starts_as_source and not may_be_packed and not _PICKLE_SUFFIX.search(name)

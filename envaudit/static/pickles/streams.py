@@ -41,7 +41,7 @@ _NPY_START = re.compile(rb"\x93NUMPY(?:\x01.(..)|(.).(....))?", re.DOTALL)
 _TYPE_CODE = re.compile(r"[<>|=]?([biufcmMSUVO])(\d{0,10})(?:\[\w+\])?")
 _HOLDS_OBJECTS: Final = 0x01  # In the flags of a dtype.
 _NUMPY_DIMENSIONS: Final = 64
-_NUMPY_LENGTHS: Final = range(1 << 63)
+_INT64_END: Final = 1 << 63
 
 # A legacy torch file is this number, three more pickles, the keys of its storages, and their bytes.
 _TORCH_MAGIC: Final = 0x1950A86A20F9469CFC6C
@@ -313,7 +313,7 @@ def _type_code(code: object) -> tuple[str, int]:
 
 def _count(shape: object) -> int:
     sizes = shape if isinstance(shape, tuple) and len(shape) <= _NUMPY_DIMENSIONS else (shape,)
-    lengths = [size for size in sizes if type(size) is int and size in _NUMPY_LENGTHS]
+    lengths = [size for size in sizes if type(size) is int and 0 <= size < _INT64_END]
     if len(lengths) != len(sizes):
         raise ValueError("not a shape")
     return math.prod(lengths)

@@ -1,4 +1,4 @@
-"""Joining bandit's remarks to envaudit's findings, so that one problem is reported once."""
+"""Joining bandit's issues to envaudit's findings, so that one problem is reported once."""
 
 from bisect import bisect_left, insort
 from collections import defaultdict
@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from envaudit.knowledge.catalogue import rule
 from envaudit.model.finding import Finding, Gap, Observations
 from envaudit.model.vocabulary import Action, Phase
-from envaudit.static.second_opinion.choice import chosen_tests
-from envaudit.static.second_opinion.opinion import Opinion, Remark
+from envaudit.static.second_opinion.model import Issue, Opinion, chosen_tests
 
 PhaseAt = Callable[[str, int], Phase]
 """When the code at a path and line runs."""
@@ -28,17 +27,17 @@ def merge(own: Iterable[Finding], opinions: Iterable[Opinion], phase_at: PhaseAt
         path = opinion.path
         if opinion.failure:
             gaps.append(_gap(opinion))
-        for remark in opinion.remarks:
+        for issue in opinion.issues:
             nearby = [
-                (_distance(findings[index], remark), index)
-                for index in positions.nearest(path, remark)
-                if _same_problem(findings[index], remark)
+                (_distance(findings[index], issue), index)
+                for index in positions.nearest(path, issue)
+                if _same_problem(findings[index], issue)
             ]
             if nearby:
                 _, index = min(nearby)
-                findings[index] = _backed(findings[index], remark)
-            elif rule_id := _rule_alone(remark):
-                findings.append(_finding(rule_id, path, remark, phase_at(path, remark.line)))
+                findings[index] = _with_agreement(findings[index], issue)
+            elif rule_id := _rule_alone(issue):
+                findings.append(_finding(rule_id, path, issue, phase_at(path, issue.line)))
                 positions.add(len(findings) - 1, findings[-1])
     return Observations(findings=tuple(findings), gaps=tuple(gaps))
 
@@ -46,7 +45,7 @@ def merge(own: Iterable[Finding], opinions: Iterable[Opinion], phase_at: PhaseAt
 class _Positions:
     """Findings by line and column, under each trait by which `_same_problem` can match them.
 
-    One line can hold thousands, so a remark is compared only with the nearest of each trait.
+    One line can hold thousands, so an issue is compared only with the nearest of each trait.
     """
 
     def __init__(self) -> None:
@@ -65,67 +64,68 @@ class _Positions:
         for trait in traits:
             insort(self._columns[finding.path, finding.line, trait], (finding.column or 0, index))
 
-    def nearest(self, path: str, remark: Remark) -> Iterator[int]:
-        if remark.failed:
+    def nearest(self, path: str, issue: Issue) -> Iterator[int]:
+        if issue.failed:
             return
-        traits = ["any", ("api", remark.callee), "weakness", ("weakness", remark.callee)]
-        for trait in (*traits, chosen_tests()[remark.test].capability, Action.REJECT):
-            for line in range(remark.line, remark.end_line + 1):
+        traits = ["any", ("api", issue.callee), "weakness", ("weakness", issue.callee)]
+        for trait in (*traits, chosen_tests()[issue.test].capability, Action.REJECT):
+            for line in range(issue.line, issue.end_line + 1):
                 row = self._columns.get((path, line, trait), [])
-                after = bisect_left(row, (remark.column, 0))
+                after = bisect_left(row, (issue.column, 0))
                 for column, _ in row[max(after - 1, 0) : after + 1]:
                     yield row[bisect_left(row, (column, 0))][1]
 
 
-def _same_problem(finding: Finding, remark: Remark) -> bool:
-    if remark.failed or finding.rule == "bandit-test-failed":
+def _same_problem(finding: Finding, issue: Issue) -> bool:
+    if issue.failed or finding.rule == "bandit-test-failed":
         return False
-    same_call = finding.api == remark.callee or _distance(finding, remark) == (0, 0)
+    same_call = finding.api == issue.callee or _distance(finding, issue) == (0, 0)
     if finding.rule == "bandit-weakness":
-        return same_call and _rule_alone(remark) == finding.rule
+        return same_call and _rule_alone(issue) == finding.rule
     if finding.rule == "bandit-capability":
-        return _distance(finding, remark) == (0, 0)
-    same_capability = finding.capability is chosen_tests()[remark.test].capability
+        return _distance(finding, issue) == (0, 0)
+    same_capability = finding.capability is chosen_tests()[issue.test].capability
     return same_call or same_capability or finding.action is Action.REJECT
 
 
-def _distance(finding: Finding, remark: Remark) -> tuple[int, int]:
-    return abs((finding.line or 0) - remark.line), abs((finding.column or 0) - remark.column)
+def _distance(finding: Finding, issue: Issue) -> tuple[int, int]:
+    return abs((finding.line or 0) - issue.line), abs((finding.column or 0) - issue.column)
 
 
-def _backed(finding: Finding, remark: Remark) -> Finding:
-    evidence = f"bandit reports this too ({remark.test}).{_explanation(remark)}"
+def _with_agreement(finding: Finding, issue: Issue) -> Finding:
+    evidence = f"bandit reports this too ({issue.test}).{_explanation(issue)}"
     if evidence in finding.evidence:
         return finding
     return replace(finding, evidence=(*finding.evidence, evidence))
 
 
-def _explanation(remark: Remark) -> str:
+def _explanation(issue: Issue) -> str:
     """bandit's words on a capability assume a trusted author, as in "seems safe"."""
-    return f" {remark.text}" if chosen_tests()[remark.test].alone == "bandit-weakness" else ""
+    return f" {issue.text}" if chosen_tests()[issue.test].alone == "bandit-weakness" else ""
 
 
-def _rule_alone(remark: Remark) -> str | None:
-    if remark.failed:
+def _rule_alone(issue: Issue) -> str | None:
+    """The rule for an issue that no finding of envaudit's covers, if it is worth one."""
+    if issue.failed:
         return "bandit-test-failed"
-    return None if remark.shadowed else chosen_tests()[remark.test].alone
+    return None if issue.shadowed else chosen_tests()[issue.test].alone
 
 
-def _finding(rule_id: str, path: str, remark: Remark, phase: Phase) -> Finding:
-    if remark.failed:
-        message, details = f"bandit's {remark.test} test failed here: {remark.text}", {}
+def _finding(rule_id: str, path: str, issue: Issue, phase: Phase) -> Finding:
+    if issue.failed:
+        message, details = f"bandit's {issue.test} test failed here: {issue.text}", {}
     else:
-        message = f"bandit reports this call of `{remark.callee}` ({remark.test})."
-        message += _explanation(remark)
-        details = {"capability": chosen_tests()[remark.test].capability}
+        message = f"bandit reports this call of `{issue.callee}` ({issue.test})."
+        message += _explanation(issue)
+        details = {"capability": chosen_tests()[issue.test].capability}
     return rule(rule_id).finding(
         message,
-        identity=(path, remark.test, remark.callee, remark.code_sha256, phase),
+        identity=(path, issue.test, issue.callee, issue.code_sha256, phase),
         path=path,
-        line=remark.line,
-        end_line=remark.end_line,
-        column=remark.column,
-        api=remark.callee or None,
+        line=issue.line,
+        end_line=issue.end_line,
+        column=issue.column,
+        api=issue.callee or None,
         phase=phase,
         **details,
     )

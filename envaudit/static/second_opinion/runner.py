@@ -13,8 +13,7 @@ from functools import cache
 from typing import Any
 
 from envaudit.static.columns import Columns
-from envaudit.static.second_opinion.choice import chosen_tests
-from envaudit.static.second_opinion.opinion import Remark
+from envaudit.static.second_opinion.model import SHOWN_TEXT, Issue, chosen_tests
 
 _format_warning = warnings.formatwarning
 with warnings.catch_warnings():
@@ -37,7 +36,7 @@ def _test_set() -> Any:
     return tests
 
 
-def run_bandit(text: str, tree: ast.Module | None = None) -> tuple[Remark, ...]:
+def run_bandit(text: str, tree: ast.Module | None = None) -> tuple[Issue, ...]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Such as an invalid escape in the submission.
         nodes = list(ast.walk(tree or ast.parse(text)))
@@ -51,20 +50,20 @@ def run_bandit(text: str, tree: ast.Module | None = None) -> tuple[Remark, ...]:
     errors: list[tuple[str, Exception]] = []
     visitor.tester.report_error = lambda test, _, error: errors.append((test, error))
 
-    remarks = []
+    issues = []
     wanted = [node for node in nodes if isinstance(node, ast.Call | ast.Import | ast.ImportFrom)]
     for node in sorted(wanted, key=lambda node: (node.lineno, node.col_offset)):
         visitor.pre_visit(node)
         visitor.visit(node)
         visitor.post_visit(node)
-        results = [(issue.test_id, issue.text, False) for issue in visitor.tester.results]
+        results = [(each.test_id, each.text, False) for each in visitor.tester.results]
         results += [(test, f"{type(error).__name__}: {error}", True) for test, error in errors]
         visitor.tester.results.clear()
         errors.clear()
-        remarks += [
-            Remark(
+        issues += [
+            Issue(
                 test=test,
-                text=_steady(message),
+                text=_without_addresses(message),
                 failed=failed,
                 callee=visitor.context.get("qualname", ""),
                 line=node.lineno,
@@ -75,12 +74,12 @@ def run_bandit(text: str, tree: ast.Module | None = None) -> tuple[Remark, ...]:
             )
             for test, message, failed in results
         ]
-    return tuple(remarks)
+    return tuple(issues)
 
 
-def _steady(message: str) -> str:
+def _without_addresses(message: str) -> str:
     """Some messages hold the repr of a node, whose address differs from run to run."""
-    return re.sub(r" at 0x[0-9a-fA-F]+", "", message)[:300]
+    return SHOWN_TEXT.first(re.sub(r" at 0x[0-9a-fA-F]+", "", message))
 
 
 def _code_digest(node: ast.expr | ast.stmt, lines: list[bytes]) -> str:

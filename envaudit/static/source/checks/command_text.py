@@ -4,7 +4,7 @@ import re
 
 from envaudit.knowledge.literals import is_one_of
 from envaudit.model.vocabulary import Capability
-from envaudit.static.package.shell import deeds
+from envaudit.static.package.shell import find_behaviours
 from envaudit.static.source.checks.context import Hit
 
 # By the rule for a script that does the same, gravest first.
@@ -25,7 +25,7 @@ def check_script(hit: Hit, scripts: list[str], lines: list[str]) -> bool:
     for text in dict.fromkeys(scripts + lines):
         if is_one_of("elsewhere", text):
             continue
-        for deed in deeds(_KEY_FOR_ITS_CLIENT.sub("", text)):
+        for deed in find_behaviours(_KEY_FOR_ITS_CLIENT.sub("", text)):
             if text in scripts or deed.behaviour.rule in _NEED_NO_SHELL:
                 seen.setdefault(deed.behaviour.rule, deed.behaviour.does)
     for name, (rule, capability) in _RULES.items():

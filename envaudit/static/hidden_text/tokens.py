@@ -6,54 +6,53 @@ import warnings
 from bisect import bisect_right
 from collections.abc import Set
 
-from envaudit.static.hidden_text.suspect import Place, Text
+from envaudit.static.caps import Cap, Effect
+from envaudit.static.hidden_text.candidates import Text, TokenKind
 
-_MOST_CHARACTERS = 500_000
-_DEEPEST = 80
+_SIZE = Cap(500_000, Effect.CAUTIOUS, "In a large file, every candidate is a finding.")
+_DEPTH = Cap(80, Effect.CAUTIOUS, "In deeply nested code, every candidate is a finding.")
 
 Position = tuple[int, int]
 
 
-def place(text: Text, offsets: Set[int]) -> dict[int, Place]:
-    """The place of each offset, or nothing for a file that LibCST cannot safely be given."""
+def token_kinds(text: Text, offsets: Set[int]) -> dict[int, TokenKind]:
+    """The kind at each offset, or nothing for a file that LibCST cannot safely be given."""
     if not offsets:
         return {}
     source = re.sub(r"\r\n?", "\n", text.content)
-    if not _is_safe_to_parse(source) or (spans := _spans(source)) is None:
+    if not _is_safe_to_parse(source) or (tokens := _tokens(source)) is None:
         return {}
-    starts = [start for start, _, _ in spans]
-    places = {}
+    starts = [start for start, _, _ in tokens]
+    kinds = {}
     for offset in offsets:
         position = text.position(offset)
         index = bisect_right(starts, position) - 1
-        inside = index >= 0 and position < spans[index][1]
-        places[offset] = spans[index][2] if inside else Place.CODE
-    return places
+        inside = index >= 0 and position < tokens[index][1]
+        kinds[offset] = tokens[index][2] if inside else TokenKind.CODE
+    return kinds
 
 
 def _is_safe_to_parse(source: str) -> bool:
     """LibCST's native parser overflows the stack on deep nesting, which would end the process."""
-    if len(source) > _MOST_CHARACTERS:
+    if _SIZE.exceeded(len(source)):
         return False
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             level: list[ast.AST] = [ast.parse(source)]
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False
-    for _ in range(_DEEPEST):
-        if any(_chain_length(node) > _DEEPEST for node in level):
+    depth = 0
+    while level:
+        depth += 1
+        # `a or b or c` is flat for `ast`, and nested for LibCST.
+        chains = (len(node.values) for node in level if isinstance(node, ast.BoolOp))
+        if _DEPTH.exceeded(max([depth, *chains])):
             return False
         level = [child for node in level for child in ast.iter_child_nodes(node)]
-    return not level
+    return True
 
 
-def _chain_length(node: ast.AST) -> int:
-    """`a or b or c` is flat for `ast`, and nested for LibCST."""
-    return len(node.values) if isinstance(node, ast.BoolOp) else 0
-
-
-def _spans(source: str) -> list[tuple[Position, Position, Place]] | None:
+def _tokens(source: str) -> list[tuple[Position, Position, TokenKind]] | None:
     import libcst  # Slow to import, and honest files do not get this far.
     from libcst.metadata import MetadataWrapper, PositionProvider
 
@@ -66,15 +65,15 @@ def _spans(source: str) -> list[tuple[Position, Position, Place]] | None:
         return None
 
     docstrings = {node.value for node in ranges if isinstance(node, libcst.Expr)}
-    spans = []
+    tokens = []
     for node, where in ranges.items():
         if isinstance(node, libcst.Comment):
-            kind = Place.COMMENT
+            kind = TokenKind.COMMENT
         elif isinstance(node, libcst.SimpleString | libcst.FormattedStringText):
-            kind = Place.DOCSTRING if node in docstrings else Place.STRING
+            kind = TokenKind.DOCSTRING if node in docstrings else TokenKind.STRING
         else:
             continue
         # A string's opening quote is code: what pushes it off screen is not inside it.
         start = where.start.column + isinstance(node, libcst.SimpleString)
-        spans.append(((where.start.line, start), (where.end.line, where.end.column), kind))
-    return sorted(spans)
+        tokens.append(((where.start.line, start), (where.end.line, where.end.column), kind))
+    return sorted(tokens)

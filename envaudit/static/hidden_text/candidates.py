@@ -1,4 +1,4 @@
-"""What the cheap checks work on, and what they give."""
+"""The text that the cheap checks search, their settings, and the candidates that they give."""
 
 import re
 from bisect import bisect_right
@@ -8,26 +8,31 @@ from functools import cache, cached_property
 
 from envaudit.knowledge.files import load
 from envaudit.model.record import Record
+from envaudit.static.caps import Cap, Effect
+
+QUOTED = Cap(120, Effect.HARMLESS, "Source is quoted in part.")
 
 
-class Place(StrEnum):
+class TokenKind(StrEnum):
     CODE = "code"
     STRING = "string"
     DOCSTRING = "docstring"
     COMMENT = "comment"
 
 
-ANYWHERE = frozenset(Place)
-IN_CODE = frozenset({Place.CODE})
+ANYWHERE = frozenset(TokenKind)
+IN_CODE = frozenset({TokenKind.CODE})
 
 
 @dataclass(frozen=True, kw_only=True)
-class Suspect:
+class Candidate:
+    """A possible finding. Whether it is one depends on the token that it lies in."""
+
     rule: str
     offset: int
     message: str
-    only_in: frozenset[Place] | None
-    """Where it does harm. None if it needs no placing."""
+    only_in: frozenset[TokenKind] | None
+    """Where it does harm. None if the token does not matter."""
 
 
 class Text:
@@ -66,10 +71,6 @@ class Settings(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     suppression: str
     look_alikes: str
     look_like: str
-
-    @property
-    def suppression_pattern(self) -> re.Pattern[str]:
-        return re.compile(self.suppression)
 
 
 @cache

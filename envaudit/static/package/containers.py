@@ -1,0 +1,236 @@
+"""Dockerfile, Compose and `task.toml` settings that reach out of the container to the host."""
+
+import math
+import posixpath
+import re
+import sys
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from envaudit.formats.toml import parse_toml
+from envaudit.knowledge.catalogue import rule
+from envaudit.knowledge.containers import containers
+from envaudit.knowledge.literals import is_one_of
+from envaudit.model.finding import Finding, Gap
+from envaudit.model.snapshot import SnapshotFile
+from envaudit.model.vocabulary import Capability, Severity
+from envaudit.static.caps import Cap, Effect
+from envaudit.static.package.submission import LINE_NUMBERS, Submission, line_at, without_nulls
+
+_UNREAD = "These container settings could not be read: "
+_GAP = {"kind": "unread-metadata", "remedy": "Read them yourself."}
+# PyYAML reads about this much in a second, and aliases let a small file stand for a huge one.
+_YAML_SIZE = Cap(256 * 1024, Effect.GAP, _UNREAD + "it is larger than {limit} bytes.", **_GAP)
+_YAML_NODES = Cap(100_000, Effect.GAP, _UNREAD + "its aliases expand too far.", **_GAP)
+_NESTING = Cap(sys.getrecursionlimit(), Effect.GAP, _UNREAD + "it nests too deeply.", **_GAP)
+_KEYS = Cap(20, Effect.HARMLESS, "No setting lies so deep, so further keys are not shown.")
+_QUOTED = Cap(160, Effect.HARMLESS, "A setting is quoted in part.")
+
+_DOCKERFILE = r"(?:.*\.)?(?:Docker|Container)file(?:[.-].*)?"
+_COMPOSE_NAME = re.compile(r"compose[^/]*\.ya?ml$", re.IGNORECASE)
+# The key near the margin, or anywhere in a document that is itself indented further.
+_SERVICES = re.compile(
+    rb"""^(?:\xef\xbb\xbf)?\{?\s{0,8}["']?services["']?\s*:"""
+    rb"|\A(?:[ \t]*+(?:#.*+|---)?\r?\n)*+\{?\s{9}(?s:.*?)services",
+    re.MULTILINE,
+)
+_VARIABLE = re.compile(r"(?<!\$)(?:\$\$)*+\$\{?([A-Za-z_]\w*)")
+_SERVICE_MOUNTS = ("volumes", "mounts")
+_SERVICE_PATHS = re.compile(
+    r"(?:volumes|mounts)\.source|env_file(?:\.path)?|label_file|extends\.file|develop\.watch\.path"
+    r"|build(?:\.context|\.dockerfile|\.additional_contexts(?:\..*)?)?"
+)
+_TOP_LEVEL_PATHS = re.compile(
+    r"(?:secrets|configs)\..*\.file|volumes\..*\.driver_opts\.device"
+    r"|include(?:\.path|\.env_file|\.project_directory)?"
+)
+
+
+class Value(NamedTuple):
+    """One plain value of a YAML or TOML document, with the keys that lead to it."""
+
+    keys: tuple[str, ...]  # Without positions in lists.
+    text: str
+    line: int | None
+
+
+class HostAccess(NamedTuple):
+    effect: str
+    capability: Capability
+
+
+def check(submission: Submission) -> Iterator[Finding | Gap]:
+    for file in submission.named(_DOCKERFILE):
+        yield from _dockerfile(file, submission.text(file))
+    for file in submission.named(r"task\.toml"):
+        yield from _document(file, submission.text(file), _toml_values, _of_task_value)
+    for file in submission.named(r".*\.ya?ml"):
+        is_named = _COMPOSE_NAME.search(file.path)
+        pieces = map(without_nulls, submission.pieces(file))
+        is_compose = is_named or any(b"services" in p and _SERVICES.search(p) for p in pieces)
+        if is_compose and not _YAML_SIZE.exceeded(file.size, file.path):
+            seen = _document(file, submission.text(file), _compose_values, _of_compose_value)
+            # Under another name, one that does not parse is a template or is not for Compose.
+            yield from (item for item in seen if is_named or isinstance(item, Finding))
+
+
+def _document(
+    file: SnapshotFile,
+    text: str,
+    read: Callable[[str, str], list[Value]],
+    access_of: Callable[[Value, str], HostAccess | None],
+) -> Iterator[Finding | Gap]:
+    try:
+        values = read(text, file.path)
+    except RecursionError:
+        _NESTING.exceeded(math.inf, file.path)
+        return
+    except ValueError as error:
+        reason = f"{_UNREAD}{error}."
+        yield Gap(path=file.path, reason=reason, kind=_GAP["kind"], remedy=_GAP["remedy"])
+        return
+    for value in dict.fromkeys(values):
+        if found := access_of(value, posixpath.dirname(file.path)):
+            yield _finding(file, value.line, f"{'.'.join(value.keys)}: {value.text}", found)
+
+
+def _dockerfile(file: SnapshotFile, text: str) -> Iterator[Finding]:
+    parts: list[str] = []
+    for number, line in enumerate([*text.split("\n"), ""], 1):
+        is_comment = line.lstrip().startswith("#")
+        parts.append("" if parts and is_comment else line.rstrip().removesuffix("\\"))
+        if len(parts) > 1 if is_comment else line.rstrip().endswith("\\"):
+            continue
+        instruction = re.sub(r"(?i)^ONBUILD\s+", "", "".join(parts).strip())
+        for known in containers().instruction:
+            if match := re.match(known.pattern, instruction, re.IGNORECASE):
+                found = HostAccess(known.effect, known.capability)
+                yield _finding(file, number - len(parts) + 1, match[0], found)
+        parts = []
+
+
+def _finding(file: SnapshotFile, line: int | None, setting: str, found: HostAccess) -> Finding:
+    return rule("container-reaches-host").finding(
+        f"`{_QUOTED.first(setting).strip()}` {found.effect}.",
+        identity=[file.path, setting],
+        path=file.path,
+        line=line,
+        capability=found.capability,
+        severity=Severity.MEDIUM if found.capability is Capability.SECRETS else Severity.HIGH,
+    )
+
+
+def _compose_values(text: str, path: str) -> list[Value]:
+    import yaml  # Slow to import, and most submissions have no such file.
+
+    try:
+        # Composing stops short of constructing, so no tag has any effect.
+        documents = list(yaml.compose_all(text, yaml.SafeLoader))
+    except yaml.YAMLError as error:
+        raise ValueError(str(error).splitlines()[0]) from error
+    pending: list[tuple[tuple[str, ...], yaml.Node]] = [((), node) for node in documents]
+    values: list[Value] = []
+    visited = 0
+    while pending:
+        if _YAML_NODES.exceeded(visited + len(pending), path):
+            return []
+        visited += 1
+        keys, node = pending.pop()
+        if isinstance(node, yaml.MappingNode):
+            for key, child in node.value:
+                name = _encodable(key.value) if isinstance(key, yaml.ScalarNode) else "?"
+                pending.append((keys if name == "<<" else (*_KEYS.first(keys), name), child))
+        elif isinstance(node, yaml.SequenceNode):
+            pending += [(keys, child) for child in node.value]
+        else:
+            text = "" if node.tag.endswith(":null") else _encodable(node.value)
+            values.append(Value(keys, text, node.start_mark.line + 1))
+    is_compose = any(value.keys[:1] in (("services",), ("include",)) for value in values)
+    return values[::-1] if is_compose else []
+
+
+def _encodable(text: str) -> str:
+    """YAML's escapes can spell half of a surrogate pair, which a report cannot hold."""
+    return text.encode("utf-8", "replace").decode()
+
+
+def _toml_values(text: str, path: str) -> list[Value]:
+    values = []
+    for number, (keys, item) in enumerate(_flatten((), parse_toml(text))):
+        written = item if isinstance(item, str) else keys[-1]
+        line = None if LINE_NUMBERS.exceeded(number) else line_at(text, text.find(written))
+        values.append(Value(keys, str(item), line))
+    return values
+
+
+def _flatten(keys: tuple[str, ...], item: object) -> Iterator[tuple[tuple[str, ...], object]]:
+    if isinstance(item, dict):
+        for key, child in item.items():
+            yield from _flatten((*keys, key), child)
+    elif isinstance(item, list):
+        for child in item:
+            yield from _flatten(keys, child)
+    else:
+        yield keys, item
+
+
+def _of_compose_value(value: Value, folder: str) -> HostAccess | None:
+    for name in _variables_taken(value):
+        if is_one_of("secret_variables", name) or is_one_of("infrastructure_variables", name):
+            return _passes(name)
+    if value.keys[:1] == ("services",):
+        return _of_service_value(".".join(value.keys[2:]), value.text, folder)
+    if _TOP_LEVEL_PATHS.fullmatch(".".join(value.keys)):
+        return _of_path(value.text, folder)
+    return None
+
+
+def _of_task_value(value: Value, folder: str) -> HostAccess | None:
+    """Harbor fills `${NAME}` from the host in its tables of variables and of headers."""
+    is_filled = not {"env", "headers"}.isdisjoint(value.keys)
+    if is_filled and (variable := re.search(r"\$\{(\w+)", value.text)):
+        return _passes(variable[1])
+    if "metadata" in value.keys or is_filled:
+        return None
+    reaches = (_of_service_value(".".join(value.keys[-n:]), value.text, folder) for n in (1, 2))
+    return next(filter(None, reaches), None)
+
+
+def _variables_taken(value: Value) -> list[str]:
+    """Those that it substitutes, and those that it passes on by naming them without a value."""
+    names = _VARIABLE.findall(value.text)
+    if value.keys[-1:] in (("environment",), ("args",)) and "=" not in value.text:
+        names.append(value.text)
+    elif value.keys[-2:-1] in (("environment",), ("args",)) and not value.text:
+        names.append(value.keys[-1])
+    return names
+
+
+def _of_service_value(key: str, text: str, folder: str) -> HostAccess | None:
+    for setting in containers().setting:
+        if key in setting.keys and ("$" in text or re.fullmatch(setting.value, text, re.I | re.S)):
+            return HostAccess(setting.effect, setting.capability)
+    if key in _SERVICE_MOUNTS:
+        # `SOURCE:TARGET`. A path on its own is a new, empty volume.
+        mount = re.match(r"((?:[A-Za-z]:[/\\])?(?:\$\{[^}$]*+\}|[^:])++):", text)
+        return _of_path(mount[1] if mount else text, folder) if mount or "$" in text else None
+    if _SERVICE_PATHS.fullmatch(key):
+        return _of_path(text.rpartition("=")[2], folder)
+    return None
+
+
+def _of_path(path: str, folder: str) -> HostAccess | None:
+    inside = "|".join(["PWD", *containers().harness_folders])
+    local = re.sub(rf"^\$(?:\{{(?:{inside})\}}|(?:{inside})\b)", ".", path).replace("\\", "/")
+    is_outside = posixpath.normpath(posixpath.join(folder, local)).partition("/")[0] in ("", "..")
+    if not is_outside and not re.match(r"~|[A-Za-z]:/|.*\$", local):
+        return None
+    if re.search(r"(?:docker|containerd|podman)\.sock", path):
+        return HostAccess("gives the container the host's container engine", Capability.PROCESS)
+    return HostAccess("reaches the host's files outside the submission", Capability.FILESYSTEM)
+
+
+def _passes(variable: str) -> HostAccess:
+    return HostAccess(
+        f"passes the host's variable {_QUOTED.first(variable)} to the container", Capability.SECRETS
+    )
