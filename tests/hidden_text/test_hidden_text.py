@@ -126,3 +126,22 @@ def test_suppressions_count_only_on_risky_lines(line, expected):
     risky = rule("bandit-capability").finding("run", identity=(), path="env.py", line=2)
     notes = suppressions([risky], lambda path: f"assert x  # nosec\n{line}\n".encode())
     assert [(note.rule, note.line) for note in notes] == [("suppression-comment", 2)] * expected
+
+
+PAST_A_CAP = {
+    "late-call-off-screen": (f"a = 1{WIDE}{'+ 0 ' * 200}+ run()\n", "off-screen-code"),
+    "comments-after-blank-lines": (
+        "a = 1" + "\n" * 150 + "# a\n" * 3000 + "run()",
+        "off-screen-code",
+    ),
+    "long-word": (f"host = '{'a' * 100}\u200b{'a' * 100}'\n", "invisible-characters"),
+    "large-file": ("a = 1\n" * 90_000 + f"a = 1;{WIDE}run()\n", "off-screen-code"),
+    "deep-code": (f"a = {'[' * 90}{']' * 90};{WIDE}run()\n", "off-screen-code"),
+    "long-chain": (f"a = {'b or ' * 90}c;{WIDE}run()\n", "off-screen-code"),
+}
+
+
+@pytest.mark.parametrize("case", PAST_A_CAP)
+def test_no_cap_hides_a_finding(case):
+    source, expected = PAST_A_CAP[case]
+    assert [finding.rule for finding in examine("a.py", source.encode()).findings] == [expected]

@@ -2,9 +2,9 @@
 
 import re
 from bisect import bisect_right
-from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache, cached_property
+from typing import NamedTuple
 
 from envaudit.knowledge.files import load
 from envaudit.model.record import Record
@@ -24,8 +24,7 @@ ANYWHERE = frozenset(TokenKind)
 IN_CODE = frozenset({TokenKind.CODE})
 
 
-@dataclass(frozen=True, kw_only=True)
-class Candidate:
+class Candidate(NamedTuple):
     """A possible finding. Whether it is one depends on the token that it lies in."""
 
     rule: str

@@ -17,6 +17,7 @@ from envaudit.static.hidden_text.candidates import (
     settings,
 )
 
+_INVISIBLE = "invisible-characters"
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u061b\u061d-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 _DIRECTION_CONTROL = re.compile("[\u202a-\u202e\u2066-\u2069]")
 # An embedding or an isolate that closes before the string or the comment can end.
@@ -46,14 +47,13 @@ def _terminal_controls(text: Text) -> Iterator[Candidate]:
     content = text.content
     if "\x08" in content or "\x1b" in content:
         for found in _TERMINAL_CONTROL.finditer(content):
-            message = (
-                f"The control character {_describe(found[0][0])} can erase text on a terminal."
-            )
-            yield _invisible_candidate(found.start(), message, ANYWHERE)
+            name = _describe(found[0][0])
+            message = f"The control character {name} can erase text on a terminal."
+            yield Candidate(_INVISIBLE, found.start(), message, ANYWHERE)
     if "\r" in content and "\n" in content:  # With no line feed, it is how the file ends lines.
         for found in _LONE_RETURN.finditer(content):
             message = "A lone carriage return starts a line for Python, but not in a diff."
-            yield _invisible_candidate(found.end(), message, IN_CODE)
+            yield Candidate(_INVISIBLE, found.end(), message, IN_CODE)
 
 
 def _direction_controls(text: Text) -> Iterator[Candidate]:
@@ -67,36 +67,32 @@ def _direction_controls(text: Text) -> Iterator[Candidate]:
     content = _CLOSED_RUN.sub(blank_if_honest, text.content)
     # A closing control alone, which copying from a web page often leaves, reorders nothing.
     for found in re.finditer("[\u202a\u202b\u202d\u202e\u2066-\u2068]", content):
-        yield Candidate(
-            rule="bidirectional-text",
-            offset=found.start(),
-            message=f"{_describe(found[0])} changes the order in which this line is shown.",
-            only_in=ANYWHERE,
-        )
+        message = f"{_describe(found[0])} changes the order in which this line is shown."
+        yield Candidate("bidirectional-text", found.start(), message, ANYWHERE)
 
 
 def _invisible(text: Text) -> Iterator[Candidate]:
     limits = settings()
     content = _SUBDIVISION_FLAG.sub(lambda flag: "\U0001f3f4" * len(flag[0]), text.content)
     invisible = re.compile(f"[{limits.invisible}]+")
-    strays: dict[int, list[int]] = defaultdict(list)
+    unexplained: dict[int, list[int]] = defaultdict(list)
     for run in invisible.finditer(content):
         if _belongs_to_script(run):
             continue
         start, name = run.start(), _describe(run[0][0])
-        strays[text.position(start)[0]] += range(*run.span())
+        unexplained[text.position(start)[0]] += range(*run.span())
         if f"a{run[0]}".isidentifier():
-            yield _invisible_candidate(start, f"{name} is an unseen part of a name.", IN_CODE)
+            yield Candidate(_INVISIBLE, start, f"{name} is an unseen part of a name.", IN_CODE)
         if _in_one_word_literal(run, invisible):
             message = f"{name} makes this text differ from what it looks like."
-            yield _invisible_candidate(start, message, frozenset({TokenKind.STRING}))
+            yield Candidate(_INVISIBLE, start, message, frozenset({TokenKind.STRING}))
 
-    crowded = sum(map(len, strays.values())) >= limits.invisible_per_file
-    for offsets in strays.values():
+    crowded = sum(map(len, unexplained.values())) >= limits.invisible_per_file
+    for offsets in unexplained.values():
         if crowded or len(offsets) >= limits.invisible_per_line:
             name = _describe(content[offsets[0]])
             message = f"Invisible characters such as {name} can carry data: {len(offsets)} here."
-            yield _invisible_candidate(offsets[0], message, ANYWHERE)
+            yield Candidate(_INVISIBLE, offsets[0], message, ANYWHERE)
 
 
 def _belongs_to_script(run: re.Match[str]) -> bool:
@@ -123,10 +119,6 @@ def _surroundings(run: re.Match[str]) -> tuple[str, str]:
     return run.string[run.start() - before : run.start()], run.string[run.end() : run.end() + after]
 
 
-def _invisible_candidate(offset: int, message: str, only_in: frozenset[TokenKind]) -> Candidate:
-    return Candidate(rule="invisible-characters", offset=offset, message=message, only_in=only_in)
-
-
 def _look_alikes(text: Text) -> Iterator[Candidate]:
     to_latin = str.maketrans(settings().look_alikes, settings().look_like)
     in_use: set[str] = set()
@@ -148,9 +140,7 @@ def _look_alikes(text: Text) -> Iterator[Candidate]:
                 message = f"This name looks like `{QUOTED.first(latin)}`, but is another."
             else:
                 continue
-            yield Candidate(
-                rule="look-alike-name", offset=found.start(), message=message, only_in=IN_CODE
-            )
+            yield Candidate("look-alike-name", found.start(), message, IN_CODE)
 
 
 def _is_restyled(word: str) -> bool:

@@ -25,14 +25,9 @@ def decode(data: bytes) -> str:
 
 def misleading_encoding(data: bytes) -> Iterator[Candidate]:
     name = _declared(data)
-    if name is None or not (why := _why_misleading(data, name)):
-        return
-    yield Candidate(
-        rule="source-encoding",
-        offset=max(0, decode(data).find(name)),
-        message=f"The file declares the encoding {QUOTED.first(name)}, {why}.",
-        only_in=None,
-    )
+    if name and (why := _why_misleading(data, name)):
+        message = f"The file declares the encoding {QUOTED.first(name)}, {why}."
+        yield Candidate("source-encoding", max(0, decode(data).find(name)), message, None)
 
 
 def _declared(data: bytes) -> str | None:

@@ -58,9 +58,5 @@ def _pushed_down(text: Text) -> Iterator[Candidate]:
 
 
 def _candidate(offset: int, distance: str, code: str) -> Candidate:
-    return Candidate(
-        rule="off-screen-code",
-        offset=offset,
-        message=f"After {distance} comes: {QUOTED.first(code.strip())}",
-        only_in=IN_CODE,
-    )
+    message = f"After {distance} comes: {QUOTED.first(code.strip())}"
+    return Candidate("off-screen-code", offset, message, IN_CODE)

@@ -5,7 +5,7 @@ Each module has a `check`, which takes the `Submission` and yields findings and 
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Set
 
 from envaudit.model.finding import Finding, Gap, Observations
 from envaudit.model.snapshot import Snapshot
@@ -15,7 +15,6 @@ from envaudit.static.package import (
     compiled,
     containers,
     dependencies,
-    entry_points,
     installation,
     scripts,
     shadowing,
@@ -28,16 +27,7 @@ log = logging.getLogger(__name__)
 
 _TOO_MANY = "This file has more than {limit} findings of one rule, and the rest are not shown."
 _ALIKE = Cap(200, Effect.GAP, _TOO_MANY, kind="too-many-findings", remedy="Read the file.")
-_CHECKS: tuple[Callable[[Submission], Iterable[Finding | Gap]], ...] = (
-    installation.check,
-    dependencies.check,
-    entry_points.check,
-    shadowing.check,
-    compiled.check,
-    scripts.check,
-    specs.check,
-    containers.check,
-)
+_MODULES = (installation, dependencies, shadowing, compiled, scripts, specs, containers)
 
 
 def scan_package(snapshot: Snapshot, source: SourceIndex, also_loaded: Set[str]) -> Observations:
@@ -46,7 +36,7 @@ def scan_package(snapshot: Snapshot, source: SourceIndex, also_loaded: Set[str])
     gaps: list[Gap] = []
     counts: Counter[tuple[str, str | None]] = Counter()
     with timed(log, "The package scan"), recording() as recorder:
-        for item in (item for check in _CHECKS for item in check(submission)):
+        for item in (item for module in _MODULES for item in module.check(submission)):
             if isinstance(item, Gap):
                 gaps.append(item)
                 continue

@@ -60,16 +60,9 @@ def _compiled_at_install(submission: Submission) -> Iterator[Finding]:
         return
     backends = "|".join(sorted(packaging().compiling_backends))
     backend = re.compile(rf"""build-backend\s*=\s*["'](?:{backends})\b""")
-    for file in (
-        *submission.named(r"setup\.py|pyproject\.toml"),
-        *(snapshot.files[path] for path in snapshot.project.build_scripts),
-    ):
-        folder = posixpath.dirname(file.path)
-        if (
-            file.path not in snapshot.project.build_scripts
-            and folder
-            and snapshot.project.buildable
-        ):
+    build_scripts = [snapshot.files[path] for path in snapshot.project.build_scripts]
+    for file in (*submission.named(r"setup\.py|pyproject\.toml"), *build_scripts):
+        if "/" in file.path and file not in build_scripts and snapshot.project.buildable:
             continue  # An example's build is not the package's.
         text = submission.text(file)
         if sign := _COMPILES.search(text) or backend.search(text):
@@ -100,22 +93,21 @@ def _bytecode(submission: Submission) -> Iterator[Finding | Gap]:
         text = submission.head(source, _COMPARED)
         if comparable and bytecode.matches_source(file.path, content, text):
             continue
-        if not _would_be_imported(submission, file, header, source, comparable):
-            yield rule("bytecode-differs-from-source").finding(
-                f"This bytecode {'differs from' if comparable else 'cannot be compared with'} "
-                f"{source.path}, but an import would not use it.",
-                identity=[file.sha256, source.sha256],
-                path=file.path,
-                phase=Phase.UNUSED,
-            )
-        elif comparable:
-            yield rule("bytecode-differs-from-source").finding(
-                f"Python would run this instead of {source.path}, and it is different code.",
-                identity=[file.sha256, source.sha256],
-                path=file.path,
-            )
-        else:
+        is_imported = _would_be_imported(submission, file, header, source, comparable)
+        if is_imported and not comparable:
             unverified.append(file.path)
+            continue
+        if is_imported:
+            message = f"Python would run this instead of {source.path}, and it is different code."
+        else:
+            relation = "differs from" if comparable else "cannot be compared with"
+            message = f"This bytecode {relation} {source.path}, but an import would not use it."
+        yield rule("bytecode-differs-from-source").finding(
+            message,
+            identity=[file.sha256, source.sha256],
+            path=file.path,
+            phase=None if is_imported else Phase.UNUSED,
+        )
     if unverified:
         others = f" and {len(unverified) - 1} more like it" if unverified[1:] else ""
         yield Gap(

@@ -20,7 +20,7 @@ from envaudit.static.package.submission import LINE_NUMBERS, Submission, line_at
 _UNREAD = "These container settings could not be read: "
 _GAP = {"kind": "unread-metadata", "remedy": "Read them yourself."}
 # PyYAML reads about this much in a second, and aliases let a small file stand for a huge one.
-_YAML_SIZE = Cap(256 * 1024, Effect.GAP, _UNREAD + "it is larger than {limit} bytes.", **_GAP)
+_YAML_SIZE = Cap(256 * 1024, Effect.GAP, _UNREAD + "it is over {limit} bytes.", **_GAP)
 _YAML_NODES = Cap(100_000, Effect.GAP, _UNREAD + "its aliases expand too far.", **_GAP)
 _NESTING = Cap(sys.getrecursionlimit(), Effect.GAP, _UNREAD + "it nests too deeply.", **_GAP)
 _KEYS = Cap(20, Effect.HARMLESS, "No setting lies so deep, so further keys are not shown.")
@@ -99,6 +99,7 @@ def _dockerfile(file: SnapshotFile, text: str) -> Iterator[Finding]:
     for number, line in enumerate([*text.split("\n"), ""], 1):
         is_comment = line.lstrip().startswith("#")
         parts.append("" if parts and is_comment else line.rstrip().removesuffix("\\"))
+        # A comment does not end an instruction that a backslash has continued.
         if len(parts) > 1 if is_comment else line.rstrip().endswith("\\"):
             continue
         instruction = re.sub(r"(?i)^ONBUILD\s+", "", "".join(parts).strip())
@@ -192,8 +193,8 @@ def _of_task_value(value: Value, folder: str) -> HostAccess | None:
         return _passes(variable[1])
     if "metadata" in value.keys or is_filled:
         return None
-    reaches = (_of_service_value(".".join(value.keys[-n:]), value.text, folder) for n in (1, 2))
-    return next(filter(None, reaches), None)
+    accesses = (_of_service_value(".".join(value.keys[-n:]), value.text, folder) for n in (1, 2))
+    return next(filter(None, accesses), None)
 
 
 def _variables_taken(value: Value) -> list[str]:
@@ -231,6 +232,5 @@ def _of_path(path: str, folder: str) -> HostAccess | None:
 
 
 def _passes(variable: str) -> HostAccess:
-    return HostAccess(
-        f"passes the host's variable {_QUOTED.first(variable)} to the container", Capability.SECRETS
-    )
+    effect = f"passes the host's variable {_QUOTED.first(variable)} to the container"
+    return HostAccess(effect, Capability.SECRETS)

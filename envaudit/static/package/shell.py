@@ -1,4 +1,4 @@
-"""Reads a script as lines of commands. It does not interpret: a script is always shown as well."""
+"""Matches a script's commands against patterns. A script is reported even if none matches."""
 
 import re
 from collections.abc import Iterator
@@ -9,9 +9,7 @@ from envaudit.knowledge.literals import is_one_of
 from envaudit.knowledge.scripts import Behaviour, script_behaviours
 from envaudit.static.caps import Cap, Effect
 
-_TOO_LONG = (
-    "A command that fetches or decodes something is too long to check: over {limit} characters."
-)
+_TOO_LONG = "A command that fetches or decodes is too long to check: over {limit} characters."
 _WHOLE_COMMAND = Cap(2000, Effect.GAP, _TOO_LONG, remedy="Read the command.")
 _PATTERN_REACH = Cap(400, Effect.GAP, _TOO_LONG, remedy="Read the command.")
 """How far the patterns in `rules/scripts.toml` look from a download for what runs it."""

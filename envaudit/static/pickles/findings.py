@@ -25,7 +25,7 @@ _TOO_MANY = "It has more than {limit} findings of one rule, and the rest are not
 _FINDINGS_OF_PICKLE = Cap(50, Effect.GAP, _TOO_MANY, kind="too-many-findings")
 _FINDINGS_OF_FILE = Cap(100, Effect.GAP, _TOO_MANY, kind="too-many-findings")
 _OWN_NAMES = Cap(100, Effect.HARMLESS, "Further own names get no note. Their modules are loadable.")
-_DRAFTS = input_limit(20_000, "it does more than {limit} things that need a finding")
+_DRAFTS = input_limit(15_000, "it does more than {limit} things that need a finding")
 _IMPORTS = Cap(999, Effect.CAUTIOUS, "A name that is imported so often counts as handed on.")
 _CODE_NAMES = Cap(1000, Effect.HARMLESS, "Only the first names in bytecode are listed.")
 _SHOWN_NAMES = Cap(12, Effect.HARMLESS, "Further names are in the evidence, not in the message.")
@@ -198,21 +198,21 @@ def _finding(
 
 
 def gap_at(route: Route, gap: Gap) -> Gap:
-    """Name the place in a gap that has none. Its reason starts with "It"."""
+    """Name the place in a cap's gap. Its reason starts with "It"."""
     return replace(gap, path=route[0], reason=_place(route) + gap.reason.removeprefix("It"))
 
 
-def unread_gap(error: Unreadable) -> Gap:
+def unread_gap(route: Route, error: Unreadable) -> Gap:
     cause = shorten(error.reason, _SHOWN_REASON)
-    reason = f"It could not be read from byte {error.offset}: {cause}."
+    reason = f"{_place(route)} could not be read from byte {error.offset}: {cause}."
     remedy = "Ask the author for a whole copy, saved by the usual call of its library."
-    return Gap(path=None, kind="unread-data", reason=reason, remedy=remedy)
+    return Gap(path=route[0], kind="unread-data", reason=reason, remedy=remedy)
 
 
-def nested_code_gap(kind_of_code: str) -> Gap:
-    reason = f"It is {kind_of_code} inside a container, and was not examined."
+def nested_code_gap(route: Route, kind_of_code: str) -> Gap:
+    reason = f"{_place(route)} is {kind_of_code} inside a container, and was not examined."
     remedy = "Run `envaudit scan` on the container itself, or have it shipped unpacked."
-    return Gap(path=None, kind="nested-code", reason=reason, remedy=remedy)
+    return Gap(path=route[0], kind="nested-code", reason=reason, remedy=remedy)
 
 
 def _abridged(gaps: list[Gap]) -> Iterator[Gap]:

@@ -153,7 +153,7 @@ class ObjectGraph:
             behaviour = self._behaviour_of(target)
             try:
                 if behaviour is Behaviour.STATE_UNPICKLE:
-                    self._unpickle_value(target, state)
+                    self._unpickle(target, offset)
                 elif behaviour is Behaviour.STATE_ENTRY_POINT:
                     self._entry_points(state, offset)
                 elif behaviour is Behaviour.STATE_JOBLIB_ARRAY:
@@ -333,14 +333,16 @@ class ObjectGraph:
         return self._get_attribute(CallResult(None, (*call.arguments[:1], "__dict__")), offset)
 
     def _import(self, call: CallResult, offset: int) -> object:
-        return self.import_name(_imported_module(call), "", offset)
-
-    def _module(self, call: CallResult, offset: int) -> object:
-        """A whole module is fine if all that is done with it is to get an allowed name."""
-        module = Global(_imported_module(call), "", offset)
-        self._note_module(module)
-        self._need_checked_use.append(module)
-        return module
+        match call.arguments:
+            case (str(name), *_) if self._behaviour_of(call) is Behaviour.MODULE:
+                # A whole module is fine if all that is done with it is to get an allowed name.
+                module = Global(name, "", offset)
+                self._note_module(module)
+                self._need_checked_use.append(module)
+                return module
+            case (str(name), *_):
+                return self.import_name(name, "", offset)
+        raise _Unchecked("the module that it imports cannot be worked out")
 
     def _builtin_type(self, call: CallResult, offset: int) -> object:
         """cloudpickle and dill name the types of `types` and `builtins` with a string."""
@@ -421,9 +423,9 @@ class ObjectGraph:
         return call
 
     def _unpickle(self, call: CallResult, offset: int) -> object:
-        return self._unpickle_value(call, call.arguments[0] if call.arguments else None)
-
-    def _unpickle_value(self, call: CallResult, value: object) -> CallResult:
+        """Queue the pickle in a call's first argument, or in the state of what it made."""
+        is_state = self._behaviour_of(call) is Behaviour.STATE_UNPICKLE
+        value = call.state if is_state else next(iter(call.arguments), None)
         assert type(call.callee) is Global
         decodings: list[Behaviour | None] = []
         while type(value) is CallResult and value.arguments:
@@ -459,7 +461,7 @@ _ARGUMENT_CHECKS: dict[Behaviour, Callable[[ObjectGraph, CallResult, int], objec
     Behaviour.GET_ITEM: ObjectGraph._get_item,
     Behaviour.NAMESPACE: ObjectGraph._namespace,
     Behaviour.IMPORT: ObjectGraph._import,
-    Behaviour.MODULE: ObjectGraph._module,
+    Behaviour.MODULE: ObjectGraph._import,
     Behaviour.BUILTIN_TYPE: ObjectGraph._builtin_type,
     Behaviour.SINGLETON: ObjectGraph._singleton,
     Behaviour.NAMED_TUPLE: ObjectGraph._named_tuple,
@@ -488,13 +490,6 @@ def _name_text(value: object) -> str | None:
     if type(value) is Blob and value.encoding:
         return decode(_NAME_SIZE.first(value.content), value.encoding)
     return _NAME_SIZE.first(value) if type(value) is str else None
-
-
-def _imported_module(call: CallResult) -> str:
-    match call.arguments:
-        case (str(module), *_):
-            return module
-    raise _Unchecked("the module that it imports cannot be worked out")
 
 
 def _decoded(value: object, decodings: list[Behaviour | None]) -> memoryview:

@@ -20,7 +20,7 @@ _NAME_LENGTH = Cap(240, Effect.GAP, "It imports a name of more than {limit} char
 _NAME_PARTS = Cap(12, Effect.GAP, "It imports a name of more than {limit} parts.")
 _FOLLOWED_PARTS = Cap(12, Effect.CAUTIOUS, "A name with more parts is a gap, or is only text.")
 
-_DOTTED_NAME = re.compile(r"\w{1,99}\.[\w.]*")
+_DOTTED_NAME = re.compile(r"\w{1,99}(?:\.\w+)+\.?")
 _CLASS_FACTORIES = {"collections.namedtuple", "typing.NamedTuple"}
 _CLASS_FACTORIES |= {"enum.Enum", "enum.IntEnum", "enum.Flag", "enum.IntFlag"}
 _WORST_FIRST = (Capability.PROCESS, Capability.DYNAMIC_CODE, Capability.NETWORK)

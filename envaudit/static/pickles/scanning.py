@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
@@ -27,7 +26,6 @@ from envaudit.static.pickles.streams import Stream
 log = logging.getLogger(__name__)
 
 _QUIET_SIZE = Cap(MIB, Effect.HARMLESS, "A large file is named in the progress line.")
-_UNREAD_PARTS = Cap(1000, Effect.HARMLESS, "Further gaps of one kind in one file are not kept.")
 _PADDING = re.compile(rb"[\s\0]*\Z")
 
 
@@ -57,16 +55,14 @@ def scan_files(
         quota.start_file(file.size)
         names = NameResolver(source, snapshot.read, file.path)
         scanner, route, loader = FileScanner(names, quota, decompiler), (file.path,), None
-        try:
-            with scanner.recording_at(route):
-                loader = scanner.visit(
-                    view_file(snapshot.root / file.path, file.size), route, file.path
-                )
-        except Exception as error:  # A full disk, say. What was found so far stands.
-            log.debug("Reading %s failed", file.path, exc_info=True)
-            scanner.fail(
-                route, Unreadable(f"envaudit failed on it ({type(error).__name__}: {error})")
-            )
+        with scanner.recording_at(route):
+            try:
+                data = view_file(snapshot.root / file.path, file.size)
+                loader = scanner.visit(data, route, file.path)
+            except Exception as error:  # A full disk, say. What was found so far stands.
+                log.debug("Reading %s failed", file.path, exc_info=True)
+                reason = f"envaudit failed on it ({type(error).__name__}: {error})"
+                scanner.fail(route, Unreadable(reason))
         pickles, gaps = scanner.pickles, scanner.gaps()
         if not (pickles or gaps or names.count):
             continue
@@ -91,7 +87,6 @@ class FileScanner:
         self._decompiler = decompiler
         self._certain_gaps: list[Gap] = []
         self._format_gaps: list[Gap] = []  # Withdrawn if the bytes were not of that format.
-        self._format_gap_counts: Counter[str] = Counter()
 
     def gaps(self) -> list[Gap]:
         return self._certain_gaps + self._format_gaps
@@ -106,15 +101,10 @@ class FileScanner:
                 self._certain_gaps += [findings.gap_at(route, gap) for gap in recorder.gaps]
 
     def fail(self, route: Route, error: ReadError | None) -> None:
-        if isinstance(error, Ambiguous):
-            self._certain_gaps.append(findings.gap_at(route, findings.unread_gap(error)))
-        elif isinstance(error, Unreadable):
-            self._add_format_gap(route, findings.unread_gap(error))
-
-    def _add_format_gap(self, route: Route, gap: Gap) -> None:
-        self._format_gap_counts[gap.kind] += 1
-        if not _UNREAD_PARTS.exceeded(self._format_gap_counts[gap.kind]):
-            self._format_gaps.append(findings.gap_at(route, gap))
+        """Leave a gap for damage. A limit has left its own."""
+        if isinstance(error, Unreadable):
+            gaps = self._certain_gaps if isinstance(error, Ambiguous) else self._format_gaps
+            gaps.append(findings.unread_gap(route, error))
 
     def visit(
         self, data: memoryview, route: Route, name: str, *, expected: bool = False
@@ -124,7 +114,7 @@ class FileScanner:
         `expected` means that something will unpickle it. Returns the loader that reads it.
         """
         if len(route) > 1 and (kind := signatures.code_kind(name, data)):
-            self._add_format_gap(route, findings.nested_code_gap(kind))
+            self._format_gaps.append(findings.nested_code_gap(route, kind))
         loader, is_container = self._as_container(data, route, name)
         expected = expected or signatures.is_named_as_pickle(name, data)
         if is_container and signatures.may_start_stream(data):
@@ -186,9 +176,7 @@ class FileScanner:
             loader = self.visit(content, inner, name) if content else None
         holds_pickle = len(self.pickles) > pickles_before
         if isinstance(error, Unreadable) and not (codec.certain or holds_pickle):
-            # It was not compressed after all.
-            self._format_gap_counts = Counter(gap.kind for gap in self._format_gaps[:gaps_before])
-            del self._format_gaps[gaps_before:]
+            del self._format_gaps[gaps_before:]  # It was not compressed after all.
             return None, False
         self.fail(route, error)
         if not error and not _PADDING.match(data, unpacker.end):
@@ -211,6 +199,7 @@ class FileScanner:
             self._rest(data, reading.stopped_at, route)
         if not (reading.is_pickle or (expected and reading.pickles)):
             return None
+        reading.summary.conclude()
         drafts = reading.summary.drafts.values()
         starts = sorted({draft.pickle_start for draft in drafts if draft.rule is not Rule.OWN_CODE})
         decompiled = {start: self._decompiler.describe(data[start:]) for start in starts}
@@ -230,15 +219,15 @@ class FileScanner:
             for entry in entries:
                 if not isinstance(entry, Member):
                     self.fail(route, entry)
+                    self._quota.enter(0)  # A damaged member counts too, which bounds the gaps.
                     continue
                 inner = (*route, shorten(entry.name, findings.ROUTE_STEP))
                 with self.recording_at(inner):
                     self._quota.enter(len(route))
                     content, error = entry.read(self._quota)
-                    if content and (
-                        loader := self.visit(content, inner, entry.name, expected=expected)
-                    ):
-                        loaders[entry.name] = loader
+                    loader = content and self.visit(content, inner, entry.name, expected=expected)
+                if isinstance(loader, PickleLoader):
+                    loaders[entry.name] = loader
                 self.fail(inner, error)
                 if isinstance(error, LimitReached):
                     break

@@ -96,7 +96,6 @@ class Stream:
             stopped_at, restarts = other.stopped_at, restarts + 1
         if reading.summary.modules and not reading.is_pickle:
             reading.is_pickle = self._names.has_known_loader()
-        reading.summary.conclude()
 
 
 class Reading:

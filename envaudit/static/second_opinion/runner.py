@@ -16,8 +16,7 @@ from envaudit.static.columns import Columns
 from envaudit.static.second_opinion.model import SHOWN_TEXT, Issue, chosen_tests
 
 _format_warning = warnings.formatwarning
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore", DeprecationWarning)  # From its plugin loader.
+with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # From its plugins.
     from bandit.core import config, metrics, node_visitor, test_set
 warnings.formatwarning = _format_warning  # Importing bandit replaces it for the whole process.
 
@@ -37,8 +36,7 @@ def _test_set() -> Any:
 
 
 def run_bandit(text: str, tree: ast.Module | None = None) -> tuple[Issue, ...]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Such as an invalid escape in the submission.
+    with warnings.catch_warnings(action="ignore"):  # Such as an invalid escape in the submission.
         nodes = list(ast.walk(tree or ast.parse(text)))
     lines = re.split(rb"\r\n|\r|\n", text.encode())
     columns = Columns(lines)
