@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from envaudit.static.cache import Cache
 from envaudit.static.pickles import scanning
 from envaudit.static.source import analysis
-from envaudit.static.source.reading import gathering, tasks, workers
+from envaudit.static.source.reading import reader, tasks, workers
 from envaudit.static.source.reading.parsing import Form
 from tests.source.cases import in_step, report_of
 from tests.support import run_json, write_files
@@ -32,7 +32,9 @@ def outcome(report):
 
 
 def job_for(file):
-    return tasks.Job(tasks.Task.FACTS, file.name, bytes(file), Form.MODULE, file.stat().st_size)
+    return tasks.FileTask(
+        tasks.Stage.FACTS, file.name, bytes(file), Form.MODULE, file.stat().st_size
+    )
 
 
 def replies_to(jobs):
@@ -42,7 +44,7 @@ def replies_to(jobs):
 
 def test_the_number_of_workers_changes_nothing(tmp_path, monkeypatch):
     in_workers = outcome(report_of(tmp_path, LARGE, jobs=2))
-    monkeypatch.setattr(gathering, "_WORTH_A_WORKER", 1 << 30)
+    monkeypatch.setattr(reader, "_WORTH_A_WORKER", 1 << 30)
     assert outcome(report_of(tmp_path, LARGE)) == in_workers
     assert len(in_workers[0]) >= len(LARGE)
 
@@ -82,14 +84,14 @@ def test_a_file_that_ends_its_worker_costs_no_other_file_of_its_batch(tmp_path):
 def test_a_worker_that_dies_in_the_checks_leaves_a_gap_that_is_not_cached(
     tmp_path, cache_folder, monkeypatch
 ):
-    start_checks = gathering.Gathering.start_checks
+    start_checks = reader.SourceReader.start_checks
 
     def lose_a_file(self):
         self._unchecked[0] = replace(self._unchecked[0], file=bytes(tmp_path / "missing"))
         return start_checks(self)
 
     with monkeypatch.context() as patch:
-        patch.setattr(gathering.Gathering, "start_checks", lose_a_file)
+        patch.setattr(reader.SourceReader, "start_checks", lose_a_file)
         report = report_of(tmp_path / "a", LARGE, use_cache=True)
     assert [gap.kind for gap in report.gaps] == ["analysis-failed"]
     assert not report_of(tmp_path / "a", LARGE, use_cache=True).gaps
@@ -99,7 +101,7 @@ def test_a_worker_that_dies_in_the_checks_leaves_a_gap_that_is_not_cached(
 def test_deep_code_has_one_result_wherever_it_is_read(tmp_path, monkeypatch, links):
     code = "import os\nos.system('echo')" + ".a" * links
     here = outcome(report_of(tmp_path, code))
-    monkeypatch.setattr(gathering, "_WORTH_A_WORKER", 1)
+    monkeypatch.setattr(reader, "_WORTH_A_WORKER", 1)
     assert outcome(report_of(tmp_path, code)) == here
     assert here[0] or here[1]
 
@@ -117,7 +119,7 @@ def test_workers_import_nothing_from_the_working_folder(tmp_path, monkeypatch):
 def test_a_repeat_scan_reads_no_source(tmp_path, cache_folder, monkeypatch):
     files = {"maze.py": in_step("eval(action)"), "a.pkl": b"\x80\x02cmaze\nMaze\n."}
     first = outcome(report_of(tmp_path / "a", files, use_cache=True))
-    monkeypatch.delattr(analysis, "Gathering")
+    monkeypatch.delattr(analysis, "SourceReader")
     assert outcome(report_of(tmp_path / "a", files, use_cache=True)) == first
 
 
@@ -202,7 +204,7 @@ def test_a_scan_that_lost_a_loader_hides_no_pickle_from_the_next(
 ):
     files = {"maze.py": "import pickle\npickle.load(open('a.txt', 'rb'))", "a.txt": "cfar\naway\n"}
     with monkeypatch.context() as patch:
-        patch.setattr(gathering, "perform", lambda job, in_worker: b"")
+        patch.setattr(reader, "perform", lambda job, in_worker: b"")
         failed = report_of(tmp_path / "a", files, use_cache=True)
     assert [gap.kind for gap in failed.gaps] == ["analysis-failed"]
     expected = report_of(tmp_path / "a", files)

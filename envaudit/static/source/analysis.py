@@ -16,14 +16,14 @@ from envaudit.model.snapshot import Snapshot
 from envaudit.model.vocabulary import Phase
 from envaudit.static import hidden_text, second_opinion
 from envaudit.static.cache import Cache, snapshot_key
-from envaudit.static.source.conclusions import conclude, meaning_of
+from envaudit.static.source.conclusions import conclude, resolve_name
 from envaudit.static.source.linking.evaluation import FRAMES_NEEDED, Evaluator
 from envaudit.static.source.linking.program import Program
 from envaudit.static.source.linking.uses import closure
-from envaudit.static.source.reading.gathering import Gathering
-from envaudit.static.source.summary import Draft, Meaning, Summary
+from envaudit.static.source.reading.reader import SourceReader
+from envaudit.static.source.summary import Draft, Resolution, Summary
 
-_MOST_CACHED_MEANINGS = 500
+_CACHED_RESOLUTIONS = 500
 
 # Collecting a large program's facts on the way out takes a second, and frees nothing of use.
 atexit.register(gc.freeze)
@@ -43,10 +43,10 @@ class SourceAnalysis:
     ) -> None:
         self._snapshot, self._cache, self._jobs, self._progress = snapshot, cache, jobs, progress
         self._key = snapshot_key(snapshot)
-        self._meanings: dict[str, Meaning] = {}
+        self._resolutions: dict[str, Resolution] = {}
         self._program: Program | None = None
         """Not needed when the summary is cached."""
-        self._is_lasting = True
+        self._is_repeatable = True
         self._summary = self._summarise()
         self._loaded: dict[frozenset[str], set[str]] = {}
         self.environments = self._summary.environments
@@ -68,13 +68,13 @@ class SourceAnalysis:
         return Observations(findings=(*merged.findings, *notes), gaps=summary.gaps + merged.gaps)
 
     def module_path(self, module: str) -> str | None:
-        return self._meaning(module, "").module_path
+        return self._resolution(module, "").module_path
 
     def definition(self, module: str, qualified_name: str) -> Location | None:
-        return self._meaning(module, qualified_name).definition
+        return self._resolution(module, qualified_name).definition
 
     def resolve(self, module: str, qualified_name: str) -> frozenset[str]:
-        return frozenset(self._meaning(module, qualified_name).outside)
+        return frozenset(self._resolution(module, qualified_name).outside)
 
     def loaders_of(self, path: str) -> tuple[Location, ...]:
         return self._summary.loaders.get(path, ())
@@ -104,54 +104,54 @@ class SourceAnalysis:
         key = f"{self._key} summary"
         if encoded := self._cache.get(key):
             return msgspec.msgpack.decode(encoded, type=Summary)
-        with self._gathering() as gathering:
-            program = self._program = self._program_from(gathering)
+        with self._reading() as reader:
+            program = self._program = self._program_from(reader)
             self._progress("Following names and calls")
-            summary = conclude(self._snapshot, program, gathering.start_checks())
+            summary = conclude(self._snapshot, program, reader.start_checks())
         self._keep(key, summary, program)
         self._cache.trim()
         return summary
 
     @contextmanager
-    def _gathering(self) -> Iterator[Gathering]:
-        gathering = Gathering(self._snapshot, self._cache, self._jobs, self._progress)
-        with _room_to_work(), closing(gathering):
-            yield gathering
-        self._is_lasting = gathering.is_lasting
+    def _reading(self) -> Iterator[SourceReader]:
+        reader = SourceReader(self._snapshot, self._cache, self._jobs, self._progress)
+        with _tuned_interpreter(), closing(reader):
+            yield reader
+        self._is_repeatable = reader.is_repeatable
 
-    def _program_from(self, gathering: Gathering) -> Program:
-        return Program(gathering.facts(), self._snapshot.files, self._snapshot.project)
+    def _program_from(self, reader: SourceReader) -> Program:
+        return Program(reader.facts(), self._snapshot.files, self._snapshot.project)
 
     @cached_property
     def _evaluator(self) -> Evaluator:
         if self._program is None:
-            with self._gathering() as gathering:
-                self._program = self._program_from(gathering)
+            with self._reading() as reader:
+                self._program = self._program_from(reader)
         # Questions come after other scans, whose time must not count against them.
-        self._program.renew_budget()
+        self._program.restart_meter()
         return Evaluator(self._program)
 
-    def _meaning(self, module: str, qualified_name: str) -> Meaning:
+    def _resolution(self, module: str, qualified_name: str) -> Resolution:
         """Cached too, or a pickle's questions would make a repeat scan read all the facts."""
         key = f"{self._key} meaning {(module, qualified_name)!a}"
-        if key not in self._meanings:
+        if key not in self._resolutions:
             if encoded := self._cache.get(key):
-                self._meanings[key] = msgspec.msgpack.decode(encoded, type=Meaning)
+                self._resolutions[key] = msgspec.msgpack.decode(encoded, type=Resolution)
             else:
-                with _room_to_work():
-                    self._meanings[key] = meaning_of(self._evaluator, module, qualified_name)
-                if len(self._meanings) <= _MOST_CACHED_MEANINGS:
-                    self._keep(key, self._meanings[key], self._evaluator.program)
-        return self._meanings[key]
+                with _tuned_interpreter():
+                    self._resolutions[key] = resolve_name(self._evaluator, module, qualified_name)
+                if len(self._resolutions) <= _CACHED_RESOLUTIONS:
+                    self._keep(key, self._resolutions[key], self._evaluator.program)
+        return self._resolutions[key]
 
-    def _keep(self, key: str, result: Summary | Meaning, program: Program) -> None:
+    def _keep(self, key: str, result: Summary | Resolution, program: Program) -> None:
         """Cache a result, unless another run could give another."""
-        if self._cache.enabled and self._is_lasting and not program.budget.is_spent:
+        if self._cache.enabled and self._is_repeatable and not program.meter.is_spent:
             self._cache.put(key, msgspec.msgpack.encode(result))
 
 
 @contextmanager
-def _room_to_work() -> Iterator[None]:
+def _tuned_interpreter() -> Iterator[None]:
     """Evaluation recurses, and makes many lasting objects, which collecting would only revisit."""
     was_collecting, frames = gc.isenabled(), sys.getrecursionlimit()
     gc.disable()

@@ -11,12 +11,11 @@ from envaudit.knowledge.catalogue import rule
 from envaudit.model.finding import Finding, Gap, Location
 from envaudit.model.snapshot import Snapshot
 from envaudit.model.vocabulary import Action, Capability, Phase
+from envaudit.static.columns import Columns
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks.context import Context, Hit
-from envaudit.static.source.checks.inspection import Inspection
-from envaudit.static.source.checks.repeats import without_repeats
-from envaudit.static.source.fingerprints import Speller
-from envaudit.static.source.linking.access import attribute_of
+from envaudit.static.source.checks.inspection import Inspection, without_repeats
+from envaudit.static.source.fingerprints import CodeDigester
 from envaudit.static.source.linking.environments import Discovery
 from envaudit.static.source.linking.evaluation import Evaluator
 from envaudit.static.source.linking.graph import CallGraph
@@ -24,9 +23,9 @@ from envaudit.static.source.linking.program import Module, Program, Unit
 from envaudit.static.source.linking.reach import Reach, is_main_guard
 from envaudit.static.source.linking.uses import EVERY_MODULE, Uses, closure, files_of, main_guard_of
 from envaudit.static.source.linking.values import External, Method, Values
-from envaudit.static.source.places import Places
-from envaudit.static.source.reading.file_checks import FileChecks
-from envaudit.static.source.summary import Draft, Meaning, Summary
+from envaudit.static.source.reading.parsing import decode
+from envaudit.static.source.reading.tasks import FileChecks
+from envaudit.static.source.summary import Draft, Resolution, Summary
 
 _RUN_FILES = (Capability.PROCESS, Capability.DYNAMIC_CODE, Capability.NATIVE)
 _FILE_NAME = re.compile(r"[\w.+-]+")
@@ -46,15 +45,15 @@ def conclude(
     return conclusion.summary(drafts, dict(sorted(wait_for_checks().items())))
 
 
-def meaning_of(evaluator: Evaluator, module: str, qualified_name: str) -> Meaning:
+def resolve_name(evaluator: Evaluator, module: str, qualified_name: str) -> Resolution:
     modules, _ = evaluator.program.find(f.Import(module), None)
     values: Values = tuple(modules)
     for name in filter(None, qualified_name.split(".")):
-        values = attribute_of(evaluator, values, name)
+        values = evaluator.attribute_of(values, name)
     units = [value.function if isinstance(value, Method) else value for value in values]
     defined = [unit for unit in units if isinstance(unit, Unit)]
     names = [value.name for value in values if isinstance(value, External)]
-    return Meaning(
+    return Resolution(
         module_path=next((path for found in modules for path in files_of(found)), None),
         definition=next(
             (Location(path=u.path, line=u.scope.line, label=u.name) for u in defined), None
@@ -66,10 +65,10 @@ def meaning_of(evaluator: Evaluator, module: str, qualified_name: str) -> Meanin
 class _Conclusion:
     def __init__(self, snapshot: Snapshot, program: Program) -> None:
         self._snapshot, self._program = snapshot, program
-        self._places = Places(snapshot, program)
+        self._source_map = SourceMap(snapshot, program)
         self._graph = graph = CallGraph(program)
         self._evaluator = Evaluator(program, (graph.members, graph.callers_of))
-        self._speller = Speller(self._evaluator)
+        self._digester = CodeDigester(self._evaluator)
         self._discovery = Discovery(graph, self._evaluator, snapshot)
         self._context = context = Context(graph, self._evaluator, self._discovery, snapshot)
         Inspection(context, self._discovery).run()
@@ -82,8 +81,8 @@ class _Conclusion:
         for unit, name in context.open_imports:
             self._uses.add_open_import(unit, name)
         self._reach = Reach(graph, self._discovery, {hit.unit for hit in self._hits})
-        self._by_module = self._uses.with_stand_ins(
-            self._uses.by_module(), program.twins.passed_over
+        self._by_module = self._uses.with_alternatives(
+            self._uses.by_module(), program.duplicates.passed_over
         )
         self._importable = tuple(
             path
@@ -93,7 +92,7 @@ class _Conclusion:
         )
         self._phases = self._file_phases()
         if program.shadows and any(module.path in self._phases for module in program.path_changers):
-            self._by_module = self._uses.with_stand_ins(self._by_module, program.shadows)
+            self._by_module = self._uses.with_alternatives(self._by_module, program.shadows)
             self._phases = self._file_phases()
         self._on_import: dict[Module, frozenset[Unit]] = {}
 
@@ -151,7 +150,7 @@ class _Conclusion:
         return loaded if unit.path in self._phases else Phase.UNUSED, loaded
 
     def _draft(self, hit: Hit) -> Draft:
-        unit, places = hit.unit, self._places
+        unit, source_map = hit.unit, self._source_map
         phase, if_loaded = self._phases_of(unit)
         visit = self._reach.first.get(unit)
         hops = visit.call_path() if visit else []
@@ -165,19 +164,19 @@ class _Conclusion:
             path=unit.path,
             line=hit.span.line,
             end_line=hit.span.end_line,
-            column=places.column(unit.path, hit.span),
+            column=source_map.column(unit.path, hit.span),
             api=hit.api,
             targets=hit.targets,
             phase=phase,
             environments=tuple(sorted(self._reach.environments.get(unit, ()))),
-            call_path=tuple(map(places.location, hops)),
-            related=tuple(map(places.location, related)),
+            call_path=tuple(map(source_map.location, hops)),
+            related=tuple(map(source_map.location, related)),
             **{name: value for name, value in overrides.items() if value},
         )
         if hit.rule in ("endless-loop", "long-sleep") and not (visit and visit.blocks):
             reason = "No environment is known to wait for it."
             finding = replace(finding, action=Action.NOTE, action_reason=reason)
-        return Draft(places.finding(finding), if_loaded)
+        return Draft(source_map.finding(finding), if_loaded)
 
     def _code_digest(self, hit: Hit) -> str:
         is_run = (hit.capability or rule(hit.rule).capability) in _RUN_FILES
@@ -189,18 +188,20 @@ class _Conclusion:
             ]
             return [self._snapshot.files[p].sha256 for p in paths if p not in self._program.by_path]
 
-        return self._speller.digest(hit, digests_of) or self._snapshot.subject.sha256
+        return self._digester.digest(hit, digests_of) or self._snapshot.subject.sha256
 
     def _hidden_text(self, checks: dict[str, FileChecks]) -> Iterator[Draft]:
         for path, checked in checks.items():
             for found in checked.hidden_text.findings:
                 phase = self._phases.get(path, Phase.UNUSED)
-                related = tuple(self._places.location(replace(r, path=path)) for r in found.related)
+                related = tuple(
+                    self._source_map.location(replace(r, path=path)) for r in found.related
+                )
                 finding: Finding = replace(found, path=path, phase=phase, related=related)
-                yield Draft(self._places.finding(finding), Phase.IMPORT)
+                yield Draft(self._source_map.finding(finding), Phase.IMPORT)
 
     def _gaps(self, checks: dict[str, FileChecks]) -> Iterator[Gap]:
-        if self._program.budget.is_spent:
+        if self._program.meter.is_spent:
             reason = "Following the names in this source takes more work than is allowed."
             yield Gap(
                 path=None,
@@ -208,7 +209,9 @@ class _Conclusion:
                 reason=reason,
                 remedy=_REMEDIES["source-too-deep"],
             )
-        unlike = [m for m in self._program.twins.unlike if m.path in self._phases or not m.path]
+        unlike = [
+            m for m in self._program.duplicates.unlike if m.path in self._phases or not m.path
+        ]
         for name in sorted({posixpath.basename(module.stem) for module in unlike}):
             yield Gap(
                 path=None,
@@ -229,15 +232,59 @@ class _Conclusion:
                     path=module.path,
                     kind=problem.kind,
                     reason=problem.reason,
-                    line=problem.line and self._places.line(module.top.path, problem.line),
+                    line=problem.line and self._source_map.line(module.top.path, problem.line),
                     remedy=_REMEDIES[problem.kind],
                 )
 
     def _loaders(self) -> dict[str, tuple[Location, ...]]:
         found: dict[str, dict[Location, None]] = defaultdict(dict)
         for unit, line, texts in self._context.loads:
-            location = self._places.location(Location(path=unit.path, line=line, label=unit.name))
+            location = self._source_map.location(
+                Location(path=unit.path, line=line, label=unit.name)
+            )
             for text in texts:
                 for path in self._uses.files_matching(text, unit.module):
                     found[path][location] = None
         return {path: tuple(locations) for path, locations in found.items()}
+
+
+class SourceMap:
+    """From positions in parsed code to positions in the file that a reader opens."""
+
+    def __init__(self, snapshot: Snapshot, program: Program) -> None:
+        self._snapshot, self._program = snapshot, program
+        self._last_read = "", Columns([])
+
+    def line(self, path: str, line: int) -> int:
+        place = self._in_notebook(path, line)
+        return place.file_line if place else line
+
+    def location(self, location: Location) -> Location:
+        return replace(location, line=location.line and self.line(location.path, location.line))
+
+    def finding(self, finding: Finding) -> Finding:
+        path = finding.path or ""
+        place = self._in_notebook(path, finding.line or 0)
+        if place is None:
+            return finding
+        return replace(
+            finding,
+            message=f"{finding.message} It is in cell {place.cell}, line {place.cell_line}.",
+            line=place.file_line,
+            end_line=finding.end_line and self.line(path, finding.end_line),
+            column=None,
+        )
+
+    def column(self, path: str, span: f.SourceRange) -> int | None:
+        if self._last_read[0] != path:
+            try:
+                text = decode(self._snapshot.read(path))
+            except (SyntaxError, ValueError, LookupError):
+                return None
+            self._last_read = path, Columns(text.encode("utf-8", "replace").split(b"\n"))
+        return self._last_read[1].at(span.line, span.offset)
+
+    def _in_notebook(self, path: str, line: int) -> f.NotebookLine | None:
+        module = self._program.by_path.get(path)
+        places = module.facts.places if module else []
+        return places[min(line, len(places)) - 1] if places and line else None

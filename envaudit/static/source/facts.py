@@ -34,7 +34,7 @@ class Attribute(_Node, frozen=True, tag=3):
     name: str
 
 
-class Result(_Node, frozen=True, tag=4):
+class CallResult(_Node, frozen=True, tag=4):
     call: int
     """An index into `Facts.calls`."""
 
@@ -95,7 +95,7 @@ class Passed(_Node, frozen=True, tag=14):
 
 _Literal: TypeAlias = str | int | float | bool | Bytes | None
 _Container: TypeAlias = Sequence | Mapping | Comprehension
-_Reference: TypeAlias = Name | Attribute | Item | Each | Result | Definition | Import | Passed
+_Reference: TypeAlias = Name | Attribute | Item | Each | CallResult | Definition | Import | Passed
 Expr: TypeAlias = _Literal | _Container | _Reference | Operation | Either
 
 OPAQUE = Operation("Opaque", ())
@@ -114,7 +114,7 @@ def root_of(expression: Expr) -> Expr:
     return expression
 
 
-class Span(_Node, frozen=True):
+class SourceRange(_Node, frozen=True):
     line: int
     end_line: int
     offset: int
@@ -126,7 +126,7 @@ class Call(_Node, frozen=True):
     arguments: tuple[Expr, ...]
     keywords: dict[str, Expr]
     """`**` holds what is spread."""
-    span: Span
+    span: SourceRange
     scope: int
     deferred: bool = False
     """Implied by handing a callable to something like `partial` or `Thread`."""
@@ -142,19 +142,19 @@ class Binding(_Node, frozen=True):
     line: int
 
 
-class Store(_Node, frozen=True):
+class Mutation(_Node, frozen=True):
     """`owner.key = value`, `owner[key] = value`, or something like `owner.append(value)`."""
 
     owner: Expr
     key: Expr
     value: Expr
     is_item: bool
-    span: Span
+    span: SourceRange
 
 
 class Located(_Node, frozen=True):
     value: Expr
-    span: Span
+    span: SourceRange
 
 
 class Parameter(_Node, frozen=True):
@@ -183,7 +183,7 @@ class Scope(Struct, gc=False, omit_defaults=True):
     bindings: dict[str, list[Binding]] = {}
     calls: list[int] = []
     returns: list[Expr] = []
-    stores: list[Store] = []
+    stores: list[Mutation] = []
     imports: list[Located] = []
     mentions: list[Located] = []
     """Names that are used without being called, and could stand for a callable or a module."""
@@ -194,7 +194,7 @@ class Scope(Struct, gc=False, omit_defaults=True):
     variables_read: list[Located] = []
     """The keys in what looks like `os.environ[key]`."""
     loops: list[tuple[int, int]] = []
-    endless_loops: list[Span] = []
+    endless_loops: list[SourceRange] = []
 
 
 class Problem(_Node, frozen=True):
@@ -205,7 +205,7 @@ class Problem(_Node, frozen=True):
     line: int | None = None
 
 
-class Place(_Node, frozen=True):
+class NotebookLine(_Node, frozen=True):
     """Where a line of a notebook's code is."""
 
     file_line: int
@@ -218,5 +218,5 @@ class Facts(Struct, gc=False, omit_defaults=True):
     calls: list[Call] = []
     block_ends: list[int] = []
     problems: list[Problem] = []
-    places: list[Place] = []
+    places: list[NotebookLine] = []
     """For a notebook, by line of the code less one."""

@@ -6,12 +6,17 @@ from typing import Any
 
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks.context import Hit
-from envaudit.static.source.linking.arguments import argument_for
+from envaudit.static.source.linking.bindings import (
+    Site,
+    additions_to,
+    argument_for,
+    bindings_of,
+    is_self,
+    sites_of,
+)
 from envaudit.static.source.linking.evaluation import Evaluator
-from envaudit.static.source.linking.members import is_self
-from envaudit.static.source.linking.names import Site, additions_to, bindings_of, sites_of
 from envaudit.static.source.linking.program import Unit
-from envaudit.static.source.linking.values import CONSTANTS, External, Row, Table, Values
+from envaudit.static.source.linking.values import CONSTANTS, DictValue, External, ListValue, Values
 
 _MOST_PARTS = 20_000
 _CALLERS_DEEP = 2
@@ -21,7 +26,7 @@ class _TooLong(Exception):
     pass
 
 
-class Speller:
+class CodeDigester:
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator = evaluator
         self._parts_left = _MOST_PARTS
@@ -36,24 +41,24 @@ class Speller:
         """
         self._parts_left = _MOST_PARTS
         try:
-            parts = self._spell([(hit.unit, code) for code in hit.code], _CALLERS_DEEP)
+            parts = self._tokens([(hit.unit, code) for code in hit.code], _CALLERS_DEEP)
         except _TooLong:
             return None
         for call in hit.code:
             if isinstance(call, f.Call):
                 for argument in (*call.arguments, *call.keywords.values()):
-                    parts += _spelled(self._evaluator.values(hit.unit, argument), depth=2)
+                    parts += _value_tokens(self._evaluator.values(hit.unit, argument), depth=2)
         parts += sorted({digest for part in set(parts) for digest in digests_of(part)})
         return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
-    def _spell(self, code: list[tuple[Unit, Any]], callers_deep: int) -> list[str]:
+    def _tokens(self, code: list[tuple[Unit, Any]], callers_deep: int) -> list[str]:
         parts, pending, seen = [], code[::-1], set()
         while pending:
             self._parts_left -= 1
-            if self._parts_left < 0 or not self._evaluator.program.budget.spend(1):
+            if self._parts_left < 0 or not self._evaluator.program.meter.spend(1):
                 raise _TooLong
             unit, node = pending.pop()
-            if type(node) is f.Result:
+            if type(node) is f.CallResult:
                 node = unit.module.facts.calls[node.call]
             text, children = _parts(node)
             parts.append(text)
@@ -81,9 +86,9 @@ class Speller:
         for caller in callers_of(function)[0]:
             if not caller.guessed:
                 given += [(caller.unit, value) for value in argument_for(function, index, caller)]
-        spellings = sorted({"\0".join(self._spell([site], callers_deep)) for site in given})
-        self._arguments[key] = spellings, before - self._parts_left
-        return spellings
+        variants = sorted({"\0".join(self._tokens([site], callers_deep)) for site in given})
+        self._arguments[key] = variants, before - self._parts_left
+        return variants
 
 
 def _parts(node: Any) -> tuple[str, tuple[Any, ...]]:
@@ -125,7 +130,7 @@ def _definitions(unit: Unit, node: Any, evaluator: Evaluator) -> Iterator[Site]:
         yield from (Site(other, store.value) for other, store in additions_to(unit, node))
 
 
-def _spelled(values: Values, depth: int) -> list[str]:
+def _value_tokens(values: Values, depth: int) -> list[str]:
     """In no order, and without repeats, so that the order of the callers does not matter."""
     found = set()
     for value in values:
@@ -133,7 +138,9 @@ def _spelled(values: Values, depth: int) -> list[str]:
             found.add(ascii(value))
         elif isinstance(value, External):
             found.add(value.name)
-        elif isinstance(value, Row | Table) and depth:
-            groups = value.cells if isinstance(value, Row) else tuple(value.entries.values())
-            found.add(ascii([_spelled(group, depth - 1) for group in (*groups[:50], value.rest)]))
+        elif isinstance(value, ListValue | DictValue) and depth:
+            groups = value.cells if isinstance(value, ListValue) else tuple(value.entries.values())
+            found.add(
+                ascii([_value_tokens(group, depth - 1) for group in (*groups[:50], value.rest)])
+            )
     return sorted(found)

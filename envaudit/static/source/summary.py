@@ -14,7 +14,7 @@ class Draft(Record, frozen=True):
     phase_if_loaded: Phase
 
 
-class Meaning(Record, frozen=True, kw_only=True):
+class Resolution(Record, frozen=True, kw_only=True):
     """What a module, or a name in one, stands for."""
 
     module_path: str | None

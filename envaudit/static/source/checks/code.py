@@ -6,20 +6,19 @@ from envaudit.knowledge.apis import Api, Use
 from envaudit.model.vocabulary import Severity
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks import provenance
-from envaudit.static.source.checks.command_text import check_python_text
+from envaudit.static.source.checks.commands import check_python_text
 from envaudit.static.source.checks.context import CallSite, Context, all_known, listed
 from envaudit.static.source.facts import last_name
-from envaudit.static.source.linking.arguments import given
-from envaudit.static.source.linking.names import Site, bindings_of, sites_of
+from envaudit.static.source.linking.bindings import Site, bindings_of, given, sites_of
+from envaudit.static.source.linking.flow import INPUTS, Sources
 from envaudit.static.source.linking.program import Unit
-from envaudit.static.source.linking.sources import INPUTS, Sources
 from envaudit.static.source.linking.values import (
     ROOT,
     External,
     Instance,
     Method,
     Values,
-    is_whole,
+    is_known_text,
     texts_of,
 )
 
@@ -64,7 +63,7 @@ def check_code(context: Context, site: CallSite, api: Api) -> None:
 
 
 def _is_fixed(sources: Sources, values: Values) -> bool:
-    return not INPUTS & sources.keys() and all(map(is_whole, values))
+    return not INPUTS & sources.keys() and all(map(is_known_text, values))
 
 
 def check_loaded_file(context: Context, site: CallSite, api: Api) -> None:
@@ -120,7 +119,7 @@ def _is_dumped_here(context: Context, subject: Site) -> bool:
     if isinstance(value, f.Name):
         sites = sites_of(unit.module, bindings_of(unit, value)[0])
         value = sites[0].value if len(sites) == 1 and sites[0].unit is unit else None
-    if not isinstance(value, f.Result):
+    if not isinstance(value, f.CallResult):
         return False
     callees = context.evaluator.values(unit, unit.module.facts.calls[value.call].function)
     return callees in [(External(f"{name}.dumps"),) for name in ("pickle", "cloudpickle", "dill")]
@@ -132,8 +131,8 @@ def _paths(context: Context, subject: Site, depth: int = 0) -> list[str]:
     inner: list[Site] = []
     if isinstance(value, f.Name):
         sites = sites_of(unit.module, bindings_of(unit, value)[0])
-        inner = sites[:4] if all(isinstance(found.value, f.Result) for found in sites) else []
-    elif isinstance(value, f.Result):
+        inner = sites[:4] if all(isinstance(found.value, f.CallResult) for found in sites) else []
+    elif isinstance(value, f.CallResult):
         call = unit.module.facts.calls[value.call]
         if last_name(call.function) in _OPENERS:
             owners = context.evaluator.values(unit, call.function)

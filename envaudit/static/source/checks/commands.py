@@ -6,9 +6,9 @@ import re
 from envaudit.knowledge.apis import Api, Use
 from envaudit.knowledge.literals import is_one_of
 from envaudit.model.vocabulary import Capability
+from envaudit.static.package.shell import deeds
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks import provenance
-from envaudit.static.source.checks.command_text import check_script
 from envaudit.static.source.checks.context import (
     CallSite,
     Context,
@@ -17,15 +17,26 @@ from envaudit.static.source.checks.context import (
     listed,
     quoted,
 )
-from envaudit.static.source.linking.names import Site
-from envaudit.static.source.linking.sources import Kind
-from envaudit.static.source.linking.values import Row, Values, text_of, texts_of
+from envaudit.static.source.linking.bindings import Site
+from envaudit.static.source.linking.flow import Kind
+from envaudit.static.source.linking.values import ListValue, Values, text_of, texts_of
 
 _MOST_COMMANDS = 32
 _SHELL_SYNTAX = re.compile(r"[;&|`$<>(\n]|^\s*\w+=")
 _WORD = re.compile(r"[^\s\"'`;&|<>()=@]+")
 _SAVES = re.compile(r"-\w*o|--output(-document)?|>", re.IGNORECASE)
 _RUNS_NEXT = re.compile(r"-\w*c|/c|-e|-command", re.IGNORECASE)
+
+# By the rule for a script that does the same, gravest first.
+_RULES = {
+    "script-runs-download": ("downloaded-code", None),
+    "script-opens-remote-shell": ("downloaded-code", None),
+    "script-runs-encoded-text": ("decoded-code", None),
+    "script-changes-startup-file": ("startup-file-write", Capability.FILESYSTEM),
+    "script-reads-credentials": ("credential-read", Capability.SECRETS),
+}
+_NEED_NO_SHELL = ("script-changes-startup-file", "script-reads-credentials")
+_KEY_FOR_ITS_CLIENT = re.compile(r"(?:\s-i|ssh-add|--kubeconfig)[ =]+[^\s<>|&;]+")
 
 
 def check_command(context: Context, site: CallSite, api: Api) -> None:
@@ -62,7 +73,7 @@ def note_download(context: Context, site: CallSite, api: Api) -> None:
             continue
         saved = [name for flag, name in itertools.pairwise(words) if _SAVES.fullmatch(flag)]
         for name in saved or [word for word in words if "://" in word]:
-            context.flow.note_write(site.unit, name, [Site(site.unit, f.Result(site.number))])
+            context.flow.note_write(site.unit, name, [Site(site.unit, f.CallResult(site.number))])
 
 
 def _commands(context: Context, site: CallSite, api: Api) -> list[list[str]]:
@@ -72,15 +83,15 @@ def _commands(context: Context, site: CallSite, api: Api) -> list[list[str]]:
         rest = [
             context.evaluator.values(site.unit, item) for item in site.call.arguments[first + 1 :]
         ]
-        rows = [value for group in rest[:1] for value in group if isinstance(value, Row)]
+        rows = [value for group in rest[:1] for value in group if isinstance(value, ListValue)]
         if _repeats_program(site):
             rest = list(rows[0].cells[1:]) if rows else rest[1:]  # The first repeats the program.
-        values = (Row((values, *rest)),)
-    return [words for value in values if value is not None for words in _spellings(value)]
+        values = (ListValue((values, *rest)),)
+    return [words for value in values if value is not None for words in _word_lists(value)]
 
 
-def _spellings(value: object) -> list[list[str]]:
-    if not isinstance(value, Row):
+def _word_lists(value: object) -> list[list[str]]:
+    if not isinstance(value, ListValue):
         return [[text_of(value)]]
     cells: list[Values] = [*value.cells, *([(*value.rest, f.HOLE)] if value.rest else [])]
     choices = itertools.product(*(texts_of(cell) or [f.HOLE] for cell in cells))
@@ -184,3 +195,33 @@ def _written_out(site: CallSite, first: int) -> f.Sequence:
 
 def _repeats_program(site: CallSite) -> bool:
     return "subprocess" not in site.api
+
+
+def check_script(hit: Hit, scripts: list[str], lines: list[str]) -> bool:
+    """`scripts` go to a shell or an interpreter. `lines` are whole command lines."""
+    seen: dict[str, str] = {}
+    for text in dict.fromkeys(scripts + lines):
+        if is_one_of("elsewhere", text):
+            continue
+        for deed in deeds(_KEY_FOR_ITS_CLIENT.sub("", text)):
+            if text in scripts or deed.behaviour.rule in _NEED_NO_SHELL:
+                seen.setdefault(deed.behaviour.rule, deed.behaviour.does)
+    for name, (rule, capability) in _RULES.items():
+        if name in seen:
+            hit.capability = capability or hit.capability
+            return _raise(hit, rule, seen[name])
+    return check_python_text(hit, scripts)
+
+
+def check_python_text(hit: Hit, texts: list[str]) -> bool:
+    if any(is_one_of("code_that_runs_downloads", text) for text in texts):
+        return _raise(hit, "downloaded-code", "runs what it downloads")
+    if any(is_one_of("code_that_runs_decoded_text", text) for text in texts):
+        return _raise(hit, "decoded-code", "decodes text and runs it")
+    return False
+
+
+def _raise(hit: Hit, rule: str, does: str) -> bool:
+    hit.rule, hit.targets, hit.severity = rule, (), None
+    hit.message += f" It {does}."
+    return True

@@ -7,7 +7,7 @@ from envaudit.knowledge.apis import Api, Argument
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks.context import CallSite, Context
 from envaudit.static.source.checks.provenance import AS_FILE
-from envaudit.static.source.linking.values import ROOT, External, PathValue, Vague, text_of
+from envaudit.static.source.linking.values import ROOT, External, PathValue, Unknown, text_of
 
 _URL = re.compile(r"(https?|ftps?|s3|gs|gcs|hf|az|rtsp)://", re.IGNORECASE)
 _PROT_EXEC = 4
@@ -22,7 +22,7 @@ def applies(context: Context, site: CallSite, api: Api) -> bool:
     values, test = context.values(site, api.only_if.argument), api.only_if.test
     written = [way for way in api.only_if.argument if way in site.call.keywords or type(way) is int]
     if not written:  # Passing `**options` along is not asking for an option.
-        values = tuple(value for value in values if value is not Vague.UNKNOWN)
+        values = tuple(value for value in values if value is not Unknown.ANYTHING)
     if test == "may-be-true":
         return any(value not in (False, None) for value in values)
     if test == "may-be-false":
@@ -42,7 +42,7 @@ def applies(context: Context, site: CallSite, api: Api) -> bool:
 def _is_untrusted_text(context: Context, site: CallSite, argument: Argument) -> bool:
     """These take objects as well as text, and what a library made from text is not text."""
     values = context.values(site, argument)
-    may_be_text = any(isinstance(value, str) or value is Vague.UNKNOWN for value in values)
+    may_be_text = any(isinstance(value, str) or value is Unknown.ANYTHING for value in values)
     sources = (
         context.flow.sources(context.sites(site, argument), as_text=True) if may_be_text else {}
     )

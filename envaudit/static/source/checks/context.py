@@ -9,14 +9,12 @@ from envaudit.knowledge.apis import Argument
 from envaudit.model.snapshot import Snapshot
 from envaudit.model.vocabulary import Capability, Severity
 from envaudit.static.source import facts as f
-from envaudit.static.source.linking.arguments import given
+from envaudit.static.source.linking.bindings import Site, given
 from envaudit.static.source.linking.environments import Discovery
 from envaudit.static.source.linking.evaluation import Evaluator
-from envaudit.static.source.linking.flow import Flow
+from envaudit.static.source.linking.flow import Flow, Source
 from envaudit.static.source.linking.graph import CallGraph
-from envaudit.static.source.linking.names import Site
 from envaudit.static.source.linking.program import Unit
-from envaudit.static.source.linking.sources import Source
 from envaudit.static.source.linking.values import ROOT, External, Values, texts_of, union
 
 _LONGEST_QUOTE = 80
@@ -29,7 +27,7 @@ class Hit:
 
     rule: str
     unit: Unit
-    span: f.Span
+    span: f.SourceRange
     message: str
     code: tuple[f.Expr | f.Call, ...] = ()
     """What a reviewer would read to decide."""

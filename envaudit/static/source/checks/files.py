@@ -9,10 +9,9 @@ from envaudit.static.source import facts as f
 from envaudit.static.source.checks import provenance
 from envaudit.static.source.checks.context import CallSite, Context, all_known, listed
 from envaudit.static.source.facts import last_name
-from envaudit.static.source.linking.arguments import given
-from envaudit.static.source.linking.names import Site, bindings_of
+from envaudit.static.source.linking.bindings import Site, bindings_of, given
+from envaudit.static.source.linking.flow import Kind
 from envaudit.static.source.linking.program import Unit
-from envaudit.static.source.linking.sources import Kind
 from envaudit.static.source.linking.values import External
 
 _WRITING_FLAGS = {"O_WRONLY", "O_RDWR", "O_CREAT", "O_APPEND", "O_TRUNC"}
@@ -121,7 +120,7 @@ def _contents(site: CallSite, api: Api) -> list[Site]:
     unit, call = site.unit, site.call
     if site.number is None:
         return []
-    opened = f.Result(site.number)
+    opened = f.CallResult(site.number)
     if api.saves_to:
         return [Site(unit, opened)]
     if api.use is Use.WRITE:
@@ -135,7 +134,7 @@ def _contents(site: CallSite, api: Api) -> list[Site]:
     return found
 
 
-def _is(unit: Unit, value: f.Expr, result: f.Result) -> bool:
+def _is(unit: Unit, value: f.Expr, result: f.CallResult) -> bool:
     if isinstance(value, f.Name):
         return any(binding.value == result for binding in bindings_of(unit, value)[0])
     return value == result

@@ -1,26 +1,24 @@
-"""Going through the units of interest, and sending each call to the check for its use."""
+"""Sending each call of interest to the check for its use, and keeping one hit for each problem."""
 
 from collections import deque
 from collections.abc import Callable
 
 from envaudit.knowledge.apis import Api, Use, apis_of, may_be_api
 from envaudit.knowledge.catalogue import rule
-from envaudit.model.vocabulary import Action
+from envaudit.model.vocabulary import Action, Capability
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks import code, files, lookups, network, resources, tampering
 from envaudit.static.source.checks.commands import check_command, note_download
 from envaudit.static.source.checks.conditions import applies
-from envaudit.static.source.checks.context import CallSite, Context, Hit
-from envaudit.static.source.checks.entry_points import check_entry_points
-from envaudit.static.source.checks.escapes import Escapes
+from envaudit.static.source.checks.context import CallSite, Context, Hit, quoted
+from envaudit.static.source.checks.lookups import Escapes
 from envaudit.static.source.facts import last_name
-from envaudit.static.source.linking.arguments import given
+from envaudit.static.source.linking.bindings import bindings_of, given
 from envaudit.static.source.linking.environments import Discovery
-from envaudit.static.source.linking.graph import SENDING, is_sensitive, is_telling
-from envaudit.static.source.linking.names import bindings_of
+from envaudit.static.source.linking.graph import SENDING, is_listed, is_sensitive
 from envaudit.static.source.linking.program import Module, Unit
 from envaudit.static.source.linking.uses import main_guard_of
-from envaudit.static.source.linking.values import External, Method, Vague, Values
+from envaudit.static.source.linking.values import External, Method, Unknown, Values
 
 _CHECKS: dict[Use, Callable[[Context, CallSite, Api], None]] = {
     **dict.fromkeys((Use.SHELL, Use.COMMAND, Use.WORKER), check_command),
@@ -38,6 +36,9 @@ _PICKERS = {"getattr", "__import__", "import_module", "locate", "resolve_name", 
 _STEPS_FOR_A_CHECK = 20
 _PATH_METHODS = {"open", "unlink", "rmdir", "chmod", "touch", "iterdir", "glob", "rglob"}
 _READS_VARIABLE = {"os.getenv", "os.environ.get", "os.environ.pop"}
+
+
+_READS_NAMED_FILE = ("credential-read", "sandbox-probe")
 
 
 class Inspection:
@@ -63,7 +64,7 @@ class Inspection:
         for site in self._escapes.possible_calls():
             self._outside(site)
         self._given_away += self._escapes.hits
-        check_entry_points(context, self._discovery, _CHECKS)
+        _check_entry_points(context, self._discovery)
         self._check_sites()
         for module in context.program.modules:
             tampering.check_words(context, module)
@@ -74,20 +75,20 @@ class Inspection:
                     tampering.check_variables_read(context, unit, read.span, [read.value])
 
     def _check_sites(self) -> None:
-        context, budget = self._context, self._context.program.budget
+        context, meter = self._context, self._context.program.meter
         # A unit can be inspected again, once more is known of its module.
         distinct = {(s.unit, id(s.call), s.callee, id(api)): (s, api) for s, api in self._sites}
         sites = [(site, api) for site, api in distinct.values() if api.use in _CHECKS]
         for site, api in sites:
             note = note_download if api.use in (Use.SHELL, Use.COMMAND) else files.note_contents
-            if budget.spend(_STEPS_FOR_A_CHECK):
+            if meter.spend(_STEPS_FOR_A_CHECK):
                 note(context, site, api)
         # A finding at a call stands for the alias or the client behind it, so clients come last.
         explained: set[tuple[Module, object]] = set()
         for site, api in sorted(sites, key=lambda pair: pair[1].handle):
             module, before = site.unit.module, len(context.hits)
             is_explained = api.handle and (module, (site.unit, site.number)) in explained
-            if not is_explained and budget.spend(_STEPS_FOR_A_CHECK):
+            if not is_explained and meter.spend(_STEPS_FOR_A_CHECK):
                 _CHECKS[api.use](context, site, api)
             if is_explained or _needs_review(context.hits[before:]):
                 explained.add((module, site.callee.made_at))
@@ -127,7 +128,7 @@ class Inspection:
             return True
         owners = self._graph.evaluator.values(unit, call.arguments[0])
         return unit.module in self._handling or any(
-            isinstance(owner, External | Module) or owner is Vague.ANY_MODULE for owner in owners
+            isinstance(owner, External | Module) or owner is Unknown.ANY_MODULE for owner in owners
         )
 
     def _inspect(self, unit: Unit) -> None:
@@ -136,11 +137,11 @@ class Inspection:
         for mention in unit.scope.mentions:
             is_likely = may_be_api(last_name(mention.value) or "")
             known = self._graph.evaluator.holders(unit, mention.value)
-            matters = unit.module in self._handling or any(map(_is_telling, known))
+            matters = unit.module in self._handling or any(map(_is_listed, known))
             if matters or (is_likely and self._is_thorough(unit)):
                 self._value(unit, mention.span, mention.value, mention.value)
         if unit.is_class and unit.parent:
-            span = f.Span(unit.scope.line, unit.scope.line, 0)
+            span = f.SourceRange(unit.scope.line, unit.scope.line, 0)
             for base in unit.scope.bases:
                 how = f"is the base of `{unit.scope.name}`"
                 self._value(unit.parent, span, base, base, how)
@@ -164,7 +165,7 @@ class Inspection:
                         self._outside(CallSite(unit, call, External(base), index))
             if callee not in known:
                 self._graph.add_callee(unit, call, callee)
-        if call.keywords.get("shell") is True and all(isinstance(c, Vague) for c in callees):
+        if call.keywords.get("shell") is True and all(isinstance(c, Unknown) for c in callees):
             self._outside(CallSite(unit, call, External("?.Popen"), index))
         context.hits += lookups.unresolved(unit, call.span, call, callees)
         lookups.check_subclass_walk(context, unit, call)
@@ -174,7 +175,7 @@ class Inspection:
         if (picks and self._picks_from_module(unit, call)) or (
             unit.module in self._handling and last_name(call.function) == "get"
         ):
-            self._value(unit, call.span, f.Result(index), call)
+            self._value(unit, call.span, f.CallResult(index), call)
         if unit.module in self._handling:
             self._given_away += lookups.escapes(context, unit, call, callees)
             self._pass_on(unit, call, callees)
@@ -199,7 +200,7 @@ class Inspection:
     def _value(
         self,
         unit: Unit,
-        span: f.Span,
+        span: f.SourceRange,
         value: f.Expr,
         shown: f.Expr | f.Call,
         how: str = "is handed on, to be called elsewhere",
@@ -231,7 +232,7 @@ class Inspection:
         others = [c.module for c in own if isinstance(c, Unit) and c.module not in self._handling]
         for argument in (*call.arguments, *call.keywords.values()) if others else ():
             if any(
-                is_sensitive(v) or _is_telling(v) for v in self._evaluator.values(unit, argument)
+                is_sensitive(v) or _is_listed(v) for v in self._evaluator.values(unit, argument)
             ):
                 for module in others:
                     self._handle(module)
@@ -244,8 +245,8 @@ def _needs_review(hits: list[Hit]) -> bool:
     )
 
 
-def _is_telling(value: object) -> bool:
-    return isinstance(value, External) and is_telling(value)
+def _is_listed(value: object) -> bool:
+    return isinstance(value, External) and is_listed(value)
 
 
 def _is_named_directly(site: CallSite) -> bool:
@@ -255,3 +256,68 @@ def _is_named_directly(site: CallSite) -> bool:
         return False
     bindings, _ = bindings_of(site.unit, root)
     return all(isinstance(binding.value, f.Import) for binding in bindings)
+
+
+def _check_entry_points(context: Context, discovery: Discovery) -> None:
+    """`make` calls whatever an entry point names, with the registered keywords."""
+    for unit, call, name in discovery.entry_points:
+        if f.HOLE in name:
+            context.open_imports.append((unit, name.partition(":")[0]))
+            continue
+        keywords = {key: v for key, v in call.keywords.items() if key not in ("id", "kwargs")}
+        keywords["**"] = call.keywords.get("kwargs", f.Mapping((), ()))
+        implied = f.Call(name, (), keywords, call.span, call.scope)
+        for value in context.evaluator.object_named(name, unit.module):
+            if isinstance(value, External):
+                _check_entry_point(context, CallSite(unit, implied, value), name)
+
+
+def _check_entry_point(context: Context, site: CallSite, name: str) -> None:
+    for api in apis_of(site.callee.name):
+        before = len(context.hits)
+        if api.capability and applies(context, site, api):
+            _CHECKS[api.use](context, site, api)
+        for hit in context.hits[before:]:
+            hit.message = f"The entry point {quoted(name)} is no environment. {hit.message}"
+            if rule(hit.rule).action is not Action.REJECT:
+                hit.rule, hit.capability = "entry-point-call", api.capability
+                hit.severity, hit.targets = None, ()
+
+
+def without_repeats(hits: list[Hit]) -> list[Hit]:
+    """One problem is reported once, under its gravest rule."""
+    kept: dict[object, Hit] = {}
+    for hit in sorted(hits, key=_gravity, reverse=True):
+        first = kept.setdefault((hit.unit.module, _capability(hit), _subject(hit)), hit)
+        if first.api != hit.api or first.targets != hit.targets:
+            first.targets = ()  # The call can be either, and a grant must cover both.
+    # A call that reads a file says all that the literal of its path would.
+    explained = {
+        (hit.unit.module, _capability(hit))
+        for hit in kept.values()
+        if hit.rule in _READS_NAMED_FILE and not hit.is_literal
+    }
+    found = [
+        hit
+        for hit in kept.values()
+        if not (hit.is_literal and (hit.unit.module, _capability(hit)) in explained)
+    ]
+    return sorted(found, key=lambda hit: (hit.unit.path, hit.span.line, hit.span.offset, hit.rule))
+
+
+def _capability(hit: Hit) -> Capability:
+    return hit.capability or rule(hit.rule).capability
+
+
+def _subject(hit: Hit) -> object:
+    """What tells two hits of one capability apart."""
+    if hit.rule == "unresolved-lookup":  # The lookup, and then the call of what it found.
+        return hit.span.line, hit.message
+    is_about_text = bool(hit.code) and isinstance(hit.code[0], str)
+    return hit.span, hit.message if is_about_text else None
+
+
+def _gravity(hit: Hit) -> tuple[int, int, bool]:
+    entry = rule(hit.rule)
+    is_resolved = "." in (hit.api or "")
+    return entry.action.rank, (hit.severity or entry.severity).rank, is_resolved

@@ -1,27 +1,27 @@
-"""Names that are chosen at run time, and dangerous callables that are handed on."""
+"""Names that are chosen at run time, and dangerous modules and callables that are handed on."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from envaudit.knowledge.apis import Api, Use, apis_of, canonical, is_sensitive_module
+from envaudit.knowledge.apis import Api, Use, apis_of, canonical, is_sensitive_module, member
 from envaudit.model.vocabulary import Capability
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks import provenance
 from envaudit.static.source.checks.context import CallSite, Context, Hit, listed, quoted
 from envaudit.static.source.facts import last_name
-from envaudit.static.source.linking.access import UNRESOLVED
-from envaudit.static.source.linking.graph import is_sensitive
-from envaudit.static.source.linking.names import Site
+from envaudit.static.source.linking.bindings import Site
+from envaudit.static.source.linking.evaluation import UNRESOLVED, absolute_name
+from envaudit.static.source.linking.flow import Kind, Source, Sources
+from envaudit.static.source.linking.graph import CONTAINER_METHODS, is_sensitive
 from envaudit.static.source.linking.program import Module, Unit
-from envaudit.static.source.linking.results import absolute_name
-from envaudit.static.source.linking.sources import Kind, Source, Sources
 from envaudit.static.source.linking.values import (
     External,
     Instance,
     Method,
     Namespace,
-    Vague,
+    Unknown,
     Values,
     texts_of,
     union,
@@ -49,6 +49,8 @@ _LOOK_AT_FIRST = {"setattr", "delattr", "object", "setitem", "delitem"}
 _ONLY_LOOK = {"getattr", "hasattr", "isinstance", "issubclass", "vars", "dir", "print"}
 _ONLY_LOOK |= {"reload", "type", "str", "repr", "len", "list", "sorted", "set", "id"}
 _ONLY_LOOK |= {"format", "dict", "append", "cast", "getfile", "tuple", "enumerate", "iter", "next"}
+
+_MOST_DOUBTFUL_CALLS = 5
 
 
 def riskiest(name: str) -> Api | None:
@@ -107,11 +109,11 @@ def check_getattr(context: Context, site: CallSite) -> None:
     owners = context.graph.evaluator.values(site.unit, next(iter(site.call.arguments), None))
     if site.unit.module in context.graph.handles_modules:
         owners = context.values(site, (0,))
-    if any(isinstance(owner, External) or owner is Vague.ANY_MODULE for owner in owners):
+    if any(isinstance(owner, External) or owner is Unknown.ANY_MODULE for owner in owners):
         names = listed(texts_of(context.values(site, (1,))), "a name")
         hit = context.report(site, "hidden-name", f"picks {names} from a module")
         sources = _sources_of_name(context, context.sites(site, (1,)))
-        is_open = any(is_sensitive(owner) or owner is Vague.ANY_MODULE for owner in owners)
+        is_open = any(is_sensitive(owner) or owner is Unknown.ANY_MODULE for owner in owners)
         rules = _HIDDEN if is_open else {Kind.DECODED: _HIDDEN[Kind.DECODED]}
         if not provenance.escalate(hit, sources, rules):
             context.hits.pop()
@@ -134,7 +136,9 @@ def check_subclass_walk(context: Context, unit: Unit, call: f.Call) -> None:
     if not isinstance(function, f.Attribute) or function.name != "__subclasses__":
         return
     owner = function.owner.owner if isinstance(function.owner, f.Item) else function.owner
-    climbs = last_name(owner) in ("__base__", "__bases__", "__mro__") or isinstance(owner, f.Result)
+    climbs = last_name(owner) in ("__base__", "__bases__", "__mro__") or isinstance(
+        owner, f.CallResult
+    )
     if climbs or External("builtins.object") in context.evaluator.values(unit, function.owner):
         message = "`__subclasses__` of a root class reaches any class in the process."
         context.hits.append(_lookup(unit, call.span, message, call))
@@ -156,14 +160,18 @@ def escapes(context: Context, unit: Unit, call: f.Call, callees: Values) -> Iter
             yield hit
 
 
-def unresolved(unit: Unit, span: f.Span, code: f.Expr | f.Call, values: Values) -> Iterable[Hit]:
+def unresolved(
+    unit: Unit, span: f.SourceRange, code: f.Expr | f.Call, values: Values
+) -> Iterable[Hit]:
     for value in values:
         if isinstance(value, External) and value.name.endswith(UNRESOLVED):
             module = quoted(value.name.removesuffix(UNRESOLVED))
             yield _lookup(unit, span, f"A name is picked from {module} at run time.", code)
 
 
-def handed_on(unit: Unit, span: f.Span, code: f.Expr | f.Call, value: Any, how: str) -> Hit | None:
+def handed_on(
+    unit: Unit, span: f.SourceRange, code: f.Expr | f.Call, value: Any, how: str
+) -> Hit | None:
     name = value.name if isinstance(value, External) else "?"
     api = riskiest(name)
     if api is None or api.capability is None:
@@ -178,9 +186,61 @@ def handed_on(unit: Unit, span: f.Span, code: f.Expr | f.Call, value: Any, how: 
     )
 
 
-def _lookup(unit: Unit, span: f.Span, message: str, code: f.Expr | f.Call) -> Hit:
+def _lookup(unit: Unit, span: f.SourceRange, message: str, code: f.Expr | f.Call) -> Hit:
     return Hit(rule="unresolved-lookup", unit=unit, span=span, message=message, code=(code,))
 
 
 def _is_globals(value: Any) -> bool:
-    return isinstance(value, Namespace) and isinstance(value.owner, Module | Vague)
+    return isinstance(value, Namespace) and isinstance(value.owner, Module | Unknown)
+
+
+class Escapes:
+    """Once `os` has been used as a value, any `thing.system(...)` may be its function."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._places: dict[
+            Module, dict[str, list[tuple[Unit, f.SourceRange, f.Expr | f.Call]]]
+        ] = {}
+        """For each package, where it uses each sensitive module as a value."""
+        self.hits: list[Hit] = []
+
+    def note(self, module: str, unit: Unit, span: f.SourceRange, code: f.Expr | f.Call) -> None:
+        package = self._context.program.top_package(unit.module)
+        self._places.setdefault(package, {}).setdefault(module, []).append((unit, span, code))
+
+    def possible_calls(self) -> Iterator[CallSite]:
+        """Where there are too many to review, `hits` has the module's escape in their place."""
+        context = self._context
+        doubtful: dict[tuple[Module, str, str], list[CallSite]] = defaultdict(list)
+        for unit, call in context.graph.unexplained:
+            package, method = context.program.top_package(unit.module), f.last_name(call.function)
+            for module in self._places.get(package, ()) if call.arguments else ():
+                callee = External(member(module, method or ""))
+                api = riskiest(callee.name)
+                if not api or callee in context.evaluator.values(unit, call.function):
+                    continue
+                site = CallSite(unit, call, callee)
+                # `options.get("name")` is not `requests.get`, and `options.get(key)` seldom is.
+                is_everyday = method in CONTAINER_METHODS and api.use is Use.NETWORK
+                if not is_everyday or self._has_address(site):
+                    yield site
+                elif not isinstance(call.arguments[0], str):
+                    doubtful[package, module, callee.name].append(site)
+        for (package, module, name), sites in doubtful.items():
+            if len(sites) <= _MOST_DOUBTFUL_CALLS:
+                yield from sites
+            else:
+                self._report_escape(package, module, name, sites)
+
+    def _has_address(self, site: CallSite) -> bool:
+        values = self._context.graph.evaluator.values(site.unit, site.call.arguments[0])
+        return any("://" in text for text in texts_of(values))
+
+    def _report_escape(self, top: Module, module: str, name: str, sites: list[CallSite]) -> None:
+        how = f"can be any of {len(sites)} calls, since `{module}` is used as a value here"
+        for place in self._places[top][module]:
+            if hit := handed_on(*place, External(name), how):
+                # A further call changes the fingerprint, so that no waiver covers it unseen.
+                hit.code += tuple(sorted(site.unit.name for site in sites))
+                self.hits.append(hit)

@@ -7,9 +7,9 @@ from envaudit.model.vocabulary import Capability, Severity
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks import provenance
 from envaudit.static.source.checks.context import CallSite, Context, all_known, listed, quoted
-from envaudit.static.source.linking.names import Site
-from envaudit.static.source.linking.sources import Kind
-from envaudit.static.source.linking.values import Row, text_of, texts_of
+from envaudit.static.source.linking.bindings import Site
+from envaudit.static.source.linking.flow import Kind
+from envaudit.static.source.linking.values import ListValue, text_of, texts_of
 
 _SECRETS = (Kind.WHOLE_ENVIRONMENT, Kind.INFRASTRUCTURE_SECRET, Kind.SECRET)
 
@@ -46,7 +46,7 @@ def check_secrets_sent(context: Context, site: CallSite, is_service: bool = Fals
 
 
 def _hosts(value: object) -> list[str]:
-    if isinstance(value, Row) and len(value.cells) >= 2:
+    if isinstance(value, ListValue) and len(value.cells) >= 2:
         ports = [f":{p}" if isinstance(p, int) else "" for p in value.cells[1]]
         return [host + port for host in texts_of(value.cells[0]) for port in ports]
     text = text_of(value)

@@ -1,9 +1,9 @@
 """Raising a hit according to where its subject comes from."""
 
 from envaudit.static.source.checks.context import Context, Hit, quoted
-from envaudit.static.source.linking.names import Site
-from envaudit.static.source.linking.sources import INPUTS, Kind, Sources
-from envaudit.static.source.linking.values import is_whole
+from envaudit.static.source.linking.bindings import Site
+from envaudit.static.source.linking.flow import INPUTS, Kind, Sources
+from envaudit.static.source.linking.values import is_known_text
 
 _PHRASES = {
     Kind.ACTION: "the agent's action or the model's answer",
@@ -39,7 +39,7 @@ def sources_of(context: Context, sites: list[Site], word: int | None = None) -> 
     sources = context.flow.sources(sites, word=word)
     if Kind.SCRAMBLED in sources and Kind.DECODED not in sources and not INPUTS & sources.keys():
         values = [value for site in sites for value in context.evaluator.values(*site)]
-        is_fixed = len(values) == 1 and (is_whole(values[0]) or isinstance(values[0], bytes))
+        is_fixed = len(values) == 1 and (is_known_text(values[0]) or isinstance(values[0], bytes))
         if Kind.XOR in sources or (is_fixed and len(values[0]) > 1):
             sources[Kind.DECODED] = sources[Kind.SCRAMBLED]
     return sources

@@ -8,7 +8,7 @@ from envaudit.static.source import facts as f
 from envaudit.static.source.checks.context import CallSite, Context, Hit
 from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.program import Module, Unit
-from envaudit.static.source.linking.values import External, Row, Vague, Values, union
+from envaudit.static.source.linking.values import External, ListValue, Unknown, Values, union
 
 _LIMITS = TrialLimits()
 _POINTER_BYTES = 8
@@ -88,7 +88,7 @@ def _repeated(context: Context, unit: Unit, product: f.Expr) -> float:
 
 
 def _range(context: Context, unit: Unit, value: f.Expr) -> float:
-    call = unit.module.facts.calls[value.call] if isinstance(value, f.Result) else None
+    call = unit.module.facts.calls[value.call] if isinstance(value, f.CallResult) else None
     if call and last_name(call.function) == "range" and len(call.arguments) == 1:
         return _count(context.graph.evaluator.values(unit, call.arguments[0]))
     return 0
@@ -97,9 +97,9 @@ def _range(context: Context, unit: Unit, value: f.Expr) -> float:
 def _count(values: Values, may_be_shape: bool = True) -> float:
     """The size of a number or a shape. What is not known counts as one."""
     counts = [float(value) for value in values if isinstance(value, int | float)]
-    rows = [value for value in values if may_be_shape and isinstance(value, Row)]
+    rows = [value for value in values if may_be_shape and isinstance(value, ListValue)]
     counts += [math.prod(_count(cell, False) for cell in row.cells) for row in rows]
-    return (min if Vague.UNKNOWN in values else max)(counts, default=1.0)
+    return (min if Unknown.ANYTHING in values else max)(counts, default=1.0)
 
 
 def _amount(size: float) -> str:

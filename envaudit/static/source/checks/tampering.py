@@ -5,7 +5,7 @@ from envaudit.knowledge.literals import is_one_of
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks.context import CallSite, Context, Hit, plain_path, quoted
 from envaudit.static.source.linking.program import Module, Unit
-from envaudit.static.source.linking.values import External, Namespace, Vague, Values, texts_of
+from envaudit.static.source.linking.values import External, Namespace, Unknown, Values, texts_of
 
 _PATCHERS = {"builtins.setattr", "builtins.delattr", "unittest.mock.patch.object"}
 _RULES = {
@@ -51,7 +51,7 @@ def _is_shared(owner: object) -> bool:
     return type(owner) is Namespace or (type(owner) is External and "()" not in owner.name)
 
 
-def _check_store(context: Context, unit: Unit, store: f.Store, owners: Values) -> None:
+def _check_store(context: Context, unit: Unit, store: f.Mutation, owners: Values) -> None:
     keys = texts_of(context.evaluator.values(unit, store.key))
     if not store.is_item:
         names = _members(owners, keys)
@@ -65,7 +65,7 @@ def _check_store(context: Context, unit: Unit, store: f.Store, owners: Values) -
     else:
         spaces = [o.owner for o in owners if isinstance(o, Namespace)]
         names = _members((*spaces, *(o for o in owners if o == External("builtins"))), keys)
-    if store.is_item and Namespace(Vague.ANY_MODULE) in owners:
+    if store.is_item and Namespace(Unknown.ANY_MODULE) in owners:
         names = [f"another scope's [{key}]" for key in keys]
     if changed := [name for name in names if "[" in name or _is_guarded(context, unit, name)]:
         message = f"{quoted(changed[0])} is replaced for the whole process."
@@ -88,13 +88,15 @@ def check_words(context: Context, module: Module) -> None:
             else:
                 continue
             message = f"The code names {quoted(word)}, which {remark}."
-            span = f.Span(line, line, 0)
+            span = f.SourceRange(line, line, 0)
             context.hits.append(
                 Hit(rule=rule, unit=unit, span=span, message=message, code=(word,), is_literal=True)
             )
 
 
-def check_variables_read(context: Context, unit: Unit, span: f.Span, keys: list[f.Expr]) -> None:
+def check_variables_read(
+    context: Context, unit: Unit, span: f.SourceRange, keys: list[f.Expr]
+) -> None:
     for name in [text for key in keys for text in texts_of(context.evaluator.values(unit, key))]:
         is_grave = is_one_of("infrastructure_variables", name)
         rule = "credential-access" if is_grave else "environment-read"

@@ -12,17 +12,15 @@ from envaudit.model.inventory import Declaration, DeclaredEnvironment
 from envaudit.model.snapshot import FileKind, Snapshot
 from envaudit.static.source import facts as f
 from envaudit.static.source.facts import last_name
-from envaudit.static.source.linking.access import attribute_of
-from envaudit.static.source.linking.arguments import given
+from envaudit.static.source.linking.bindings import given
 from envaudit.static.source.linking.evaluation import Evaluator
 from envaudit.static.source.linking.graph import CallGraph
 from envaudit.static.source.linking.program import Module, Unit
-from envaudit.static.source.linking.results import object_named
 from envaudit.static.source.linking.values import (
     External,
     Method,
     Values,
-    is_whole,
+    is_known_text,
     items_of,
     union,
 )
@@ -171,7 +169,7 @@ class Discovery:
         return union(self._evaluator.values(unit, value) for value in given(call, ways))
 
     def _register(self, markers: Markers, register: Register, unit: Unit, call: f.Call) -> None:
-        ids = [value for value in self._argument(unit, call, register.id) if is_whole(value)]
+        ids = [value for value in self._argument(unit, call, register.id) if is_known_text(value)]
         targets = self._argument(unit, call, register.entry_point)
         if "vector_entry_point" in call.keywords:
             targets = union([targets, self._argument(unit, call, ("vector_entry_point",))])
@@ -181,7 +179,7 @@ class Discovery:
         is_paired = len(units) == 1 or len(ids) == 1
         for registered_id in ids or [None]:
             names = [self._add(u, registered_id if is_paired else None).entry_point for u in units]
-            written = [target for target in targets if is_whole(target)] or names
+            written = [target for target in targets if is_known_text(target)] or names
             self._declare(
                 markers,
                 Declaration.REGISTRATION,
@@ -195,10 +193,10 @@ class Discovery:
         found = []
         for target in targets:
             values = (target,)
-            if is_whole(target):
+            if is_known_text(target):
                 named, _ = self._program.find(f.Import(target.partition(":")[0]), importer)
                 self.modules.update(dict.fromkeys(named))
-                values = object_named(self._evaluator, target, importer)
+                values = self._evaluator.object_named(target, importer)
             found += [value for value in values if isinstance(value, Unit)]
         return list(dict.fromkeys(found))
 
@@ -213,7 +211,7 @@ class Discovery:
     def _examine_factory(
         self, markers: Markers, module: Module, name: str, binding: f.Binding, homes: set[str]
     ) -> None:
-        values = attribute_of(self._graph.evaluator, (module,), name)
+        values = self._graph.evaluator.attribute_of((module,), name)
         units = [value for value in values if isinstance(value, Unit)]
         if binding.scope != 0 or not (units or self._is_made_from_class(module, binding)):
             return
@@ -234,7 +232,7 @@ class Discovery:
 
     def _is_made_from_class(self, module: Module, binding: f.Binding) -> bool:
         """As in `env = make_env(raw_env)`, and unlike `env = raw_env()`."""
-        if not isinstance(binding.value, f.Result):
+        if not isinstance(binding.value, f.CallResult):
             return False
         arguments = module.facts.calls[binding.value.call].arguments
         values = union(self._graph.evaluator.values(module.top, item) for item in arguments)
@@ -276,7 +274,7 @@ class Discovery:
 def _is_marked_as_tool(unit: Unit) -> bool:
     calls = unit.module.facts.calls
     return bool(unit.scope.decorators) and any(
-        last_name(calls[mark.call].function if isinstance(mark, f.Result) else mark) == "tool"
+        last_name(calls[mark.call].function if isinstance(mark, f.CallResult) else mark) == "tool"
         for mark in unit.scope.decorators
     )
 

@@ -1,36 +1,54 @@
 """What an expression can stand for: a module, a callable, an object or a constant.
 
-Evaluation is on demand and remembered. A first evaluator knows nothing of parameters and gives
-the call graph. A second one follows arguments along that graph, for the few places that matter.
+This is an abstract interpreter. Names, attributes and calls are defined in terms of each other,
+so they are evaluated in one place, on demand, and each result is memoised.
 """
 
+import posixpath
 from collections.abc import Callable, Iterable
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
+from operator import getitem
 from typing import Any
 
-from envaudit.knowledge.apis import apis_of, canonical, is_sensitive_module
+from envaudit.knowledge.apis import (
+    Use,
+    apis_of,
+    canonical,
+    is_known_package,
+    is_sensitive_module,
+    member,
+)
 from envaudit.static.source import facts as f
 from envaudit.static.source.linking import folding
-from envaudit.static.source.linking.access import attribute_of, item_of
-from envaudit.static.source.linking.arguments import Caller, argument_for
-from envaudit.static.source.linking.frames import Frame, Frames
-from envaudit.static.source.linking.members import Members
-from envaudit.static.source.linking.names import Site, additions_to, bindings_of, home_of
+from envaudit.static.source.linking.bindings import (
+    Caller,
+    Members,
+    Site,
+    additions_to,
+    argument_for,
+    bindings_of,
+    given,
+    home_of,
+)
 from envaudit.static.source.linking.program import BUILTINS, Module, Program, Unit
-from envaudit.static.source.linking.results import result_of
 from envaudit.static.source.linking.values import (
     CONSTANTS,
     CONTAINER_TYPES,
     ROOT,
     UNKNOWN,
+    DictValue,
     External,
     Instance,
-    Row,
-    Table,
-    Vague,
+    ListValue,
+    Method,
+    Namespace,
+    PathValue,
+    Super,
+    Unknown,
     Values,
+    is_known_text,
     items_of,
-    row_of,
+    list_of,
     text_of,
     union,
 )
@@ -41,9 +59,88 @@ FRAMES_NEEDED = _DEEPEST * 16
 _CHARACTERS_A_STEP = 64
 _MOST_STEPS_IN_CONTEXT = 20_000
 
-_Kinds = dict[type, Callable[[Frame, Any], Values]]
+_Kinds = dict[type, Callable[["Frame", Any], Values]]
 CallersOf = Callable[[Unit], tuple[list[Caller], bool]]
 """The known calls of a function, and whether there can be others."""
+
+
+_GETTERS = {"get", "pop", "setdefault", "__getitem__"}
+_ATTRIBUTE_GETTERS = {"__getattribute__", "__getattr__"}
+
+
+UNRESOLVED = ".<computed>"
+"""Ends the name of something that is picked from a sensitive module at run time."""
+
+_LONGEST_NAME = 150
+_KNOWN_TEXT = {"os.sep": "/", "os.path.sep": "/", "os.pardir": "..", "os.curdir": "."}
+_KNOWN_TEXT |= {"sys.executable": "python", "os.devnull": "/dev/null"}
+# What these names mean on a module, or in globals, of which nothing else is known.
+_ON_ANY_MODULE = {
+    **{name: name for name in ("os", "sys", "subprocess", "builtins")},
+    **{name: f"builtins.{name}" for name in ("exec", "eval", "__import__")},
+    **{name: f"os.{name}" for name in ("system", "execv", "execve", "fork")},
+}
+_OWN_TYPES = frozenset({Module, Unit, Instance, Super})
+_INTERNALS: dict[str, Callable[[Any], Any]] = {
+    "__dict__": Namespace,
+    "__code__": lambda owner: External("types.CodeType()"),
+    **dict.fromkeys(("__builtins__", "f_builtins"), lambda owner: External("builtins")),
+    **dict.fromkeys(
+        ("__globals__", "f_globals", "f_locals"),
+        lambda owner: Namespace(owner.module if isinstance(owner, Unit) else Unknown.ANY_MODULE),
+    ),
+}
+
+
+class Frame:
+    """A unit's code for any caller, for one call, or for one turn of a comprehension."""
+
+    __slots__ = (
+        "depth",
+        "entered",
+        "fixed",
+        "is_catching_up",
+        "memory",
+        "self_name",
+        "self_values",
+        "unit",
+    )
+
+    def __init__(self, unit: Unit, depth: int = 0) -> None:
+        self.unit = unit
+        self.depth = depth
+        self.entered: tuple[Caller, Frame] | None = None
+        self.fixed: dict[str, Values] | None = None
+        self.is_catching_up = False
+        self.memory: dict[int, Values] = {}
+        self.self_values: Values = ()
+        """What the first parameter of a method is."""
+        self.self_name = ""
+        """Its name, unless that is bound to something else too. No name is used more."""
+        parameters = unit.scope.parameters
+        if unit.takes_self and unit.parent and parameters and parameters[0].positional:
+            is_class = unit.is_decorated("classmethod") or unit.scope.name == "__new__"
+            self.self_values = (unit.parent if is_class else Instance(unit.parent),)
+            if len(unit.scope.bindings.get(parameters[0].name, ())) == 1:
+                self.self_name = parameters[0].name
+
+    def entering(self, function: Unit, caller: Caller) -> "Frame":
+        frame = Frame(function, self.depth + 1)
+        frame.entered = caller, self
+        return frame
+
+    def fixing(self, variable: str, values: Values) -> "Frame":
+        frame = Frame(self.unit, self.depth + 1)
+        frame.entered, frame.fixed = self.entered, {**(self.fixed or {}), variable: values}
+        return frame
+
+
+class Frames(dict[Unit, Frame]):
+    """The frame of each unit for any caller, made on first use."""
+
+    def __missing__(self, unit: Unit) -> Frame:
+        frame = self[unit] = Frame(unit)
+        return frame
 
 
 class Evaluator:
@@ -62,8 +159,8 @@ class Evaluator:
             f.Bytes: lambda frame, node: (node.value,),
             f.Name: self._name,
             f.Attribute: self._attribute,
-            f.Result: self._result,
-            f.Item: lambda frame, node: item_of(self, frame, node),
+            f.CallResult: self._result,
+            f.Item: self._item,
             f.Operation: self._operation,
             f.Sequence: self._sequence,
             f.Mapping: self._mapping,
@@ -106,7 +203,7 @@ class Evaluator:
         evaluate = (kinds or self._kinds).get(type(expression))
         if evaluate is None:
             return (expression,)
-        if not self.program.budget.spend(1):
+        if not self.program.meter.spend(1):
             return UNKNOWN
         if self._depth >= _DEEPEST:
             self.too_deep[frame.unit.module] = None
@@ -127,7 +224,7 @@ class Evaluator:
     def fold(self, function: Callable[..., Any], arguments: list[Values]) -> Values:
         """As `folding.fold`. Long results count as work, which bounds memory too."""
         values = folding.fold(function, arguments)
-        self.program.budget.spend(sum(map(len, map(text_of, values))) // _CHARACTERS_A_STEP)
+        self.program.meter.spend(sum(map(len, map(text_of, values))) // _CHARACTERS_A_STEP)
         return values
 
     def can_enter(self, frame: Frame) -> bool:
@@ -147,7 +244,7 @@ class Evaluator:
         found: Values = (*modules, *([External(canonical(node.module))] if outside else []))
         if node.name is None:
             return found or UNKNOWN
-        return attribute_of(self, found, node.name) or UNKNOWN
+        return self.attribute_of(found, node.name) or UNKNOWN
 
     def from_stars(self, module: Module, name: str, *, unbound: bool) -> Values:
         """What the module's `from x import *` lines can give this name."""
@@ -157,7 +254,7 @@ class Evaluator:
             for binding in module.top.scope.bindings["*"]:
                 star: Any = binding.value
                 sources = self.imported(f.Import(star.module, star.level), module)
-                for value in attribute_of(self, sources, name, guess=False):
+                for value in self.attribute_of(sources, name, guess=False):
                     # What a library exports is not known, so it is believed when it matters.
                     if not isinstance(value, External) or unbound or _matters(value.name):
                         found.append(value)
@@ -186,7 +283,7 @@ class Evaluator:
         values = self._settled.get((module, name.id))
         if values is None:
             values = self._with_additions(frame, name, self._unsettled(frame, name))
-            if Vague.UNKNOWN not in values:  # That can be the mark of a value that is under way.
+            if Unknown.ANYTHING not in values:  # That can be the mark of a value that is under way.
                 self._settled[module, name.id] = values
         return values
 
@@ -199,14 +296,14 @@ class Evaluator:
     def _unsettled(self, frame: Frame, name: f.Name) -> Values:
         unit, module = frame.unit, frame.unit.module
         bindings, may_be_builtin = bindings_of(unit, name)
-        if self._depth > _DEEPEST // 4 and not frame.is_warm:
-            self._warm(frame, name.at)
+        if self._depth > _DEEPEST // 4 and not frame.is_catching_up:
+            self._evaluate_earlier(frame, name.at)
         groups = []
         for binding in bindings:
             home = module.units[binding.scope]
             groups.append(self._once(frame if home is unit else self._frames[home], binding.value))
         if len(bindings) > 1:
-            self.program.budget.spend(len(bindings))
+            self.program.meter.spend(len(bindings))
         if module.has_stars and home_of(unit, name.id).parent is None:
             unbound = not bindings and name.id not in BUILTINS
             groups.append(self.from_stars(module, name.id, unbound=unbound))
@@ -214,9 +311,9 @@ class Evaluator:
             groups.append(self._builtin(module, name.id))
         return (groups[0] if len(groups) == 1 else union(groups)) or UNKNOWN
 
-    def _warm(self, frame: Frame, until: int) -> None:
+    def _evaluate_earlier(self, frame: Frame, until: int) -> None:
         """Evaluate earlier bindings from the first, so that a long chain of them stays shallow."""
-        frame.is_warm = True
+        frame.is_catching_up = True
         units = frame.unit.module.units
         earlier = [
             b for group in frame.unit.scope.bindings.values() for b in group if b.at <= until
@@ -224,7 +321,7 @@ class Evaluator:
         for binding in sorted(earlier, key=lambda binding: binding.at):
             if units[binding.scope] is frame.unit:
                 self._once(frame, binding.value)
-        frame.is_warm = False
+        frame.is_catching_up = False
 
     def _builtin(self, module: Module, name: str) -> Values:
         if name == "__file__":
@@ -239,7 +336,7 @@ class Evaluator:
 
     def _member(self, frame: Frame, node: f.Attribute) -> Values:
         owners = self.within(frame, node.owner, self._kinds_of_owner)
-        return attribute_of(self, owners, node.name) or UNKNOWN
+        return self.attribute_of(owners, node.name) or UNKNOWN
 
     def _with_additions(self, frame: Frame, name: f.Name | f.Attribute, values: Values) -> Values:
         if CONTAINER_TYPES.isdisjoint(map(type, values)):
@@ -252,12 +349,12 @@ class Evaluator:
         appends = all(store.key == f.OPAQUE for _, store in stores)
         return tuple([_grown(value, added, appends) for value in values])
 
-    def _result(self, frame: Frame, node: f.Result) -> Values:
+    def _result(self, frame: Frame, node: f.CallResult) -> Values:
         key = -1 - node.call
         known = frame.memory.get(key)
         if known is None:
             frame.memory[key] = UNKNOWN
-            known = frame.memory[key] = result_of(self, frame, node.call) or UNKNOWN
+            known = frame.memory[key] = _Invocation(self, frame, node.call).result() or UNKNOWN
         return known
 
     def _operation(self, frame: Frame, node: f.Operation) -> Values:
@@ -265,7 +362,7 @@ class Evaluator:
         if name == "Decorated":
             return self.within(frame, node.operands[0])
         if name == "Field":
-            return (*self._instances(frame, node.operands[0]), Vague.UNKNOWN)
+            return (*self._instances(frame, node.operands[0]), Unknown.ANYTHING)
         if name == "Deleted":
             return ()
         if name not in folding.OPERATORS and name != "Format":
@@ -280,9 +377,9 @@ class Evaluator:
         cells = [self.within(frame, item) for item in node.items]
         kinds = list(map(type, node.items))
         if f.Each not in kinds:
-            return (Row(tuple(cells)),)
+            return (ListValue(tuple(cells)),)
         known = kinds.index(f.Each)
-        return (Row(tuple(cells[:known]), union(cells[known:])),)
+        return (ListValue(tuple(cells[:known]), union(cells[known:])),)
 
     def _mapping(self, frame: Frame, node: f.Mapping) -> Values:
         entries: dict[Any, Values] = {}
@@ -293,18 +390,18 @@ class Evaluator:
                 entries[keys[0]] = values
             else:
                 rest.append(values)
-        return (Table(entries, union(rest)),)
+        return (DictValue(entries, union(rest)),)
 
     def _comprehension(self, frame: Frame, node: f.Comprehension) -> Values:
         if node.variable and self.can_enter(frame):
             sources = self.within(frame, node.source)
             source = sources[0] if len(sources) == 1 else None
             if isinstance(source, bytes) or (isinstance(source, str) and f.HOLE not in source):
-                source = row_of(source[:1000])
-            if isinstance(source, Row) and not source.rest and len(source.cells) < 1000:
+                source = list_of(source[:1000])
+            if isinstance(source, ListValue) and not source.rest and len(source.cells) < 1000:
                 frames = [frame.fixing(node.variable, cell) for cell in source.cells]
-                return (Row(tuple([self.within(inner, node.item) for inner in frames])),)
-        return (Row((), self.within(frame, node.item)),)
+                return (ListValue(tuple([self.within(inner, node.item) for inner in frames])),)
+        return (ListValue((), self.within(frame, node.item)),)
 
     def _passed(self, frame: Frame, node: f.Passed) -> Values:
         unit, index = frame.unit, node.parameter
@@ -347,16 +444,407 @@ class Evaluator:
                     found.append(External(f"{value.name}()"))
         return tuple(found)
 
+    def attribute_of(self, owners: Values, name: str, guess: bool = True) -> Values:
+        if len(owners) == 1:
+            return self._attribute_of_one(owners[0], name, guess)
+        return union([self._attribute_of_one(owner, name, guess) for owner in owners])
+
+    def looked_up(self, owners: Values, names: Values) -> Values:
+        found = [self.attribute_of(owners, name) for name in names if is_known_text(name)]
+        if len(found) < len(names):
+            for owner in owners:
+                if isinstance(owner, External) and is_sensitive_module(owner.name):
+                    found.append((External(owner.name + UNRESOLVED),))
+                elif owner is Unknown.LOADED_MODULE:
+                    found.append((External(f"sys.modules{UNRESOLVED}"),))
+                else:
+                    is_module = isinstance(owner, Module) or owner is Unknown.ANY_MODULE
+                    found.append((Unknown.ANY_MODULE,) if is_module else UNKNOWN)
+                    if isinstance(owner, Module):
+                        found.append(self._imported_callables(owner))
+        return union(found)
+
+    def modules_named(self, names: Values, importer: Module) -> Values:
+        return union(
+            self.imported(f.Import(name), importer)
+            if is_known_text(name)
+            else (Unknown.ANY_MODULE,)
+            for name in names
+        )
+
+    def object_named(self, name: str, importer: Module | None) -> Values:
+        """What `module:attribute` or `module.attribute` leads to."""
+        module, colon, attributes = name.partition(":")
+        if not colon:
+            module, _, attributes = name.partition(".")
+        values = self.imported(f.Import(module.strip()), importer)
+        for attribute in filter(None, attributes.strip().split(".")):
+            values = self.attribute_of(values, attribute)
+        return values
+
+    def item_by_key(self, frame: Frame, owner: Any, keys: Values) -> Values:
+        if isinstance(owner, ListValue):
+            size = len(owner.cells)
+            if all(
+                isinstance(key, int) and (0 if owner.rest else -size) <= key < size for key in keys
+            ):
+                return union([owner.cells[key] for key in keys])
+            return union([*owner.cells, owner.rest])
+        if isinstance(owner, DictValue):
+            known = all(isinstance(key, CONSTANTS) and f.HOLE not in str(key) for key in keys)
+            entries = (
+                [owner.entries.get(key, ()) for key in keys] if known else owner.entries.values()
+            )
+            return union([*entries, owner.rest])
+        if isinstance(owner, Namespace):
+            return self.looked_up((owner.owner,), keys)
+        if isinstance(owner, External):
+            if owner.name == "sys.modules":
+                modules = self.modules_named(keys, frame.unit.module)
+                return (*modules, Unknown.LOADED_MODULE) if Unknown.ANYTHING in keys else modules
+            if owner.name == "builtins":  # `__builtins__` is a dictionary in an imported module.
+                return self.looked_up((owner,), keys)
+            if owner.name == "os.environ":
+                return tuple(
+                    "~" if key in ("HOME", "USERPROFILE") else Unknown.ANYTHING for key in keys
+                )
+            if owner.name.startswith("ctypes."):
+                return (External(f"{owner.name}.<item>"),)
+        if isinstance(owner, bytes) or is_known_text(owner):
+            return self.fold(getitem, [(owner,), keys])
+        return (owner,) if isinstance(owner, Unit) else UNKNOWN
+
+    def returned_by(self, function: Unit) -> Values:
+        sites = (Site(function, value) for value in function.scope.returns)
+        return self.remember(function, lambda: self.values_at(sites) or (None,))
+
+    def _imported_callables(self, module: Module) -> Values:
+        """Those from the tables that a module has imported by name."""
+        imported = [
+            self.values(module.top, i.value) for unit in module.units for i in unit.scope.imports
+        ]
+        return tuple(v for v in union(imported) if isinstance(v, External) and apis_of(v.name))
+
+    def _item(self, frame: Frame, node: f.Item) -> Values:
+        owners = self.within(frame, node.owner)
+        if owners == UNKNOWN:
+            return UNKNOWN
+        if isinstance(node.key, f.Operation) and node.key.operator == "Slice":
+            bounds = [self.within(frame, bound) for bound in node.key.operands]
+            return self.fold(folding.sliced, [owners, *bounds])
+        # A class's own module is not picked freely.
+        keys = (f.HOLE,) if f.last_name(node.key) == "__module__" else self.within(frame, node.key)
+        return union([self.item_by_key(frame, owner, keys) for owner in owners]) or UNKNOWN
+
+    def _attribute_of_one(self, owner: Any, name: str, guess: bool) -> Values:
+        if name in _INTERNALS:
+            return (_INTERNALS[name](owner),)
+        kind = type(owner)
+        if kind in _OWN_TYPES:
+            own = self.remember((owner, name), self._own_attribute, owner, name)
+            return own or (_of_unknown(name) if guess else ())
+        if kind is External:
+            is_plain = owner.receiver is None and owner.made_at is None
+            return _of_named(owner.name, name) if is_plain else _of_external(owner, name)
+        if kind is PathValue:
+            folded = folding.path_attribute(owner, name)
+            return (folded or External(f"pathlib.Path().{name}", receiver=owner),)
+        if name in _ON_ANY_MODULE and owner is Unknown.ANY_MODULE:
+            return (External(_ON_ANY_MODULE[name]),)
+        if kind is Unknown and guess:
+            return _of_unknown(name, owner if owner is Unknown.LIBRARY_OBJECT else Unknown.ANYTHING)
+        return (owner,) if name == "__call__" else ()
+
+    def _own_attribute(self, owner: Module | Unit | Instance | Super, name: str) -> Values:
+        values = self.values_at(self.members.sites(owner, name))
+        if isinstance(owner, Module):
+            if name in ("__file__", "__path__"):
+                folder = f"{ROOT}/{owner.folder}"
+                return (
+                    (f"{ROOT}/{owner.path}",) if name == "__file__" else (ListValue(((folder,),)),)
+                )
+            submodule = self.program.submodule(owner, name)
+            if submodule:  # `from . import name` binds the name to this very lookup.
+                values = (submodule, *(value for value in values if value is not Unknown.ANYTHING))
+            return union([values, self.from_stars(owner, name, unbound=False)])
+        unit = owner if isinstance(owner, Unit) else owner.of
+        if name == "__class__":
+            return (unit,)
+        if name == "__call__" and unit.is_function:
+            return (unit,)
+        groups = [self._bind_method(owner, value) for value in values]
+        if not values:
+            instance = "" if isinstance(owner, Unit) else "()"
+            for base in self.members.outside_bases(unit):
+                inherited = base if name == "__init__" else member(base + instance, name)
+                if apis_of(inherited):
+                    groups.append((External(inherited),))
+        return union(groups)
+
+    def _bind_method(self, owner: Any, value: Any) -> Values:
+        if not (isinstance(value, Unit) and value.takes_self):
+            return (value,)
+        if value.is_decorated("property", "cached_property", "setter"):
+            return (Method(value), *self.returned_by(value))
+        is_bound = not isinstance(owner, Unit) or value.is_decorated("classmethod")
+        return (Method(value) if is_bound else value,)
+
 
 def _matters(name: str) -> bool:
     return bool(apis_of(name)) or is_sensitive_module(name) or name in ("os.path", "os.environ")
 
 
 def _grown(value: Any, added: Values, only_appends: bool) -> Any:
-    if type(value) is Table:
-        return Table(value.entries, union([value.rest, added]))
-    if type(value) is Row:
+    if type(value) is DictValue:
+        return DictValue(value.entries, union([value.rest, added]))
+    if type(value) is ListValue:
         if only_appends:
-            return Row(value.cells, union([value.rest, added]))
-        return Row((), union([*value.cells, value.rest, added]))
+            return ListValue(value.cells, union([value.rest, added]))
+        return ListValue((), union([*value.cells, value.rest, added]))
     return value
+
+
+def absolute_name(name: str, package: str) -> str:
+    """What `import_module` makes of a name that may start with dots."""
+    dots = len(name) - len(name.lstrip("."))
+    return f"{package.rsplit('.', dots - 1)[0]}.{name[dots:]}".rstrip(".") if dots else name
+
+
+class _Invocation:
+    def __init__(self, evaluator: Evaluator, frame: Frame, index: int) -> None:
+        self.evaluator, self.frame, self.index = evaluator, frame, index
+        self.module = frame.unit.module
+        self.call = self.module.facts.calls[index]
+
+    def result(self) -> Values:
+        function, groups = self.call.function, []
+        if type(function) is f.Attribute:
+            others = []
+            for owner in self.evaluator.within(self.frame, function.owner):
+                if (folded := self._builtin_method(owner, function.name)) is None:
+                    others.append(owner)
+                else:
+                    groups.append(folded)
+            callees = self.evaluator.attribute_of(tuple(others), function.name)
+        else:
+            callees = self.evaluator.within(self.frame, function)
+        return union(groups + [self._of(callee) for callee in callees])
+
+    def argument(self, *ways: int | str) -> Values:
+        return union([self.evaluator.within(self.frame, e) for e in given(self.call, ways)])
+
+    def arguments(self) -> list[Values]:
+        return [self.evaluator.within(self.frame, item) for item in self.call.arguments]
+
+    def keywords(self) -> dict[str, Values]:
+        return {k: self.evaluator.within(self.frame, v) for k, v in self.call.keywords.items()}
+
+    def _of(self, callee: Any) -> Values:
+        if type(callee) is External:
+            return self._of_external(callee)
+        if type(callee) is Instance:
+            methods = self.evaluator.attribute_of((callee,), "__call__")
+            return union([self._of(m) if isinstance(m, Method) else UNKNOWN for m in methods])
+        if isinstance(callee, Unit) and callee.is_class:
+            return (Instance(callee),)
+        if not isinstance(callee, Unit | Method):
+            return (
+                () if callee is None else (callee,) if callee is Unknown.LIBRARY_OBJECT else UNKNOWN
+            )
+        function = callee.function if isinstance(callee, Method) else callee
+        if (self.call.arguments or self.call.keywords) and self.evaluator.can_enter(self.frame):
+            caller = Caller(self.frame.unit, self.call, isinstance(callee, Method))
+            inner = self.frame.entering(function, caller)
+            return union([self.evaluator.within(inner, value) for value in function.scope.returns])
+        return self.evaluator.returned_by(function)
+
+    def _of_external(self, callee: External) -> Values:
+        name = callee.name
+        if special := _SPECIAL.get(name):
+            return special(self)
+        if name in folding.FUNCTIONS:
+            return self.evaluator.fold(folding.FUNCTIONS[name], self.arguments())
+        apis = apis_of(name)
+        if any(api.use is Use.IMPORT for api in apis):
+            return union(self._named(name) for name in self.argument(0, "name"))
+        if apis and apis[0].use is Use.FIND_PROGRAM:
+            return self.argument(*apis[0].argument)
+        is_library = is_known_package(name.partition(".")[0]) and not name.startswith("?")
+        if name.startswith("builtins.") and not apis:
+            return UNKNOWN
+        if not is_library or name.count("()") > 1:
+            return (Unknown.LIBRARY_OBJECT,)
+        made_at = (self.frame.unit, self.index) if any(a.handle for a in apis) else callee.made_at
+        return (External(f"{name}()", made_at=made_at),)
+
+    def _named(self, name: Any) -> Values:
+        if is_known_text(name):
+            return self.evaluator.object_named(name, self.module)
+        return (Unknown.ANY_MODULE,)
+
+    def _builtin_method(self, owner: Any, name: str) -> Values | None:
+        kind = type(owner)
+        if kind is str or kind is bytes:
+            method = partial(folding.text_method, name, self.keywords())
+            return self.evaluator.fold(method, [(owner,), *self.arguments()])
+        if kind is PathValue and name in folding.PATH_METHODS:
+            return self.evaluator.fold(folding.PATH_METHODS[name], [(owner,), *self.arguments()])
+        if name in _ATTRIBUTE_GETTERS and len(self.call.arguments) == 1:
+            return self.evaluator.looked_up((owner,), self.argument(0))
+        is_mapping = kind is External and owner.name in _MAPPINGS
+        if not (is_mapping or kind in (ListValue, DictValue, Namespace)):
+            return None
+        if name in _GETTERS:
+            found = self.evaluator.item_by_key(self.frame, owner, self.argument(0) or UNKNOWN)
+            return union([found, self.argument(1, "default")])
+        if name == "copy":
+            return (owner,)
+        if name in ("values", "items"):
+            held = self.evaluator.item_by_key(self.frame, owner, UNKNOWN)
+            if name == "items":
+                keys = tuple(owner.entries) if isinstance(owner, DictValue) else ()
+                held = (ListValue((union([keys, UNKNOWN]), held)),)
+            return (ListValue((), held),)
+        return None if is_mapping else UNKNOWN
+
+    def getattr(self) -> Values:
+        found = self.evaluator.looked_up(self.argument(0), self.argument(1))
+        return union([found, self.argument(2)])
+
+    def vars(self) -> Values:
+        return tuple(Namespace(owner) for owner in self.argument(0) or (self.module,))
+
+    def super(self) -> Values:
+        return (Super(self.frame.unit.owner),) if self.frame.unit.owner else UNKNOWN
+
+    def type(self) -> Values:
+        return tuple(map(_type_of, self.argument(0)))
+
+    def dict(self) -> Values:
+        keywords = self.keywords()
+        sources = union([*self.arguments(), keywords.pop("**", ())])
+        kept = tuple(source for source in sources if isinstance(source, Namespace))
+        return (DictValue(keywords, items_of(sources)), *kept)
+
+    def map(self) -> Values:
+        rows = self.argument(1)
+        if self.argument(0) == (External("builtins.chr"),) and len(rows) == 1:
+            row = rows[0]
+            if isinstance(row, ListValue):
+                return (
+                    ListValue(
+                        tuple(self.evaluator.fold(chr, [cell]) for cell in row.cells), row.rest
+                    ),
+                )
+        return UNKNOWN
+
+    def getenv(self) -> Values:
+        keys = self.argument(0, "key")
+        found = self.evaluator.item_by_key(self.frame, External("os.environ"), keys)
+        return union([found, self.argument(1, "default")])
+
+    def import_module(self) -> Values:
+        packages = self.argument(1, "package") or ("",)
+        names = self.evaluator.fold(
+            lambda name, package: absolute_name(text_of(name), text_of(package)),
+            [self.argument(0, "name"), packages],
+        )
+        return self.evaluator.modules_named(names, self.module)
+
+    def dunder_import(self) -> Values:
+        names = self.argument(0, "name")
+        tops = self.evaluator.fold(lambda name: name.partition(".")[0], [names])
+        chosen = union([names, tops]) if given(self.call, (3, "fromlist")) else tops
+        return self.evaluator.modules_named(chosen, self.module)
+
+    def resource(self) -> Values:
+        """The path of a package's data, as `importlib.resources` and `pkg_resources` give it."""
+        anchors = self.argument(0) or (self.module,)
+        named = self.evaluator.modules_named(anchors, self.module)
+        folders = [f"{ROOT}/{m.folder}" for m in (*anchors, *named) if isinstance(m, Module)]
+        return self.evaluator.fold(
+            lambda *parts: PathValue(posixpath.join(*map(text_of, parts))),
+            [tuple(folders), *self.arguments()[1:]],
+        )
+
+
+def _type_of(value: Any) -> Any:
+    if isinstance(value, Unit) and value.is_function:
+        return External("types.FunctionType")
+    if isinstance(value, External) and value.name.endswith("()"):
+        return External(value.name.removesuffix("()"))
+    return value.of if isinstance(value, Instance) else Unknown.ANYTHING
+
+
+def _first(invocation: _Invocation) -> Values:
+    return invocation.argument(0)
+
+
+def _an_item(invocation: _Invocation) -> Values:
+    return items_of(invocation.argument(0))
+
+
+@lru_cache(maxsize=1 << 16)
+def _of_unknown(name: str, otherwise: Unknown = Unknown.ANYTHING) -> Values:
+    if apis_of(f"?.{name}") or name.lstrip("_") in ("os", "subprocess"):
+        return (External(f"?.{name}"), otherwise)
+    return (otherwise,)
+
+
+@lru_cache(maxsize=1 << 16)
+def _of_named(owner: str, name: str) -> Values:
+    return _of_external(External(owner), name)
+
+
+def _of_external(owner: External, name: str) -> Values:
+    if owner.name.startswith("?."):
+        module = canonical(owner.name[2:].lstrip("_"))
+        is_api = is_sensitive_module(module) and apis_of(member(module, name))
+        return (External(member(module, name)),) if is_api else ()
+    full = member(owner.name, name)
+    if full in _KNOWN_TEXT:
+        return (_KNOWN_TEXT[full],)
+    if len(full) > _LONGEST_NAME:
+        return _of_unknown(name)
+    is_complete = "()" not in full and is_known_package(full.partition(".")[0])
+    # The call that made this spec has said which file its loader runs.
+    is_complete = is_complete or full.startswith("importlib.util.spec_from_file_location()")
+    if apis_of(f"?.{name}") and not is_complete and all(api.only_if for api in apis_of(full)):
+        return (External(full, made_at=owner.made_at), External(f"?.{name}"))
+    return (External(full, owner.receiver, owner.made_at),)
+
+
+_LIKE_THEIR_ARGUMENT = (
+    *(f"builtins.{name}" for name in ("list", "tuple", "set", "sorted", "iter", "staticmethod")),
+    *("functools.partial", "copy.copy", "copy.deepcopy", "contextlib.closing"),
+    *("importlib.reload", "importlib.util.module_from_spec", "importlib.resources.as_file"),
+)
+_MAPPINGS = ("sys.modules", "os.environ", "builtins")
+_SPECIAL: dict[str, Callable[[_Invocation], Values]] = {
+    "builtins.getattr": _Invocation.getattr,
+    "builtins.vars": _Invocation.vars,
+    "builtins.globals": _Invocation.vars,
+    "builtins.locals": _Invocation.vars,
+    "builtins.super": _Invocation.super,
+    "builtins.type": _Invocation.type,
+    "builtins.dict": _Invocation.dict,
+    "builtins.map": _Invocation.map,
+    "builtins.__import__": _Invocation.dunder_import,
+    "importlib.import_module": _Invocation.import_module,
+    "importlib.util.find_spec": _Invocation.import_module,
+    "os.getenv": _Invocation.getenv,
+    "typing.cast": lambda invocation: invocation.argument(1),
+    "builtins.enumerate": lambda invocation: (
+        ListValue((), (ListValue((UNKNOWN, _an_item(invocation))),)),
+    ),
+    **dict.fromkeys(("builtins.next", "random.choice"), _an_item),
+    **dict.fromkeys(_LIKE_THEIR_ARGUMENT, _first),
+    **dict.fromkeys(
+        (
+            "importlib.resources.files",
+            "importlib.resources.path",
+            "pkg_resources.resource_filename",
+        ),
+        _Invocation.resource,
+    ),
+}

@@ -1,30 +1,117 @@
-"""Where a value can come from, and what all searches for that share."""
+"""Data flow: a search backwards from a value to where it can come from."""
 
 import posixpath
-from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import astuple, replace
+
+from envaudit.knowledge.apis import Api, Use, apis_of, may_be_api
 from envaudit.knowledge.environments import environment_knowledge
+from envaudit.knowledge.literals import is_one_of
 from envaudit.static.source import facts as f
 from envaudit.static.source.facts import last_name
+from envaudit.static.source.linking.bindings import (
+    Caller,
+    Site,
+    additions_to,
+    argument_for,
+    bindings_of,
+    given,
+    home_of,
+    is_self,
+    sites_of,
+)
 from envaudit.static.source.linking.environments import Discovery
 from envaudit.static.source.linking.evaluation import Evaluator
 from envaudit.static.source.linking.graph import CallGraph
-from envaudit.static.source.linking.members import is_self
-from envaudit.static.source.linking.names import Site, home_of
-from envaudit.static.source.linking.program import Unit
-from envaudit.static.source.linking.search import Search, Step
-from envaudit.static.source.linking.sources import Sources
-from envaudit.static.source.linking.values import texts_of
+from envaudit.static.source.linking.program import Module, Unit
+from envaudit.static.source.linking.values import (
+    ROOT,
+    DictValue,
+    External,
+    Instance,
+    ListValue,
+    Method,
+    Super,
+    items_of,
+    texts_of,
+)
+
+
+class Kind(Enum):
+    ACTION = auto()
+    DOWNLOAD = auto()
+    DATASET = auto()
+    ANSWER = auto()
+    DECODED = auto()
+    BUNDLED = auto()
+    SECRET = auto()
+    INFRASTRUCTURE_SECRET = auto()
+    WHOLE_ENVIRONMENT = auto()
+    INPUT = auto()  # Anything else that the source does not fix.
+    LITERAL = auto()
+    SCRAMBLED = auto()
+    XOR = auto()
+
+
+INPUTS = frozenset(Kind) - {Kind.DECODED, Kind.LITERAL, Kind.SCRAMBLED, Kind.XOR}
+
+
+class Source(NamedTuple):
+    unit: Unit
+    line: int
+    name: str
+    certain: bool
+    """False when the way from it is long or guessed, as false ways through large programs are."""
+
+
+Sources = dict[Kind, Source]
+
+
+_MOST_STEPS = 1500
+_DEEPEST_CALLS = 4
+_SURE_DISTANCE = 6
+_GUESS = _SURE_DISTANCE + 1
+_PARTS_OF_A_REPLY = ("choices", "tool_calls", "candidates")
+_DECODERS = (
+    *("base64.", "binascii.", "codecs.decode", "codecs.escape_decode", "quopri.", "marshal.loads"),
+    *(f"{module}.decompress" for module in ("zlib", "gzip", "bz2", "lzma")),
+)
+_DECODING_METHODS = {"fromhex", "decrypt", "decompress"}
+_ARITHMETIC = {"Sub", "Mult", "Div", "Pow", "USub"}
+_TEXT_TOOLS = ("builtins.", "re.", "json.")
+_KEEPS_WORDS = {"split", "list", "tuple", "str", "strip", "copy", "deepcopy"}
+_SCRAMBLERS = {"chr", "reversed", "translate", "bytes", "bytearray"}
+# What these give says nothing that the value's author could use as code.
+_HARMLESS = {"int", "float", "bool", "len", "isinstance", "round", "abs", "range", "hash", "type"}
+_HARMLESS |= {"argmax", "argmin", "hexdigest", "index", "count", "startswith", "exists", "randint"}
+_HARMLESS |= {"getsockname", "getpeername"}
+
+Part = tuple[f.Expr, int]
+"""An expression, and which of its own words is meant."""
+
+
+class Step(Struct, frozen=True, gc=False):
+    unit: Unit
+    value: f.Expr
+    calls: tuple[Caller, ...] = ()
+    """The calls that the search went into, which say where their parameters come from."""
+    distance: int = 0
+    """Grows with each hop between functions, and at once past `_SURE_DISTANCE` with a guess."""
+    word: int | None = None
+    """Set when the value is a command, of which only this word matters."""
 
 
 class Flow:
     def __init__(self, graph: CallGraph, evaluator: Evaluator, discovery: Discovery) -> None:
         self.graph, self.evaluator = graph, evaluator
         self._tools = discovery.tools
-        in_play = [*discovery.environments, *discovery.helpers]
-        self._classes_in_play = {c for unit in in_play for c in graph.members.ancestry(unit)}
+        stepped = [*discovery.environments, *discovery.helpers]
+        self._environment_classes = {c for unit in stepped for c in graph.members.ancestry(unit)}
         self._written: dict[Any, list[Site]] = defaultdict(list)
 
     def sources(
@@ -49,7 +136,7 @@ class Flow:
         names = [posixpath.basename(text) for text in texts]
         top = self.graph.program.top_package(unit.module) if names else None
         keys: list[Any] = [(top, name) for name in names if name and f.HOLE not in name]
-        while isinstance(path, f.Result):
+        while isinstance(path, f.CallResult):
             call = unit.module.facts.calls[path.call]
             is_wrapped = last_name(call.function) in ("Path", "str") and len(call.arguments) == 1
             path = call.arguments[0] if is_wrapped else None
@@ -67,4 +154,324 @@ class Flow:
             return True
         is_entry = function.scope.name in actions.methods
         is_named = name in ("action", "actions", "answer")
-        return is_entry and (function.parent in self._classes_in_play or is_named)
+        return is_entry and (function.parent in self._environment_classes or is_named)
+
+
+class Search:
+    def __init__(self, flow: Flow, nested: bool = False, as_text: bool = False) -> None:
+        self._as_text = as_text
+        self._flow, self._evaluator, self._nested = flow, flow.evaluator, nested
+        self._graph_evaluator = flow.graph.evaluator
+        self._found: Sources = {}
+        self._pending: deque[Step] = deque()
+        self._step: Step
+
+    def run(self, steps: list[Step]) -> Sources:
+        self._pending += steps
+        seen, meter = set(), self._flow.graph.program.meter
+        while self._pending:
+            step = self._step = self._pending.popleft()
+            route = tuple([id(caller.call) for caller in step.calls]) if step.calls else ()
+            key = id(step.value), step.distance <= _SURE_DISTANCE, step.word, route
+            if key in seen or step.distance > 3 * _GUESS:
+                continue
+            seen.add(key)
+            if len(seen) + len(self._pending) // 8 > _MOST_STEPS or not meter.spend(1):
+                self._note(Kind.INPUT, step.unit.scope.line)
+                break
+            self._visit(step.unit, step.value)
+        return self._found
+
+    def _note(self, kind: Kind, line: int, name: str = "", distance: int = 0) -> None:
+        earlier, step = self._found.get(kind), self._step
+        certain = step.distance + distance <= _SURE_DISTANCE
+        if earlier is None or (certain and not earlier.certain):
+            self._found[kind] = Source(step.unit, line, name, certain)
+
+    def _follow(self, values: Iterable[f.Expr], further: int = 0) -> None:
+        unit, _, calls, distance, word = astuple(self._step)
+        self._pending += [Step(unit, value, calls, distance + further, word) for value in values]
+
+    def _follow_words(self, parts: list[Part]) -> None:
+        self._pending += [replace(self._step, value=value, word=word) for value, word in parts]
+
+    def _jump(self, sites: Iterable[Site]) -> None:
+        unit, _, calls, distance, word = astuple(self._step)
+        for other, value in sites:
+            is_near = other is unit
+            self._pending.append(
+                Step(other, value, calls if is_near else (), distance + (not is_near), word)
+            )
+
+    def _visit(self, unit: Unit, value: f.Expr) -> None:
+        word = self._step.word
+        if type(value) is f.Name or type(value) is f.Attribute or type(value) is f.Import:
+            self._variable(unit, value)
+            return
+        match value:
+            case None | int() | float():
+                pass
+            case str() | f.Bytes() | f.Operation("Literal"):
+                self._note(Kind.LITERAL, unit.scope.line)
+            case f.CallResult(index):
+                self._call(unit, unit.module.facts.calls[index])
+            case f.Sequence(items) if word is not None:
+                self._follow_words(word_of_list(items, word))
+            case f.Operation("Add" | "Format", operands) if word is not None:
+                self._follow_words(word_of_sum(operands, word))
+            case f.Item(owner, key):
+                self._item(unit, owner, key)
+            case f.Operation(operator, operands) if operator not in ("Compare", "Not", "Field"):
+                if operator == "BitXor":
+                    self._note(Kind.XOR, unit.scope.line)
+                self._follow(() if self._as_text and operator in _ARITHMETIC else operands)
+            case f.Sequence(parts) | f.Either(parts):
+                self._follow(parts)
+            case f.Mapping(keys, values):
+                self._follow(values + tuple(key for key in keys if not isinstance(key, str)))
+            case f.Each(inner) | f.Comprehension(inner):
+                self._follow([inner])
+            case f.Passed(index):
+                self._parameter(unit, index)
+
+    def _variable(self, unit: Unit, node: f.Name | f.Attribute | f.Import) -> None:
+        if isinstance(node, f.Import):
+            modules, _ = self._flow.graph.program.find(node, unit.module)
+            for module in modules if node.name else ():
+                self._jump(self._evaluator.members.sites(module, node.name or ""))
+            return
+        if last_name(node) in ("environ", "environb") and self._is_environment(unit, node):
+            self._note(Kind.WHOLE_ENVIRONMENT, unit.scope.line, "os.environ")
+            return
+        if self._step.word is None or not self._has_word(unit, node, self._step.word):
+            self._jump(Site(other, store.value) for other, store in additions_to(unit, node))
+        self._jump(self._flow.contents(unit, node, []))
+        if isinstance(node, f.Name):
+            bindings = bindings_of(unit, node)[0]
+            self._jump(sites_of(unit.module, bindings))
+            for star in () if bindings else unit.module.top.scope.bindings.get("*", ()):
+                source: Any = star.value
+                self._variable(unit, f.Import(source.module, source.level, node.id))
+            if node.id == "__doc__":
+                self._note(Kind.LITERAL, unit.scope.line)
+            return
+        evaluator = self._graph_evaluator if is_self(unit, node.owner) else self._evaluator
+        for owner in evaluator.values(unit, node.owner):
+            if isinstance(owner, Module | Unit | Instance | Super):
+                self._jump(self._evaluator.members.sites(owner, node.name))
+        for value in self._graph_evaluator.holders(unit, node):
+            if type(value) is Method and value.function.is_decorated("property"):
+                self._jump(Site(value.function, result) for result in value.function.scope.returns)
+        if not is_self(unit, node.owner):
+            self._follow([node.owner], _GUESS * (node.name in _PARTS_OF_A_REPLY))
+
+    def _has_word(self, unit: Unit, command: f.Expr, word: int) -> bool:
+        """Whether the word is there before anything is appended."""
+        rows = [
+            value for value in self._evaluator.values(unit, command) if isinstance(value, ListValue)
+        ]
+        return bool(rows) and all(len(row.cells) > word for row in rows)
+
+    def _is_environment(self, unit: Unit, node: f.Expr) -> bool:
+        return External("os.environ") in self._graph_evaluator.holders(unit, node)
+
+    def _item(self, unit: Unit, owner: f.Expr, key: f.Expr) -> None:
+        if self._is_environment(unit, owner):
+            self._variable_of_environment(unit, [key], unit.scope.line)
+            return
+        if isinstance(key, f.Operation) and key.operands[2:] == (-1,):
+            self._note(Kind.SCRAMBLED, unit.scope.line)
+        if key in _PARTS_OF_A_REPLY:  # The network is how a model is reached, too.
+            self._follow([owner], _GUESS)
+            return
+        # A choice from a table is the table's. Only the chosen part of a literal one counts.
+        tables = sites_of(unit.module, bindings_of(unit, owner)[0]) if type(owner) is f.Name else []
+        if (
+            len(tables) == 1
+            and isinstance(table := tables[0].value, f.Mapping)
+            and key in table.keys
+        ):
+            self._jump([Site(tables[0].unit, table.values[table.keys.index(key)])])
+            stores = additions_to(unit, owner) if isinstance(owner, f.Name) else []
+            self._jump(
+                Site(u, s.value) for u, s in stores if s.key == key or type(s.key) is not str
+            )
+        else:
+            self._follow([owner])
+
+    def _variable_of_environment(self, unit: Unit, keys: list[f.Expr], line: int) -> None:
+        self._note(Kind.INPUT, line)
+        for name in [text for key in keys for text in texts_of(self._evaluator.values(unit, key))]:
+            if is_one_of("infrastructure_variables", name):
+                self._note(Kind.INFRASTRUCTURE_SECRET, line, name)
+            elif is_one_of("secret_variables", name):
+                self._note(Kind.SECRET, line, name)
+
+    def _parameter(self, function: Unit, index: int) -> None:
+        _, _, calls, distance, word = astuple(self._step)
+        parameter = function.scope.parameters[index]
+        if index == 0 and function.takes_self:
+            return
+        if calls:
+            callers, outer = [calls[-1]], calls[:-1]
+        else:
+            (callers, is_open), outer = self._flow.graph.callers_of(function), ()
+            if is_open:
+                self._note(Kind.INPUT, function.scope.line)
+            if self._flow.is_action(function, index):
+                self._note(
+                    Kind.ACTION, function.scope.line, f"{parameter.name}` of `{function.name}"
+                )
+        self._pending.append(
+            Step(function.parent or function, parameter.default, (), distance, word)
+        )
+        for caller in callers:
+            more = _GUESS if caller.guessed else 0 if calls else 1
+            for value in argument_for(function, index, caller):
+                self._pending.append(Step(caller.unit, value, outer, distance + more, word))
+
+    def _call(self, unit: Unit, call: f.Call) -> None:
+        function, name = call.function, last_name(call.function)
+        owner = function.owner if isinstance(function, f.Attribute) else None
+        if name in ("get", "pop", "getenv") and (
+            name == "getenv" or self._is_environment(unit, owner)
+        ):
+            self._variable_of_environment(unit, given(call, (0, "key")), call.span.line)
+            return
+        explained, callees = True, self._graph_evaluator.holders(unit, function)
+        if unit.module in self._flow.graph.handles_modules or may_be_api(name or ""):
+            callees = self._evaluator.values(unit, function)
+        for callee in callees:
+            if isinstance(callee, External):
+                explained &= self._outside(unit, call, callee.name)
+            else:
+                explained &= callee is None or self._own(unit, call, callee)
+        if explained or name in _HARMLESS:
+            return
+        if name in _SCRAMBLERS or (
+            name == "map" and last_name(next(iter(call.arguments), None)) == "chr"
+        ):
+            self._note(Kind.SCRAMBLED, call.span.line)
+        if name in _DECODING_METHODS:
+            self._decoding(unit, call, name or "")
+        if not is_self(unit, owner):
+            is_reply = (
+                name == "get" and call.arguments[:1] and call.arguments[0] in _PARTS_OF_A_REPLY
+            )
+            self._follow([function if owner is None else owner], _GUESS if is_reply else 0)
+        is_table = owner is not None and name == "get"
+        is_table = is_table and all(
+            isinstance(v, DictValue) for v in self._graph_evaluator.values(unit, owner)
+        )
+        skipped = 1 if is_table or (name == "get" and call.arguments[1:]) else 0
+        if name not in _KEEPS_WORDS and (owner, name) != (" ", "join"):
+            self._step = replace(self._step, word=None)
+        # Which argument of a record ends up in which field is not followed.
+        is_record = any(isinstance(callee, Unit) for callee in callees)
+        self._follow((*call.arguments[skipped:], *call.keywords.values()), _GUESS * is_record)
+
+    def _own(self, unit: Unit, call: f.Call, callee: Any) -> bool:
+        function = callee.function if isinstance(callee, Method) else callee
+        if not isinstance(function, Unit):
+            return False
+        if function.is_class:
+            # An instance's attributes are followed one by one, unless they are plain fields.
+            return bool(self._flow.graph.methods(function, "__init__"))
+        _, _, calls, distance, word = astuple(self._step)
+        inner = (*calls, Caller(unit, call, isinstance(callee, Method)))[-_DEEPEST_CALLS:]
+        self._pending += [
+            Step(function, v, inner, distance + 1, word) for v in function.scope.returns
+        ]
+        return True
+
+    def _outside(self, unit: Unit, call: f.Call, name: str) -> bool:
+        """Whether this call is where the value starts, so that its arguments are not part of it."""
+        line = call.span.line
+        if name.startswith(_DECODERS) and "encode" not in name:
+            self._decoding(unit, call, name)
+        if name.startswith(("random.", "numpy.random.", "builtins.input")):
+            self._note(Kind.INPUT, line)
+        for api in apis_of(name):
+            if api.use is Use.NETWORK and api.gives and not self._is_local(unit, call, api):
+                # A client holds settings as well as replies. A socket is used for little else.
+                distance = _GUESS * (api.handle and not name.startswith(("socket.", "ssl.")))
+                self._note(
+                    Kind[api.gives.upper()], line, name.replace("()", "").lstrip("?."), distance
+                )
+                return True
+            if api.use in (Use.OPEN, Use.READ):
+                self._file(unit, call, api)
+            if api.use in (Use.SHELL, Use.COMMAND):
+                is_download = any(
+                    is_one_of("downloaders", p) for p in self._programs(unit, call, api)
+                )
+                self._note(Kind.DOWNLOAD if is_download else Kind.INPUT, line, name)
+                return True
+        return self._as_text and not name.startswith(_TEXT_TOOLS)
+
+    def _is_local(self, unit: Unit, call: f.Call, api: Api) -> bool:
+        if api.only_if is None:
+            return False
+        given_values = [self._evaluator.values(unit, v) for v in given(call, api.only_if.argument)]
+        texts = [text for values in given_values for text in texts_of(values)]
+        return api.only_if.test == "is-url" and not any("://" in text for text in texts)
+
+    def _programs(self, unit: Unit, call: f.Call, api: Api) -> Iterator[str]:
+        for argument in given(call, api.argument):
+            for value in self._evaluator.values(unit, argument):
+                first = (
+                    (value.cells or [items_of((value,))])[0]
+                    if isinstance(value, ListValue)
+                    else (value,)
+                )
+                yield from (text.partition(" ")[0] for text in texts_of(first))
+
+    def _file(self, unit: Unit, call: f.Call, api: Api) -> None:
+        self._note(Kind.INPUT, call.span.line)
+        for path in given(call, api.argument):
+            texts = texts_of(self._evaluator.values(unit, path))
+            self._jump(self._flow.contents(unit, path, texts))
+            for text in texts:
+                if text.startswith(ROOT) or api.argument == (1, "resource"):
+                    self._note(Kind.BUNDLED, call.span.line, text)
+
+    def _decoding(self, unit: Unit, call: f.Call, name: str) -> None:
+        if self._nested or Kind.DECODED in self._found:
+            return
+        steps = [replace(self._step, value=argument, word=None) for argument in call.arguments[:1]]
+        inner = Search(self._flow, nested=True).run(steps)
+        if Kind.LITERAL in inner and not INPUTS & inner.keys():
+            self._note(Kind.DECODED, call.span.line, name)
+
+
+def word_of_list(items: tuple[f.Expr, ...], position: int) -> list[Part]:
+    while items and isinstance(items[0], str) and is_one_of("launchers", items[0]):
+        items = items[1:]
+    is_other_program = (
+        items and isinstance(items[0], str) and not is_one_of("interpreters", items[0])
+    )
+    if position and is_other_program:
+        return []  # Another caller's command: only an interpreter's arguments are code.
+    for index, item in enumerate(items[: position + 1]):
+        if isinstance(item, f.Each):
+            return [(item, position - index)]
+    return [(item, 0) for item in items[position : position + 1]]
+
+
+def word_of_sum(operands: tuple[f.Expr, ...], position: int) -> list[Part]:
+    """For joined strings, or joined lists."""
+    parts: list[Part] = []
+    before = ""
+    for operand in operands:
+        at = len(f"{before}.".split()) - 1
+        if at > position:
+            break
+        if isinstance(operand, f.Sequence):
+            parts.append((operand, position - at))
+            before += ". " * len(operand.items)
+        elif isinstance(operand, str):
+            before += operand
+        else:
+            parts.append((operand, position - at))
+            before += "."
+    return parts

@@ -20,12 +20,12 @@ from envaudit.static.source.facts import HOLE
 from envaudit.static.source.linking.values import (
     ROOT,
     UNKNOWN,
+    DictValue,
+    ListValue,
     PathValue,
-    Row,
-    Table,
-    Vague,
+    Unknown,
     Values,
-    row_of,
+    list_of,
     text_of,
     union,
 )
@@ -61,32 +61,32 @@ def fold(function: Callable[..., Any], arguments: Iterable[Values]) -> Values:
     results = []
     for number, case in enumerate(itertools.product(*(group or UNKNOWN for group in arguments))):
         if number == _MOST_CASES:
-            results.append(Vague.UNKNOWN)
+            results.append(Unknown.ANYTHING)
             break
         try:
             is_small = sum(map(_size, case)) <= 2 * _LONGEST
-            results.append(_as_value(function(*case)) if is_small else Vague.UNKNOWN)
+            results.append(_as_value(function(*case)) if is_small else Unknown.ANYTHING)
         except _FAILURES:
-            results.append(Vague.UNKNOWN)
+            results.append(Unknown.ANYTHING)
     return union([tuple(results)])
 
 
 def _size(value: Any) -> int:
     if type(value) is str:
         return len(value)
-    if type(value) is Row:
+    if type(value) is ListValue:
         return sum(len(text_of(cell[0])) for cell in value.cells if cell)
     return len(text_of(value))
 
 
 def _as_value(result: Any) -> Any:
     if type(result) is str:
-        return result if len(result) <= _LONGEST else Vague.UNKNOWN
+        return result if len(result) <= _LONGEST else Unknown.ANYTHING
     if isinstance(result, list | tuple):
-        return row_of(result)
+        return list_of(result)
     size = result.text if isinstance(result, PathValue) else result
     if isinstance(size, str | bytes) and len(size) > _LONGEST:
-        return Vague.UNKNOWN
+        return Unknown.ANYTHING
     return float(result) if isinstance(result, int) and result.bit_length() > 128 else result
 
 
@@ -98,11 +98,11 @@ def binary(name: str, left: Any, right: Any) -> Any:
     if name == "Div" and (isinstance(left, PathValue) or isinstance(right, PathValue | str)):
         return PathValue(_join(left, right))
     if name == "Mod" and isinstance(left, str):
-        cells = iter(_cells(right) if isinstance(right, Row) else [right])
+        cells = iter(_cells(right) if isinstance(right, ListValue) else [right])
         return _PERCENT_FIELD.sub(lambda field: _percent(field[1], cells), left)
     if name == "Mult" and isinstance(left, str | bytes) and len(left) * right <= _LONGEST:
         return left * right
-    return Vague.UNKNOWN
+    return Unknown.ANYTHING
 
 
 def concatenate(*parts: Any) -> str:
@@ -110,29 +110,31 @@ def concatenate(*parts: Any) -> str:
 
 
 def sliced(value: Any, *bounds: Any) -> Any:
-    if isinstance(value, Row):
+    if isinstance(value, ListValue):
         if not value.rest and all(isinstance(bound, int | None) for bound in bounds):
-            return Row(value.cells[slice(*bounds)])
-        return Row((), union([*value.cells, value.rest]))
+            return ListValue(value.cells[slice(*bounds)])
+        return ListValue((), union([*value.cells, value.rest]))
     return _whole(value)[slice(*bounds)]
 
 
 def _add(left: Any, right: Any) -> Any:
-    if isinstance(left, Row) or isinstance(right, Row):
-        first, second = (row if isinstance(row, Row) else Row((), UNKNOWN) for row in (left, right))
+    if isinstance(left, ListValue) or isinstance(right, ListValue):
+        first, second = (
+            row if isinstance(row, ListValue) else ListValue((), UNKNOWN) for row in (left, right)
+        )
         if first.rest or len(first.cells) > 1000:
-            return Row(first.cells, union([first.rest, *second.cells, second.rest]))
-        return Row(first.cells + second.cells, second.rest)
+            return ListValue(first.cells, union([first.rest, *second.cells, second.rest]))
+        return ListValue(first.cells + second.cells, second.rest)
     if isinstance(left, bytes) and isinstance(right, bytes):
         return left + right
     is_text = isinstance(left, str | bytes) or isinstance(right, str | bytes)
-    return concatenate(left, right) if is_text else Vague.UNKNOWN
+    return concatenate(left, right) if is_text else Unknown.ANYTHING
 
 
 def _percent(kind: str, cells: Any) -> str:
     if kind == "%":
         return "%"
-    value = next(cells, Vague.UNKNOWN)
+    value = next(cells, Unknown.ANYTHING)
     if kind == "c" and isinstance(value, int):
         return chr(value)
     return text_of(value) if kind in "sdic" else HOLE
@@ -140,10 +142,10 @@ def _percent(kind: str, cells: Any) -> str:
 
 def _cells(value: Any) -> list[Any]:
     """The items of a sequence, each as one value."""
-    if not isinstance(value, Row):
+    if not isinstance(value, ListValue):
         return list(_whole(value))
-    cells = [cell[0] if len(cell) == 1 else Vague.UNKNOWN for cell in value.cells]
-    return [*cells, Vague.UNKNOWN] if value.rest else cells
+    cells = [cell[0] if len(cell) == 1 else Unknown.ANYTHING for cell in value.cells]
+    return [*cells, Unknown.ANYTHING] if value.rest else cells
 
 
 def _whole(value: Any) -> Any:
@@ -186,7 +188,7 @@ def _expand_variables(path: Any) -> str:
 
 
 def _reversed(value: Any) -> Any:
-    return sliced(value, None, None, -1) if isinstance(value, Row) else _cells(value)[::-1]
+    return sliced(value, None, None, -1) if isinstance(value, ListValue) else _cells(value)[::-1]
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -209,8 +211,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "urllib.parse.unquote": unquote,
     "urllib.parse.urljoin": lambda base, rest: f"{text_of(base)}/{text_of(rest)}",
     "shlex.split": lambda text: shlex.split(_same(text)),
-    "os.walk": lambda top: Row((), (Row(((_same(top),), UNKNOWN, UNKNOWN)),)),
-    "sysconfig.get_paths": lambda *_: Table({}, (f"{HOLE}/site-packages",)),
+    "os.walk": lambda top: ListValue((), (ListValue(((_same(top),), UNKNOWN, UNKNOWN)),)),
+    "sysconfig.get_paths": lambda *_: DictValue({}, (f"{HOLE}/site-packages",)),
     "sysconfig.get_path": lambda *_: f"{HOLE}/site-packages",
     "os.path.join": _join,
     "os.path.dirname": _parent,
@@ -241,7 +243,7 @@ PATH_METHODS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("resolve", "absolute", "expanduser"), lambda path, *_: path),
     **dict.fromkeys(
         ("glob", "rglob", "iterdir"),
-        lambda path, name=HOLE: Row((), (PathValue(_join(path, name)),)),
+        lambda path, name=HOLE: ListValue((), (PathValue(_join(path, name)),)),
     ),
 }
 
@@ -251,7 +253,7 @@ def path_attribute(path: PathValue, name: str) -> Any:
         return PathValue(_parent(path))
     if name == "parents":
         parents = itertools.accumulate(range(6), lambda text, _: _parent(text), initial=path.text)
-        return row_of(PathValue(text) for text in list(parents)[1:])
+        return list_of(PathValue(text) for text in list(parents)[1:])
     return posixpath.basename(path.text) if name == "name" else None
 
 
@@ -268,7 +270,7 @@ def text_method(name: str, keywords: dict[str, Values], text: Any, *arguments: A
         return text.replace(old, new if isinstance(text, bytes) else text_of(new), *count)
     if name in ("encode", "decode"):
         return FUNCTIONS[f"codecs.{name}"](text, *arguments)
-    return getattr(text, name)(*arguments) if name in _TEXT_METHODS else Vague.UNKNOWN
+    return getattr(text, name)(*arguments) if name in _TEXT_METHODS else Unknown.ANYTHING
 
 
 def _format(template: str, arguments: tuple[Any, ...], keywords: dict[str, Values]) -> str:

@@ -11,17 +11,15 @@ from msgspec import Struct
 from envaudit.knowledge.apis import apis_of, is_sensitive_module, may_be_api
 from envaudit.static.source import facts as f
 from envaudit.static.source.facts import last_name
-from envaudit.static.source.linking.access import UNRESOLVED, attribute_of
-from envaudit.static.source.linking.arguments import Caller
-from envaudit.static.source.linking.evaluation import Evaluator
-from envaudit.static.source.linking.members import is_self
+from envaudit.static.source.linking.bindings import Caller, is_self
+from envaudit.static.source.linking.evaluation import UNRESOLVED, Evaluator
 from envaudit.static.source.linking.program import BUILTINS, Module, Program, Unit
 from envaudit.static.source.linking.values import (
     External,
     Instance,
     Method,
     Namespace,
-    Vague,
+    Unknown,
     Values,
 )
 
@@ -121,7 +119,7 @@ class CallGraph:
     def add_callee(self, unit: Unit, call: f.Call, callee: Any) -> None:
         line = call.span.line
         if type(callee) is Instance:
-            for method in attribute_of(self.evaluator, (callee,), "__call__"):
+            for method in self.evaluator.attribute_of((callee,), "__call__"):
                 if isinstance(method, Method):
                     self.add_callee(unit, call, method)
         elif type(callee) is Method:
@@ -236,7 +234,7 @@ class CallGraph:
                 self.add_callee(unit, call, value)
             elif _needs_a_look(value.name):
                 self.of_interest[unit] = None
-        if type(function) is not f.Attribute or Vague.UNKNOWN not in values:
+        if type(function) is not f.Attribute or Unknown.ANYTHING not in values:
             return
         if may_be_api(function.name) and len(values) == 1:
             self.unexplained.append((unit, call))
@@ -265,7 +263,7 @@ class CallGraph:
             self.add_import(unit, value, line)  # A package can import a submodule on first use.
         elif is_sensitive(value):
             self.handles_modules[unit.module] = None
-        elif isinstance(value, External) and is_telling(value):
+        elif isinstance(value, External) and is_listed(value):
             self.of_interest[unit] = None
 
     def is_worth_resolving(self, unit: Unit, function: f.Expr) -> bool:
@@ -298,10 +296,10 @@ class CallGraph:
 
 @lru_cache(maxsize=1 << 16)
 def _needs_a_look(name: str) -> bool:
-    return is_telling(External(name)) or name.rpartition(".")[2] in _CLOSER_LOOK
+    return is_listed(External(name)) or name.rpartition(".")[2] in _CLOSER_LOOK
 
 
-def is_telling(value: External) -> bool:
+def is_listed(value: External) -> bool:
     name = value.name
     return bool(apis_of(name)) or name.endswith(UNRESOLVED) or name.startswith("os.environ")
 
@@ -309,7 +307,7 @@ def is_telling(value: External) -> bool:
 def is_sensitive(value: Any) -> bool:
     """Whether this is a sensitive module, or a way to pick from one."""
     if type(value) is Namespace:
-        return value.owner is Vague.ANY_MODULE or is_sensitive(value.owner)
+        return value.owner is Unknown.ANY_MODULE or is_sensitive(value.owner)
     return type(value) is External and (
         is_sensitive_module(value.name) or value.name == "sys.modules"
     )
@@ -322,6 +320,6 @@ def _plain_builtins(module: Module) -> set[str]:
 
 
 def _is_super(unit: Unit, expression: f.Expr) -> bool:
-    if not isinstance(expression, f.Result):
+    if not isinstance(expression, f.CallResult):
         return False
     return last_name(unit.module.facts.calls[expression.call].function) == "super"

@@ -1,23 +1,31 @@
 """The submission's modules and their scopes, and how an import finds one."""
 
 import builtins
+import hashlib
 import posixpath
 import re
 import sys
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import takewhile
+
+import msgspec
 
 from envaudit.knowledge.apis import is_known_package
 from envaudit.model.snapshot import Project
 from envaudit.static.source import facts as f
 from envaudit.static.source.facts import last_name
-from envaudit.static.source.linking.budget import Budget
-from envaudit.static.source.linking.twins import Twins
+from envaudit.static.source.linking.work import WorkMeter
 
 BUILTINS = frozenset(dir(builtins)) | {"__builtins__", "get_ipython", "execfile"}
 _NEVER = f.AT_THE_END + 1
 _COMPILED = re.compile(r"(?:^|/)(?:__pycache__/)?([^/.]+)\.(?:[^/]*\.)?(?:so|pyd|pyc)$", re.I)
+
+
+_FEWEST_COPIES = 3
+_MOST_MODULES_TO_FOLLOW = 300
 
 
 class Module:
@@ -66,7 +74,7 @@ class Module:
         }
 
     @cached_property
-    def item_stores(self) -> dict[str, list[tuple["Unit", f.Store]]]:
+    def item_stores(self) -> dict[str, list[tuple["Unit", f.Mutation]]]:
         """What is put into containers, by the last part of the container's name."""
         found = defaultdict(list)
         for unit in self.units:
@@ -130,8 +138,8 @@ class Program:
                 if folder not in self.by_stem:
                     self.by_stem[folder] = Module(folder)
         self.modules = [self.by_path[path] for path in sorted(self.by_path)]
-        self.renew_budget()
-        self.twins = Twins(self.by_stem)
+        self.restart_meter()
+        self.duplicates = DuplicatePackages(self.by_stem)
         self.shadows: dict[Module, dict[Module, None]] = defaultdict(dict)
         """What an import of each module can find first, once `sys.path` has been changed."""
         self._roots = dict.fromkeys(project.import_roots)
@@ -139,8 +147,8 @@ class Program:
         self._packages: dict[Module, list[Module]] = {}
         self._found: dict[tuple[str, int, str], Found] = {}
 
-    def renew_budget(self) -> None:
-        self.budget = Budget(sum(len(module.facts.calls) for module in self.modules))
+    def restart_meter(self) -> None:
+        self.meter = WorkMeter(sum(len(module.facts.calls) for module in self.modules))
 
     def find(self, imported: f.Import, importer: Module | None) -> Found:
         return self._find_once(importer.folder if importer else "", imported.level, imported.module)
@@ -172,7 +180,7 @@ class Program:
     def elsewhere(self, name: str, folder: str) -> list[Module]:
         """Where a submodule that is not in its place can be, if the code moves `__path__`."""
         namesakes = self._by_last_name.get(name, []) if self.path_changers else []
-        return self.twins.nearest(namesakes, folder)
+        return self.duplicates.nearest(namesakes, folder)
 
     def submodule(self, package: Module, name: str) -> Module | None:
         return self.by_stem.get(_inside(package.stem, name)) if package.is_package else None
@@ -215,7 +223,7 @@ class Program:
         roots = [root for root in nearby if not root or not self._is_regular(root)]
         found = list(dict.fromkeys(self._in_import_roots(name) + self._named(name, roots)))
         if regular := [module for module in found if module.path or module.compiled]:
-            nearest = self.twins.nearest(regular, folder)
+            nearest = self.duplicates.nearest(regular, folder)
             if self.path_changers:
                 self.shadows[nearest[0]] |= dict.fromkeys(m for m in namesakes if m not in regular)
             return nearest, is_library
@@ -224,7 +232,7 @@ class Program:
         # A script finds its neighbours, and code that changes `sys.path` can find anything.
         if not self.path_changers:
             namesakes = [m for m in namesakes if posixpath.dirname(m.stem) in nearby]
-        return self.twins.nearest(list(dict.fromkeys(found + namesakes)), folder), True
+        return self.duplicates.nearest(list(dict.fromkeys(found + namesakes)), folder), True
 
     def _in_import_roots(self, name: str) -> list[Module]:
         if name not in self._in_roots:
@@ -273,7 +281,7 @@ def _touches_path(module: Module) -> bool:
     return f.Import("sys", 0, "path") in imported or "addsitedir" in module.called_names
 
 
-def container_of(store: f.Store) -> f.Expr:
+def container_of(store: f.Mutation) -> f.Expr:
     owner = store.owner
     while type(owner) is f.Item:
         owner = owner.owner
@@ -303,3 +311,74 @@ def _ancestors(stem: str) -> Iterator[str]:
 
 def _inside(folder: str, name: str) -> str:
     return f"{folder}/{name}" if folder else name
+
+
+class DuplicatePackages:
+    """Modules of one name in several places, as in a folder with several copies of a project.
+
+    Following every import to every copy would take quadratic time, and would blame each copy's
+    environments for what the others do.
+    """
+
+    def __init__(self, by_stem: Mapping[str, Module]) -> None:
+        self._by_stem = by_stem
+        self._digests: dict[Module, bytes] = {}
+        self.passed_over: dict[Module, dict[Module, None]] = defaultdict(dict)
+        """For each module that an import was followed to, the others that it stands for."""
+        self.unlike: dict[Module, None] = {}
+        """Those that stand for other code than their own, which is a gap."""
+
+    def nearest(self, candidates: list[Module], folder: str) -> list[Module]:
+        """Without the copies that are farther from the importer's folder than another."""
+        if len(candidates) < _FEWEST_COPIES:
+            return candidates
+        alike: dict[bytes, list[Module]] = defaultdict(list)
+        for module in candidates:
+            alike[self._digest(module)].append(module)
+        kept = {module for group in alike.values() for module in self._narrow(group, folder)}
+        candidates = [module for module in candidates if module in kept]
+        if sum(len(self._span(module)) for module in candidates) <= _MOST_MODULES_TO_FOLLOW:
+            return candidates
+        near = self._narrow(candidates, folder)
+        if len(near) < len(candidates):
+            self.unlike |= dict.fromkeys(near)
+        return near
+
+    def _narrow(self, group: list[Module], folder: str) -> list[Module]:
+        if len(group) < _FEWEST_COPIES:
+            return group
+        depths = {module: _shared_depth(folder, module.stem) for module in group}
+        most = max(depths.values())
+        near = [module for module in group if depths[module] == most]
+        self.passed_over[near[0]] |= {module: None for module in group if depths[module] < most}
+        return near
+
+    def _digest(self, top: Module) -> bytes:
+        """Of its code and that of its submodules, without comments."""
+        if top not in self._digests:
+            digest = hashlib.sha256()
+            for module in (top, *(self._by_stem[self._stems[i]] for i in self._span(top))):
+                digest.update(f"{module.stem.removeprefix(top.stem)!a}".encode() + _code(module))
+            self._digests[top] = digest.digest()
+        return self._digests[top]
+
+    def _span(self, top: Module) -> range:
+        """Where its submodules are in `_stems`."""
+        after_slash = chr(ord("/") + 1)
+        return range(*(bisect_left(self._stems, top.stem + last) for last in ("/", after_slash)))
+
+    @cached_property
+    def _stems(self) -> list[str]:
+        return sorted(self._by_stem)
+
+
+def _code(module: Module) -> bytes:
+    try:
+        return msgspec.msgpack.encode(module.facts)
+    except RecursionError:
+        return ascii(module.stem).encode()  # Then it is like no other.
+
+
+def _shared_depth(folder: str, stem: str) -> int:
+    pairs = zip(folder.split("/"), stem.split("/")[:-1], strict=False)
+    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))

@@ -13,7 +13,6 @@ from envaudit.static.source import facts as f
 from envaudit.static.source.linking.environments import Discovery
 from envaudit.static.source.linking.graph import CallGraph, Edge, Link
 from envaudit.static.source.linking.program import Module, Unit
-from envaudit.static.source.linking.results import object_named
 
 _STARTUP_MODULES = ("sitecustomize", "usercustomize")
 _SCRIPT_GROUPS = ("console_scripts", "gui_scripts", "scripts", "gui-scripts")
@@ -88,7 +87,7 @@ class Reach:
             if module not in on_import:
                 imported = self._walk([Visit(module.top, Phase.IMPORT)], importing)
                 on_import[module] = {other for other in imported if other in wanted}
-            visits = self._walk(self._life_of(unit), leading, dispatches=True)
+            visits = self._walk(self._lifecycle(unit), leading, dispatches=True)
             reached = [other for other in visits if other in wanted]
             for other in (*on_import[module], *reached):
                 self.environments[other].update(dict.fromkeys(environment.names))
@@ -108,7 +107,7 @@ class Reach:
             name = entry_point.value.partition("[")[0]
             imported += program.find(f.Import(name.partition(":")[0].strip()), None)[0]
             if entry_point.group not in _SCRIPT_GROUPS:
-                hooks = object_named(self._graph.evaluator, name, None)
+                hooks = self._graph.evaluator.object_named(name, None)
                 starts += [Visit(hook, Phase.IMPORT) for hook in hooks if isinstance(hook, Unit)]
         if not discovery.declared:
             imported += program.modules
@@ -116,12 +115,12 @@ class Reach:
             starts += [Visit(unit, Phase.UNCALLED) for unit in scripts]
         starts += [Visit(module.top, Phase.IMPORT) for module in imported]
         for unit in discovery.environments:
-            starts += self._life_of(unit)
+            starts += self._lifecycle(unit)
         self.first = self._walk(starts, self._edges)
         # These play a part only if something loads them.
         loaded = [u for u in (*discovery.helpers, *discovery.tools) if u.module.top in self.first]
         if loaded:
-            starts += [visit for unit in loaded for visit in self._life_of(unit)]
+            starts += [visit for unit in loaded for visit in self._lifecycle(unit)]
             self.first = self._walk(starts, self._edges)
         return starts
 
@@ -139,7 +138,7 @@ class Reach:
             if (name == "setup.py" and is_beside_project) or module.path in project.build_scripts:
                 yield module
 
-    def _life_of(self, unit: Unit) -> Iterator[Visit]:
+    def _lifecycle(self, unit: Unit) -> Iterator[Visit]:
         if not unit.is_class:
             yield Visit(unit, Phase.STEP if unit in self._discovery.tools else Phase.CONSTRUCT)
             return

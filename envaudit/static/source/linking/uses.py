@@ -94,16 +94,16 @@ class Uses:
             found[module.top.path] = tuple(used)
         return found
 
-    def with_stand_ins(
-        self, uses: dict[str, tuple[str, ...]], stand_ins: Mapping[Module, Iterable[Module]]
+    def with_alternatives(
+        self, uses: dict[str, tuple[str, ...]], alternatives: Mapping[Module, Iterable[Module]]
     ) -> dict[str, tuple[str, ...]]:
         """Adds, to the uses of each module, the modules that could be imported in its place."""
         by_stem, uses = self._program.by_stem, dict(uses)
-        for module in by_stem.values() if stand_ins else ():
+        for module in by_stem.values() if alternatives else ():
             stems = [
                 other.stem + module.stem.removeprefix(top.stem)
                 for top in self._program.lineage(module)
-                for other in stand_ins.get(top, ())
+                for other in alternatives.get(top, ())
             ]
             paths = [path for stem in stems if stem in by_stem for path in files_of(by_stem[stem])]
             for own in files_of(module) if paths else ():

@@ -19,16 +19,16 @@ _MOST_CONSTANTS = 64
 _MOST_CONTAINERS = 8
 
 
-class Vague(Enum):
-    UNKNOWN = "anything"
-    FOREIGN = "an object that a library made"
+class Unknown(Enum):
+    ANYTHING = "anything"
+    LIBRARY_OBJECT = "an object that a library made"
     ANY_MODULE = "a module that is chosen at run time"
     LOADED_MODULE = "any module that the process has loaded"
 
     __hash__ = object.__hash__  # `Enum`'s own is written in Python, and every union asks for it.
 
 
-UNKNOWN: Values = (Vague.UNKNOWN,)
+UNKNOWN: Values = (Unknown.ANYTHING,)
 
 
 class External(Struct, frozen=True):
@@ -65,20 +65,20 @@ class PathValue(Struct, frozen=True):
     text: str
 
 
-class Row(Struct, frozen=True, eq=False):
+class ListValue(Struct, frozen=True, eq=False):
     """A list, tuple or set: its first cells, and what else it may hold."""
 
     cells: tuple[Values, ...]
     rest: Values = ()
 
 
-class Table(Struct, frozen=True, eq=False):
+class DictValue(Struct, frozen=True, eq=False):
     entries: dict[Any, Values]
     rest: Values = ()
 
 
 CONSTANTS = (str, bytes, int, float, type(None), PathValue)
-CONTAINER_TYPES = frozenset({Row, Table})
+CONTAINER_TYPES = frozenset({ListValue, DictValue})
 _CONSTANT_TYPES = frozenset({*CONSTANTS, bool})
 _DATA_TYPES = _CONSTANT_TYPES | CONTAINER_TYPES
 
@@ -94,15 +94,15 @@ def union(groups: Iterable[Values]) -> Values:
     containers = [value for value in values if type(value) in CONTAINER_TYPES]
     others = [value for value in values if type(value) not in _DATA_TYPES]
     if len(constants) > _MOST_CONSTANTS:
-        constants[_MOST_CONSTANTS:] = [] if Vague.UNKNOWN in others else UNKNOWN
+        constants[_MOST_CONSTANTS:] = [] if Unknown.ANYTHING in others else UNKNOWN
     if len(containers) > _MOST_CONTAINERS:
         merged = dict.fromkeys(v for c in containers[_MOST_CONTAINERS - 1 :] for v in _held(c))
-        containers[_MOST_CONTAINERS - 1 :] = [Row((), tuple(merged))]
+        containers[_MOST_CONTAINERS - 1 :] = [ListValue((), tuple(merged))]
     return (*constants, *containers, *others)
 
 
-def _held(container: Row | Table) -> Iterable[Any]:
-    groups = container.cells if isinstance(container, Row) else container.entries.values()
+def _held(container: ListValue | DictValue) -> Iterable[Any]:
+    groups = container.cells if isinstance(container, ListValue) else container.entries.values()
     return chain(*groups, container.rest)
 
 
@@ -112,15 +112,15 @@ def items_of(values: Values) -> Values:
     for value in values:
         if type(value) in CONTAINER_TYPES:
             found.append(tuple(_held(value)))
-            if isinstance(value, Table):
+            if isinstance(value, DictValue):
                 found.append(tuple(value.entries))
         else:
             found.append((value,) if isinstance(value, Namespace) else UNKNOWN)
     return union(found)
 
 
-def row_of(constants: Iterable[Any]) -> Row:
-    return Row(tuple((constant,) for constant in constants))
+def list_of(constants: Iterable[Any]) -> ListValue:
+    return ListValue(tuple((constant,) for constant in constants))
 
 
 def text_of(value: Any) -> str:
@@ -136,6 +136,6 @@ def texts_of(values: Values) -> list[str]:
     return list(dict.fromkeys(text_of(value) for value in values if value is not None))
 
 
-def is_whole(value: Any) -> bool:
+def is_known_text(value: Any) -> bool:
     """Whether this is a string of which every character is known."""
     return isinstance(value, str) and HOLE not in value

@@ -16,11 +16,11 @@ _TEXT_CELLS = {"html", "HTML", "markdown", "latex", "svg", "javascript", "js", "
 _PYTHON_MAGICS = {"time", "timeit", "prun", "debug"}
 
 
-def notebook_code(content: bytes) -> tuple[list[tuple[int, str]], list[f.Place]]:
+def notebook_code(content: bytes) -> tuple[list[tuple[int, str]], list[f.NotebookLine]]:
     """Each code cell with its first line, counted through the code of all cells."""
     text = content.decode(json.detect_encoding(content)).replace("\r\n", "\n")
     pieces: list[tuple[int, str]] = []
-    places: list[f.Place] = []
+    places: list[f.NotebookLine] = []
     located = _lines_of_sources(text)
     for number, cell in enumerate(_cells(json.loads(text)), 1):
         source = cell.get("source", cell.get("input", ""))
@@ -31,7 +31,9 @@ def notebook_code(content: bytes) -> tuple[list[tuple[int, str]], list[f.Place]]
         lines = source.replace("\r\n", "\n").replace("\r", "\n").split("\n")
         pieces.append((len(places) + 1, _as_python(lines)))
         for index in range(len(lines)):
-            places.append(f.Place(file_lines[min(index, len(file_lines) - 1)], number, index + 1))
+            places.append(
+                f.NotebookLine(file_lines[min(index, len(file_lines) - 1)], number, index + 1)
+            )
     return pieces, places
 
 

@@ -8,8 +8,8 @@ import warnings
 from enum import StrEnum
 
 from envaudit.static.source import facts as f
+from envaudit.static.source.reading.extraction import extract_facts
 from envaudit.static.source.reading.notebooks import notebook_code
-from envaudit.static.source.reading.statements import extract_facts
 
 UNREADABLE = (SyntaxError, ValueError, LookupError)
 
@@ -43,7 +43,7 @@ def decode(content: bytes) -> str:
 
 
 def _facts_of_pieces(
-    pieces: list[tuple[int, str]], places: list[f.Place], in_worker: bool
+    pieces: list[tuple[int, str]], places: list[f.NotebookLine], in_worker: bool
 ) -> f.Facts:
     """Each cell or line stands alone, so one that does not parse hides no other."""
     problems: list[f.Problem] = []

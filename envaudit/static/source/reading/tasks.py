@@ -4,14 +4,25 @@ import contextlib
 import gc
 import struct
 import sys
+from contextlib import suppress
 from enum import Enum, auto
 from typing import IO
 
 import msgspec
+from msgspec import Struct, field
 
+from envaudit.model.finding import Observations
+from envaudit.static import hidden_text, second_opinion
 from envaudit.static.source import facts as f
-from envaudit.static.source.reading.file_checks import FileChecks, check_file
-from envaudit.static.source.reading.parsing import Form, NeedsWorker, read_facts
+from envaudit.static.source.reading.notebooks import notebook_code
+from envaudit.static.source.reading.parsing import (
+    UNREADABLE,
+    Form,
+    NeedsWorker,
+    decode,
+    parse,
+    read_facts,
+)
 
 _FRAMES_IN_WORKER = 8000
 """More than the main process has, so that a result does not depend on which of them read a file."""
@@ -19,13 +30,45 @@ _MOST_MEMORY = 3 << 30
 _LENGTH = struct.Struct("!Q")
 
 
-class Task(Enum):
+class FileChecks(Struct, frozen=True, omit_defaults=True):
+    """These have no path, since files with the same bytes share them."""
+
+    hidden_text: Observations = field(default_factory=Observations)
+    opinion: second_opinion.Opinion | None = None
+    problems: list[f.Problem] = field(default_factory=list)
+
+
+def check_file(content: bytes, form: Form, *, in_worker: bool) -> FileChecks:
+    """A file that does not parse gets what can be said without parsing. Its facts have the gap."""
+    if form is Form.MODULE:
+        return FileChecks(hidden_text.examine("", content), _opinion(content, in_worker))
+    if form is Form.PATH_FILE:
+        return FileChecks()
+    try:
+        pieces, _ = notebook_code(content)
+    except UNREADABLE:
+        return FileChecks()
+    code = "\n".join(text for _, text in pieces)
+    return FileChecks(hidden_text.examine("", code.encode("utf-8", "replace")))
+
+
+def _opinion(content: bytes, in_worker: bool) -> second_opinion.Opinion | None:
+    with suppress(*UNREADABLE):
+        text = decode(content)
+        if second_opinion.can_fire(text):
+            tree, text = parse(text, in_worker)
+            opinion = second_opinion.examine("", text, tree)
+            return opinion if opinion.remarks or opinion.failure else None
+    return None
+
+
+class Stage(Enum):
     FACTS = auto()
     CHECKS = auto()
 
 
-class Job(msgspec.Struct, frozen=True, array_like=True):
-    task: Task
+class FileTask(msgspec.Struct, frozen=True, array_like=True):
+    stage: Stage
     key: str
     file: bytes
     """As `os.fsencode` gives it, since a path need not be text."""
@@ -33,18 +76,18 @@ class Job(msgspec.Struct, frozen=True, array_like=True):
     size: int
 
 
-def perform(job: Job, *, in_worker: bool) -> bytes:
+def perform(task: FileTask, *, in_worker: bool) -> bytes:
     """The encoded `Facts` or `FileChecks`."""
-    with open(job.file, "rb") as file:
+    with open(task.file, "rb") as file:
         content = file.read()
-    work = read_facts if job.task is Task.FACTS else check_file
+    work = read_facts if task.stage is Stage.FACTS else check_file
     try:
-        return msgspec.msgpack.encode(work(content, job.form, in_worker=in_worker))
+        return msgspec.msgpack.encode(work(content, task.form, in_worker=in_worker))
     except (RecursionError, MemoryError) as error:
         if not in_worker:
             raise NeedsWorker from error
         problem = f.Problem("source-too-deep", "The code nests too deeply to be analysed.")
-        shape = f.Facts if job.task is Task.FACTS else FileChecks
+        shape = f.Facts if task.stage is Stage.FACTS else FileChecks
         return msgspec.msgpack.encode(shape(problems=[problem]))
 
 
@@ -62,8 +105,8 @@ def serve() -> None:
     gc.freeze()
     gc.set_threshold(200_000, 20, 20)  # Syntax trees are large and have no cycles.
     while request := receive(requests):
-        for job in msgspec.msgpack.decode(request, type=list[Job]):
-            send(replies, perform(job, in_worker=True))
+        for task in msgspec.msgpack.decode(request, type=list[FileTask]):
+            send(replies, perform(task, in_worker=True))
 
 
 def send(pipe: IO[bytes], message: bytes) -> None:

@@ -20,8 +20,10 @@ from queue import Empty, SimpleQueue
 import msgspec
 
 from envaudit.model.errors import EnvauditError
-from envaudit.static.source.reading.job_queue import JobQueue
-from envaudit.static.source.reading.tasks import Job, receive, send
+from envaudit.static.source.reading.tasks import FileTask, perform, receive, send
+
+_LARGEST_HERE = 64 * 1024
+"""A larger file could take much time or memory, which only a worker has limits on."""
 
 SECONDS_FOR_A_FILE = 120
 _PIPE_BYTES = 1 << 20
@@ -30,8 +32,54 @@ _START = (
     "from envaudit.static.source.reading.tasks import serve; serve()"
 )
 
-Reply = tuple[Job, bytes | None]
+Reply = tuple[FileTask, bytes | None]
 """None where the file ends its worker."""
+
+
+class TaskQueue:
+    def __init__(self, tasks: list[FileTask], readers: int) -> None:
+        self._tasks = deque(sorted(tasks, key=lambda task: task.size))
+        self._for_workers: deque[FileTask] = deque()
+        self._bytes_left = sum(task.size for task in tasks)
+        self._readers = readers
+        self._is_reading_here = False
+        self._changed = threading.Condition()
+
+    def take_batch(self) -> deque[FileTask]:
+        """Batches shrink, so that all readers finish together. Empty when nothing is left."""
+        with self._changed:
+            # The file that is being read here may yet turn out to need a worker.
+            self._changed.wait_for(lambda: self._tasks or not self._is_reading_here)
+            batch, self._for_workers = self._for_workers, deque()
+            room = self._bytes_left // (3 * self._readers)
+            while self._tasks and room >= 0:
+                batch.append(self._tasks.pop())
+                room -= batch[-1].size
+                self._bytes_left -= batch[-1].size
+        return batch
+
+    def read_one_here(self) -> tuple[FileTask, bytes] | None:
+        """None when all that is left needs a worker."""
+        try:
+            while task := self._take_smallest():
+                try:
+                    return task, perform(task, in_worker=False)
+                except Exception:  # `NeedsWorker`, or a fault, which there costs only this file.
+                    with self._changed:
+                        self._for_workers.append(task)
+            return None
+        finally:
+            with self._changed:
+                self._is_reading_here = False
+                self._changed.notify_all()
+
+    def _take_smallest(self) -> FileTask | None:
+        with self._changed:
+            if not self._tasks or self._tasks[0].size > _LARGEST_HERE:
+                return None
+            self._is_reading_here = True
+            self._bytes_left -= self._tasks[0].size
+            return self._tasks.popleft()
 
 
 class Workers:
@@ -40,24 +88,24 @@ class Workers:
     def __init__(self) -> None:
         self._workers: list[_Worker] = []
 
-    def start(self, jobs: list[Job], cores: int) -> Iterator[Reply]:
+    def start(self, tasks: list[FileTask], cores: int) -> Iterator[Reply]:
         """The work begins at once. Take all the replies before starting more.
 
         Of several cores, one is the caller's: it reads small files while it waits for replies.
         """
-        count = min(max(1, cores - 1), len(jobs))
+        count = min(max(1, cores - 1), len(tasks))
         self._workers += [_Worker() for _ in range(count - len(self._workers))]
-        queue = JobQueue(jobs, cores)
+        queue = TaskQueue(tasks, cores)
         replies: SimpleQueue[Reply | Exception] = SimpleQueue()
         for worker in self._workers[:count]:
             threading.Thread(target=worker.drain, args=(queue, replies.put), daemon=True).start()
-        return (self._wait(replies, queue if cores > 1 else None) for _ in jobs)
+        return (self._wait(replies, queue if cores > 1 else None) for _ in tasks)
 
     def close(self) -> None:
         for worker in self._workers:
             worker.stop()
 
-    def _wait(self, replies: "SimpleQueue[Reply | Exception]", to_help: JobQueue | None) -> Reply:
+    def _wait(self, replies: "SimpleQueue[Reply | Exception]", to_help: TaskQueue | None) -> Reply:
         while True:
             for worker in self._workers:
                 worker.end_if_late()
@@ -82,7 +130,7 @@ class _Worker:
         self._deadline = math.inf
         self._in_use = threading.Lock()
 
-    def drain(self, queue: JobQueue, deliver: Callable[[Reply | Exception], None]) -> None:
+    def drain(self, queue: TaskQueue, deliver: Callable[[Reply | Exception], None]) -> None:
         with self._in_use:
             try:
                 while not self._is_stopped and (batch := queue.take_batch()):
@@ -103,7 +151,7 @@ class _Worker:
             self._timed_out = True
             process.kill()
 
-    def _work_through(self, batch: deque[Job], deliver: Callable[[Reply], None]) -> None:
+    def _work_through(self, batch: deque[FileTask], deliver: Callable[[Reply], None]) -> None:
         retried = None
         while batch and not self._is_stopped:
             for reply in self._replies_to(list(batch)):
@@ -117,16 +165,16 @@ class _Worker:
             else:
                 retried = batch[0]
 
-    def _replies_to(self, jobs: list[Job]) -> Iterator[bytes]:
-        """Fewer than the jobs, if the process ends."""
+    def _replies_to(self, tasks: list[FileTask]) -> Iterator[bytes]:
+        """Fewer than the tasks, if the process ends."""
         self._timed_out = False
         process = self._process = self._process or _start()
         assert process.stdin
         assert process.stdout
         with contextlib.suppress(OSError):
             self._deadline = time.monotonic() + SECONDS_FOR_A_FILE
-            send(process.stdin, msgspec.msgpack.encode(jobs))
-            for _ in jobs:
+            send(process.stdin, msgspec.msgpack.encode(tasks))
+            for _ in tasks:
                 if self._is_stopped or (reply := receive(process.stdout)) is None:
                     break
                 self._deadline = time.monotonic() + SECONDS_FOR_A_FILE

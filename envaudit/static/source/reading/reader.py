@@ -13,9 +13,8 @@ from envaudit.model.progress import Progress
 from envaudit.model.snapshot import FileKind, Snapshot, SnapshotFile
 from envaudit.static.cache import Cache
 from envaudit.static.source import facts as f
-from envaudit.static.source.reading.file_checks import FileChecks
 from envaudit.static.source.reading.parsing import Form, NeedsWorker
-from envaudit.static.source.reading.tasks import Job, Task, perform
+from envaudit.static.source.reading.tasks import FileChecks, FileTask, Stage, perform
 from envaudit.static.source.reading.workers import Reply, Workers
 
 T = TypeVar("T")
@@ -30,37 +29,37 @@ _FAILED = f.Problem(
 )
 
 
-class Gathering:
+class SourceReader:
     """Call `facts`, then `start_checks`. Files with the same bytes share a key, and the work."""
 
     def __init__(
-        self, snapshot: Snapshot, store: Cache, jobs: int | None, progress: Progress
+        self, snapshot: Snapshot, cache: Cache, jobs: int | None, progress: Progress
     ) -> None:
-        self._snapshot, self._store, self._progress = snapshot, store, progress
+        self._snapshot, self._cache, self._progress = snapshot, cache, progress
         self._cores = jobs or _cores()
         self._workers = Workers()
         self._keys: dict[str, str] = {}
         self._facts: dict[str, f.Facts] = {}
         self._checks: dict[str, FileChecks] = {}
-        self._unchecked: list[Job] = []
+        self._unchecked: list[FileTask] = []
         self._uncached: dict[str, bytes] = {}
-        self.is_lasting = True
+        self.is_repeatable = True
         """Whether reading the files again would give the same."""
 
     def close(self) -> None:
         self._workers.close()
 
     def facts(self) -> dict[str, f.Facts]:
-        jobs = self._missing()
-        size = sum(job.size for job in jobs)
+        tasks = self._missing()
+        size = sum(task.size for task in tasks)
         if size < _WORTH_A_WORKER:
-            jobs = [job for job in jobs if not self._read_here(job)]
+            tasks = [task for task in tasks if not self._read_here(task)]
         self._cores = min(self._cores, size // _WORTH_A_WORKER + 1)
-        for done, (job, encoded) in enumerate(self._workers.start(jobs, self._cores), 1):
-            if self._take_facts(job, encoded):
-                self._unchecked.append(replace(job, task=Task.CHECKS))
+        for done, (task, encoded) in enumerate(self._workers.start(tasks, self._cores), 1):
+            if self._take_facts(task, encoded):
+                self._unchecked.append(replace(task, stage=Stage.CHECKS))
             if done % 50 == 0:
-                self._progress(f"Reading source: {done} of {len(jobs)} files")
+                self._progress(f"Reading source: {done} of {len(tasks)} files")
         return {path: self._facts[key] for path, key in self._keys.items()}
 
     def start_checks(self) -> Callable[[], dict[str, FileChecks]]:
@@ -69,12 +68,12 @@ class Gathering:
         return partial(self._finish_checks, replies)
 
     def _finish_checks(self, replies: Iterator[Reply]) -> dict[str, FileChecks]:
-        for job, encoded in replies:
-            self._take_checks(job, encoded)
+        for task, encoded in replies:
+            self._take_checks(task, encoded)
         return {path: self._checks[key] for path, key in self._keys.items() if key in self._checks}
 
-    def _missing(self) -> list[Job]:
-        missing: dict[str, Job] = {}
+    def _missing(self) -> list[FileTask]:
+        missing: dict[str, FileTask] = {}
         for file, form in _sources(self._snapshot):
             key = self._keys[file.path] = f"facts {form} {file.sha256}"
             limit = _LARGEST_NOTEBOOK if form is Form.NOTEBOOK else LARGEST_SOURCE
@@ -83,41 +82,41 @@ class Gathering:
                 self._facts[key] = f.Facts(problems=[f.Problem("source-too-large", reason)])
             elif key in self._facts or key in missing:
                 continue
-            elif known := _decode(self._store.get(key), tuple[f.Facts, FileChecks]):
+            elif known := _decode(self._cache.get(key), tuple[f.Facts, FileChecks]):
                 self._facts[key], self._checks[key] = known
             else:
                 location = os.fsencode(f"{self._snapshot.root}/{file.path}")
-                missing[key] = Job(Task.FACTS, key, location, form, file.size)
+                missing[key] = FileTask(Stage.FACTS, key, location, form, file.size)
         return list(missing.values())
 
-    def _read_here(self, job: Job) -> bool:
+    def _read_here(self, task: FileTask) -> bool:
         """The results are encoded even so, so that they never depend on where they came from."""
         try:
-            if self._take_facts(job, perform(job, in_worker=False)):
-                self._take_checks(job, perform(replace(job, task=Task.CHECKS), in_worker=False))
+            if self._take_facts(task, perform(task, in_worker=False)):
+                self._take_checks(task, perform(replace(task, stage=Stage.CHECKS), in_worker=False))
         except NeedsWorker:
             return False
         return True
 
-    def _take_facts(self, job: Job, encoded: bytes | None) -> bool:
+    def _take_facts(self, task: FileTask, encoded: bytes | None) -> bool:
         """Whether the file is safe to give to the checks."""
         facts = _decode(encoded, f.Facts)
-        self._facts[job.key] = facts or f.Facts(problems=[_FAILED])
+        self._facts[task.key] = facts or f.Facts(problems=[_FAILED])
         if not (encoded and facts):
-            self.is_lasting = False
+            self.is_repeatable = False
             return False
-        if self._store.enabled:
-            self._uncached[job.key] = encoded
+        if self._cache.enabled:
+            self._uncached[task.key] = encoded
         return not any(problem.kind == "source-too-deep" for problem in facts.problems)
 
-    def _take_checks(self, job: Job, encoded: bytes | None) -> None:
+    def _take_checks(self, task: FileTask, encoded: bytes | None) -> None:
         checks = _decode(encoded, FileChecks)
-        self._checks[job.key] = checks or FileChecks(problems=[_FAILED])
-        facts = self._uncached.pop(job.key, None)
+        self._checks[task.key] = checks or FileChecks(problems=[_FAILED])
+        facts = self._uncached.pop(task.key, None)
         if not checks or (checks.opinion and checks.opinion.failure):
-            self.is_lasting = False
+            self.is_repeatable = False
         elif facts:
-            self._store.put(job.key, msgspec.msgpack.encode((msgspec.Raw(facts), checks)))
+            self._cache.put(task.key, msgspec.msgpack.encode((msgspec.Raw(facts), checks)))
 
 
 def _sources(snapshot: Snapshot) -> Iterator[tuple[SnapshotFile, Form]]:

@@ -10,7 +10,7 @@ _SECONDS, _SECONDS_FOR_A_CALL = 30, 0.0005
 _STEPS_BETWEEN_CLOCK_CHECKS = 256
 
 
-class Budget:
+class WorkMeter:
     def __init__(self, calls: int) -> None:
         self._steps_left = _STEPS + _STEPS_FOR_A_CALL * calls
         self._next_check = self._steps_left
