@@ -35,10 +35,7 @@ class StaticScan:
     def observations(self, also_loaded: Set[str] = frozenset()) -> Observations:
         """The findings and gaps, given further paths that are known to be loadable."""
         loaded = also_loaded | self._named
-        return Observations.merge(
-            [
-                self._source.observations(loaded),
-                self._pickles.observations,
-                scan_package(self._snapshot, self._source, loaded),
-            ]
-        )
+        package = scan_package(self._snapshot, self._source, loaded)
+        # The source comes last, since the questions of the other scans can leave gaps in it.
+        source = self._source.observations(loaded)
+        return Observations.merge([source, self._pickles.observations, package])

@@ -3,28 +3,36 @@
 import contextlib
 import hashlib
 import importlib.util
+import logging
 import os
 import sys
 import tempfile
 from functools import cache
 from pathlib import Path
+from typing import Final
 
 import msgspec
 
 from envaudit import __version__
 from envaudit.knowledge.files import rules_digest
+from envaudit.model.limits import MIB
 from envaudit.model.snapshot import Snapshot
+from envaudit.static.caps import Cap, Effect
 from envaudit.system.cache import cache_folder
 
-MOST_BYTES = 256 * 1024 * 1024
-_CHECKSUM_BYTES = 32
-_SMALLEST_ENTRY = 4096  # What a file takes on disk, so that the number of entries is bounded too.
+log = logging.getLogger(__name__)
+
+_SIZE = Cap(256 * MIB, Effect.HARMLESS, "The cache keeps {limit} bytes.")
+_ENTRIES_THAT_MUST_FIT: Final = 4
+_CHECKSUM_BYTES: Final = 32
+_BLOCK_BYTES: Final = 4096  # What a file takes on disk, so the number of entries is bounded too.
 
 
 class Cache:
-    def __init__(self, *, enabled: bool, most_bytes: int = MOST_BYTES) -> None:
+    def __init__(self, *, enabled: bool, size: Cap = _SIZE) -> None:
         self._folder = cache_folder("source-v1") if enabled else None
-        self._most_bytes = most_bytes
+        self._size = size
+        log.debug("Cache folder: %s", self._folder)
         self._grew = False
 
     @property
@@ -44,10 +52,10 @@ class Cache:
         return content if checksum == _checksum(file.name, content) else None
 
     def put(self, key: str, content: bytes) -> None:
-        if self._folder is None or len(content) > self._most_bytes // 4:
+        if self._folder is None or self._size.exceeded(len(content) * _ENTRIES_THAT_MUST_FIT):
             return
         name, self._grew = _name(key), True
-        # Renaming makes an entry appear whole. `trim` removes what an interrupted write leaves.
+        # Not `write_atomically`: a scan writes thousands, and the checksum makes `fsync` needless.
         with contextlib.suppress(OSError):
             descriptor, temporary = tempfile.mkstemp(dir=self._folder)
             with open(descriptor, "wb") as file:
@@ -63,13 +71,11 @@ class Cache:
             for entry in listing:
                 with contextlib.suppress(OSError):
                     status = entry.stat()
-                    entries.append(
-                        (status.st_mtime, max(status.st_size, _SMALLEST_ENTRY), entry.path)
-                    )
+                    entries.append((status.st_mtime, max(status.st_size, _BLOCK_BYTES), entry.path))
         total = 0
         for _, size, path in sorted(entries, reverse=True):
             total += size
-            if total > self._most_bytes:
+            if self._size.exceeded(total):
                 with contextlib.suppress(OSError):
                     os.unlink(path)
 

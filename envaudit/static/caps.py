@@ -23,6 +23,8 @@ class Effect(Enum):
 
     GAP = auto()
     """It may hide a capability, so the place is reported as not examined."""
+    DEFERRED = auto()
+    """A value is marked as incomplete. That becomes a gap where a check depends on the value."""
     CAUTIOUS = auto()
     """The code falls back on an answer that flags at least as much."""
     HARMLESS = auto()
@@ -44,10 +46,19 @@ class Cap:
         self._effect, self._kind, self._remedy = effect, kind, remedy
         self.reason = reason.format(limit=f"{limit:,}")
 
+    @property
+    def setting(self) -> int:
+        """The number, for a system that enforces it. Call `hit` when that system refuses."""
+        return self._limit
+
     def exceeded(self, amount: float, path: str | None = None, line: int | None = None) -> bool:
         """Whether `amount` is past the cap. If it is, that is recorded for this place."""
         if amount <= self._limit:
             return False
+        self.hit(path, line)
+        return True
+
+    def hit(self, path: str | None = None, line: int | None = None) -> None:
         recorder = _RECORDER.get(None)
         if self._effect is Effect.GAP:
             assert recorder, "A gap would be lost: call this inside `recording()`."
@@ -58,7 +69,6 @@ class Cap:
         if recorder and self not in recorder.logged:
             recorder.logged.add(self)
             log.debug("Cap first hit at %s:%s: %s", path, line, self.reason)
-        return True
 
     def first(self, items: Items, path: str | None = None, line: int | None = None) -> Items:
         """As many of the items as the cap allows."""

@@ -160,6 +160,6 @@ def test_code_that_is_made_to_be_costly_still_gets_its_finding_or_a_gap(tmp_path
 
 @pytest.mark.parametrize(("limit", "value"), [("_STEPS", 10_000), ("_SECONDS", -1)])
 def test_running_out_of_work_is_a_gap(tmp_path, monkeypatch, limit, value):
-    monkeypatch.setattr(work, limit, value)
+    monkeypatch.setattr(getattr(work, limit), "_limit", value)
     report = report_of(tmp_path, "if a: x = x + 'b'\n" * 500 + "x.system()")
     assert [gap.kind for gap in report.gaps] == ["source-too-deep"]

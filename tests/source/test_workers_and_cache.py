@@ -10,6 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from envaudit.static.cache import Cache
+from envaudit.static.caps import Cap, Effect
 from envaudit.static.pickles import scanning
 from envaudit.static.source import analysis
 from envaudit.static.source.reading import reader, tasks, workers
@@ -67,7 +68,7 @@ def test_a_killed_worker_is_replaced_once_for_each_file(tmp_path, monkeypatch, k
 
 
 def test_a_worker_that_takes_too_long_is_ended(tmp_path, monkeypatch):
-    monkeypatch.setattr(workers, "SECONDS_FOR_A_FILE", 0)
+    monkeypatch.setattr(workers._SECONDS, "_limit", 0)
     job = job_for(write_files(tmp_path, {"a.py": "a = 1"}) / "a.py")
     assert replies_to([job]) == {job: None}
 
@@ -166,7 +167,7 @@ def test_scans_can_share_a_cache(tmp_path, cache_folder):
 
 
 def test_the_cache_keeps_what_was_used_last_within_its_size(cache_folder):
-    cache = Cache(enabled=True, most_bytes=50_000)
+    cache = Cache(enabled=True, size=Cap(50_000, Effect.HARMLESS, ""))
     for number in range(10):
         cache.put(str(number), bytes(10_000))
     for entry in cache_folder.iterdir():

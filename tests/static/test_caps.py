@@ -57,12 +57,12 @@ def is_fact_of_a_format(node):
 def is_bare_bound(node):
     match node:
         case ast.Compare(left, operators, others) if any(type(o) in ORDERINGS for o in operators):
-            return any(map(holds_number, [left, *others]))
+            return any(holds_number(x) or last_name(x) == "setting" for x in (left, *others))
         case ast.Compare(left, [ast.Eq() | ast.NotEq()], [right]):
             is_counter = re.search("count|depth|steps|number", ast.unparse(left))
             return bool(is_counter) and holds_number(right)
         case ast.Slice(lower, upper):
-            return holds_number(lower) or holds_number(upper)
+            return any(holds_number(end) or last_name(end) == "setting" for end in (lower, upper))
         case ast.Call(function, arguments) if last_name(function) in BOUNDING_CALLS:
             return any(map(holds_number, arguments))
         case ast.keyword(str(name), value) if BOUNDING_KEYWORD.search(name):
@@ -116,6 +116,8 @@ def test_every_bound_is_a_cap(path):
         "def search(left=1500): pass",
         "self.left = 1500",
         "items[: CAP._limit]",
+        "items[: CAP.setting]",
+        "if size > CAP.setting: pass",
     ],
 )
 def test_a_bare_bound_is_noticed(source):

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import logging
 import sys
 from collections.abc import Iterator, Set
 from contextlib import closing, contextmanager
@@ -10,20 +11,24 @@ from functools import cached_property
 import msgspec
 from msgspec.structs import replace
 
-from envaudit.model.finding import Finding, Location, Observations, fingerprint
+from envaudit.model.finding import Finding, Gap, Location, Observations, fingerprint
 from envaudit.model.progress import Progress
 from envaudit.model.snapshot import Snapshot
 from envaudit.model.vocabulary import Phase
 from envaudit.static import hidden_text, second_opinion
 from envaudit.static.cache import Cache, snapshot_key
+from envaudit.static.caps import Cap, Effect, recording
 from envaudit.static.source.conclusions import conclude, resolve_name
 from envaudit.static.source.linking.evaluation import FRAMES_NEEDED, Evaluator
 from envaudit.static.source.linking.program import Program
 from envaudit.static.source.linking.uses import closure
 from envaudit.static.source.reading.reader import SourceReader
 from envaudit.static.source.summary import Draft, Resolution, Summary
+from envaudit.system.timing import timed
 
-_CACHED_RESOLUTIONS = 500
+log = logging.getLogger(__name__)
+
+_CACHED = Cap(500, Effect.HARMLESS, "The answers to {limit} questions are cached.")
 
 # Collecting a large program's facts on the way out takes a second, and frees nothing of use.
 atexit.register(gc.freeze)
@@ -36,7 +41,7 @@ def analyse_source(
 
 
 class SourceAnalysis:
-    """Meets `SourceIndex`."""
+    """The findings in the source, and the `SourceIndex` that the other scans ask."""
 
     def __init__(
         self, snapshot: Snapshot, cache: Cache, jobs: int | None, progress: Progress
@@ -47,6 +52,8 @@ class SourceAnalysis:
         self._program: Program | None = None
         """Not needed when the summary is cached."""
         self._is_repeatable = True
+        self._later_gaps: dict[Gap, None] = {}
+        """Those that come from answering the questions of other scans."""
         self._summary = self._summarise()
         self._loaded: dict[frozenset[str], set[str]] = {}
         self.environments = self._summary.environments
@@ -64,8 +71,11 @@ class SourceAnalysis:
 
         merged = second_opinion.merge(own, summary.opinions, phase_at)
         in_modules = [found for found in merged.findings if (found.path or "").endswith(".py")]
-        notes = hidden_text.suppressions(in_modules, self._snapshot.read)
-        return Observations(findings=(*merged.findings, *notes), gaps=summary.gaps + merged.gaps)
+        with recording() as recorder:
+            notes = hidden_text.suppressions(in_modules, self._snapshot.read)
+        later = [gap for gap in self._later_gaps if gap not in summary.gaps]
+        gaps = (*summary.gaps, *merged.gaps, *later, *recorder.gaps)
+        return Observations(findings=(*merged.findings, *notes), gaps=gaps)
 
     def module_path(self, module: str) -> str | None:
         return self._resolution(module, "").module_path
@@ -103,6 +113,7 @@ class SourceAnalysis:
     def _summarise(self) -> Summary:
         key = f"{self._key} summary"
         if encoded := self._cache.get(key):
+            log.debug("The source's summary is in the cache")
             return msgspec.msgpack.decode(encoded, type=Summary)
         with self._reading() as reader:
             program = self._program = self._program_from(reader)
@@ -120,13 +131,16 @@ class SourceAnalysis:
         self._is_repeatable = reader.is_repeatable
 
     def _program_from(self, reader: SourceReader) -> Program:
-        return Program(reader.facts(), self._snapshot.files, self._snapshot.project)
+        with timed(log, "Reading the source"):
+            return Program(reader.facts(), self._snapshot.files, self._snapshot.project)
 
     @cached_property
     def _evaluator(self) -> Evaluator:
         if self._program is None:
             with self._reading() as reader:
                 self._program = self._program_from(reader)
+            for module in () if self._is_repeatable else self._program.modules:
+                self._later_gaps |= {replace(g, path=module.path): None for g in module.facts.gaps}
         # Questions come after other scans, whose time must not count against them.
         self._program.restart_meter()
         return Evaluator(self._program)
@@ -138,21 +152,23 @@ class SourceAnalysis:
             if encoded := self._cache.get(key):
                 self._resolutions[key] = msgspec.msgpack.decode(encoded, type=Resolution)
             else:
-                with _tuned_interpreter():
+                with _tuned_interpreter(), recording() as recorder:
                     self._resolutions[key] = resolve_name(self._evaluator, module, qualified_name)
-                if len(self._resolutions) <= _CACHED_RESOLUTIONS:
+                self._later_gaps |= dict.fromkeys(recorder.gaps)
+                # After a gap nothing is cached, so that a repeat scan meets the same gap.
+                if not self._later_gaps and not _CACHED.exceeded(len(self._resolutions)):
                     self._keep(key, self._resolutions[key], self._evaluator.program)
         return self._resolutions[key]
 
     def _keep(self, key: str, result: Summary | Resolution, program: Program) -> None:
-        """Cache a result, unless another run could give another."""
+        """Cache a result, unless a crash or the clock had a part in it."""
         if self._cache.enabled and self._is_repeatable and not program.meter.is_spent:
             self._cache.put(key, msgspec.msgpack.encode(result))
 
 
 @contextmanager
 def _tuned_interpreter() -> Iterator[None]:
-    """Evaluation recurses, and makes many lasting objects, which collecting would only revisit."""
+    """Raise the recursion limit, and pause the collector: linking frees almost nothing."""
     was_collecting, frames = gc.isenabled(), sys.getrecursionlimit()
     gc.disable()
     sys.setrecursionlimit(max(frames, FRAMES_NEEDED))

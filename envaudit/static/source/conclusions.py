@@ -1,5 +1,6 @@
 """Linking the facts of all files, running the checks, and summing up."""
 
+import logging
 import posixpath
 import re
 from collections import defaultdict
@@ -11,6 +12,7 @@ from envaudit.knowledge.catalogue import rule
 from envaudit.model.finding import Finding, Gap, Location
 from envaudit.model.snapshot import Snapshot
 from envaudit.model.vocabulary import Action, Capability, Phase
+from envaudit.static.caps import recording
 from envaudit.static.columns import Columns
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks.context import Context, Hit
@@ -26,23 +28,23 @@ from envaudit.static.source.linking.values import External, Method, Values
 from envaudit.static.source.reading.parsing import decode
 from envaudit.static.source.reading.tasks import FileChecks
 from envaudit.static.source.summary import Draft, Resolution, Summary
+from envaudit.system.timing import timed
+
+log = logging.getLogger(__name__)
 
 _RUN_FILES = (Capability.PROCESS, Capability.DYNAMIC_CODE, Capability.NATIVE)
 _FILE_NAME = re.compile(r"[\w.+-]+")
-_REMEDIES = {
-    "unparsed-source": "Mend or remove the file, or read it and record a waiver.",
-    "source-too-deep": "Simplify the code, or read it and record a waiver.",
-    "source-too-large": "Move the data out of the source, or read it and record a waiver.",
-    "analysis-failed": "Scan again. If it fails again, read the file and record a waiver.",
-}
 
 
 def conclude(
     snapshot: Snapshot, program: Program, wait_for_checks: Callable[[], dict[str, FileChecks]]
 ) -> Summary:
-    conclusion = _Conclusion(snapshot, program)
-    drafts = conclusion.drafts()
-    return conclusion.summary(drafts, dict(sorted(wait_for_checks().items())))
+    with recording() as recorder, timed(log, "Linking and checking the source"):
+        conclusion = _Conclusion(snapshot, program)
+        drafts = conclusion.drafts()
+    with timed(log, "Waiting for bandit and the hidden-text checks"):
+        checks = dict(sorted(wait_for_checks().items()))
+    return conclusion.summary(drafts, checks, recorder.gaps)
 
 
 def resolve_name(evaluator: Evaluator, module: str, qualified_name: str) -> Resolution:
@@ -71,7 +73,8 @@ class _Conclusion:
         self._digester = CodeDigester(self._evaluator)
         self._discovery = Discovery(graph, self._evaluator, snapshot)
         self._context = context = Context(graph, self._evaluator, self._discovery, snapshot)
-        Inspection(context, self._discovery).run()
+        with timed(log, "Checking calls"):
+            Inspection(context, self._discovery).run()
         self._hits = without_repeats(context.hits)
 
         self._uses = Uses(graph, snapshot.files)
@@ -99,13 +102,15 @@ class _Conclusion:
     def drafts(self) -> list[Draft]:
         return [self._draft(hit) for hit in self._hits]
 
-    def summary(self, drafts: list[Draft], checks: dict[str, FileChecks]) -> Summary:
+    def summary(
+        self, drafts: list[Draft], checks: dict[str, FileChecks], capped: tuple[Gap, ...]
+    ) -> Summary:
         modules = self._program.modules
         outside = self._graph.outside_imports
         loadable = [module for module in modules if module.path in self._phases]
         return Summary(
             drafts=(*drafts, *self._hidden_text(checks)),
-            gaps=tuple(self._gaps(checks)),
+            gaps=tuple(map(self._source_map.gap, (*capped, *self._gaps(checks)))),
             opinions=tuple(replace(c.opinion, path=p) for p, c in checks.items() if c.opinion),
             environments=tuple(self._discovery.declared),
             external_imports=tuple(sorted({name for m in loadable for name in outside.get(m, ())})),
@@ -201,14 +206,6 @@ class _Conclusion:
                 yield Draft(self._source_map.finding(finding), Phase.IMPORT)
 
     def _gaps(self, checks: dict[str, FileChecks]) -> Iterator[Gap]:
-        if self._program.meter.is_spent:
-            reason = "Following the names in this source takes more work than is allowed."
-            yield Gap(
-                path=None,
-                kind="source-too-deep",
-                reason=reason,
-                remedy=_REMEDIES["source-too-deep"],
-            )
         unlike = [
             m for m in self._program.duplicates.unlike if m.path in self._phases or not m.path
         ]
@@ -220,21 +217,10 @@ class _Conclusion:
                 "followed only to the nearest.",
                 remedy="Scan each project as a target of its own.",
             )
-        too_deep = self._graph.evaluator.too_deep
         for module in self._program.modules:
-            checked = checks.get(module.top.path)
-            problems = module.facts.problems + (checked.problems if checked else [])
-            if module in too_deep:
-                reason = "Its names depend on each other too deeply to be resolved."
-                problems.append(f.Problem("source-too-deep", reason))
-            for problem in problems:
-                yield Gap(
-                    path=module.path,
-                    kind=problem.kind,
-                    reason=problem.reason,
-                    line=problem.line and self._source_map.line(module.top.path, problem.line),
-                    remedy=_REMEDIES[problem.kind],
-                )
+            checked = checks.get(module.top.path, FileChecks())
+            for gap in (*module.facts.gaps, *checked.gaps, *checked.hidden_text.gaps):
+                yield replace(gap, path=module.path)
 
     def _loaders(self) -> dict[str, tuple[Location, ...]]:
         found: dict[str, dict[Location, None]] = defaultdict(dict)
@@ -261,6 +247,9 @@ class SourceMap:
 
     def location(self, location: Location) -> Location:
         return replace(location, line=location.line and self.line(location.path, location.line))
+
+    def gap(self, gap: Gap) -> Gap:
+        return replace(gap, line=gap.line and self.line(gap.path or "", gap.line))
 
     def finding(self, finding: Finding) -> Finding:
         path = finding.path or ""

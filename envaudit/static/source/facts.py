@@ -2,17 +2,24 @@
 
 Facts depend on the file's bytes alone. What a name means is worked out later, across files.
 No node has subclasses, so hot code asks `type(node) is ...`, which is quicker than `isinstance`.
+The names of expression classes and of their fields are part of fingerprints.
 """
 
-from enum import IntEnum
-from typing import TypeAlias
+import re
+from enum import IntEnum, auto
+from typing import Final, TypeAlias
 
 from msgspec import Struct
 
+from envaudit.model.finding import Gap
+
 HOLE = "\uf8ff"
 """Stands for the part of a string that is not known."""
-AT_THE_END = 1 << 39
+AT_THE_END: Final = 1 << 39
 """The position after every binding."""
+ROUNDED_FROM: Final = 1 << 62
+"""An integer this large is kept as a float, since MessagePack has no room for it."""
+_DIGEST = re.compile(f"{HOLE}[0-9a-f]{{64}}{HOLE}")
 
 
 class _Node(Struct, array_like=True, gc=False, frozen=True):
@@ -101,6 +108,11 @@ Expr: TypeAlias = _Literal | _Container | _Reference | Operation | Either
 OPAQUE = Operation("Opaque", ())
 
 
+def is_shortened(text: str) -> bool:
+    """Whether the middle of a long literal was replaced by its digest."""
+    return HOLE in text and _DIGEST.search(text) is not None
+
+
 def last_name(expression: Expr) -> str | None:
     if type(expression) is Attribute:
         return expression.name
@@ -138,7 +150,7 @@ class Binding(_Node, frozen=True):
     """Where `value` is evaluated, which `global` can make another scope than the name's."""
     at: int
     block: int
-    """An index into `Facts.block_ends`. Until then, this hides earlier bindings."""
+    """An index into `Facts.block_ends`. Until its block ends, this hides earlier bindings."""
     line: int
 
 
@@ -166,10 +178,10 @@ class Parameter(_Node, frozen=True):
 
 
 class ScopeKind(IntEnum):
-    MODULE = 0
-    CLASS = 1
-    FUNCTION = 2
-    MAIN = 3  # The body of `if __name__ == "__main__":`.
+    MODULE = auto()
+    CLASS = auto()
+    FUNCTION = auto()
+    MAIN = auto()  # The body of `if __name__ == "__main__":`.
 
 
 class Scope(Struct, gc=False, omit_defaults=True):
@@ -197,14 +209,6 @@ class Scope(Struct, gc=False, omit_defaults=True):
     endless_loops: list[SourceRange] = []
 
 
-class Problem(_Node, frozen=True):
-    """Why a file, or a part of one, was not examined."""
-
-    kind: str
-    reason: str
-    line: int | None = None
-
-
 class NotebookLine(_Node, frozen=True):
     """Where a line of a notebook's code is."""
 
@@ -217,6 +221,7 @@ class Facts(Struct, gc=False, omit_defaults=True):
     scopes: list[Scope] = []
     calls: list[Call] = []
     block_ends: list[int] = []
-    problems: list[Problem] = []
+    gaps: list[Gap] = []
+    """Without a path, since files with the same bytes share their facts."""
     places: list[NotebookLine] = []
-    """For a notebook, by line of the code less one."""
+    """For a notebook, one for each line of its code."""

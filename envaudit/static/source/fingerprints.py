@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from envaudit.static.caps import Cap, Effect
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks.context import Hit
 from envaudit.static.source.linking.bindings import (
@@ -18,8 +19,11 @@ from envaudit.static.source.linking.evaluation import Evaluator
 from envaudit.static.source.linking.program import Unit
 from envaudit.static.source.linking.values import CONSTANTS, DictValue, External, ListValue, Values
 
-_MOST_PARTS = 20_000
+_PARTS = Cap(20_000, Effect.CAUTIOUS, "Past {limit} tokens, a waiver is for the whole submission.")
+# Stored waivers depend on these three, so they cannot change.
+_ITEMS = Cap(50, Effect.HARMLESS, "A fingerprint covers the values of {limit} items of a list.")
 _CALLERS_DEEP = 2
+_CONTAINERS_DEEP = 2
 
 
 class _TooLong(Exception):
@@ -27,9 +31,11 @@ class _TooLong(Exception):
 
 
 class CodeDigester:
+    """Turns the code behind a hit into tokens, and those into a digest."""
+
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator = evaluator
-        self._parts_left = _MOST_PARTS
+        self._parts = 0
         self._arguments: dict[tuple[Unit, int, int], tuple[list[str], int]] = {}
         """How each parameter is given, and how many parts that is."""
 
@@ -39,7 +45,7 @@ class CodeDigester:
         `digests_of` gives the hashes of the bundled files that some text names, to cover too.
         None when that is too much to go through, so that padding cannot hide a change.
         """
-        self._parts_left = _MOST_PARTS
+        self._parts = 0
         try:
             parts = self._tokens([(hit.unit, code) for code in hit.code], _CALLERS_DEEP)
         except _TooLong:
@@ -47,15 +53,17 @@ class CodeDigester:
         for call in hit.code:
             if isinstance(call, f.Call):
                 for argument in (*call.arguments, *call.keywords.values()):
-                    parts += _value_tokens(self._evaluator.values(hit.unit, argument), depth=2)
+                    parts += _value_tokens(
+                        self._evaluator.bounded_values(hit.unit, argument), _CONTAINERS_DEEP
+                    )
         parts += sorted({digest for part in set(parts) for digest in digests_of(part)})
         return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
     def _tokens(self, code: list[tuple[Unit, Any]], callers_deep: int) -> list[str]:
         parts, pending, seen = [], code[::-1], set()
         while pending:
-            self._parts_left -= 1
-            if self._parts_left < 0 or not self._evaluator.program.meter.spend(1):
+            self._parts += 1
+            if _PARTS.exceeded(self._parts) or not self._evaluator.program.meter.spend(1):
                 raise _TooLong
             unit, node = pending.pop()
             if type(node) is f.CallResult:
@@ -68,7 +76,7 @@ class CodeDigester:
             if type(node) not in (f.Name, f.Attribute, f.Definition):
                 continue
             for site in _definitions(unit, node, self._evaluator):
-                self._parts_left -= 1
+                self._parts += 1
                 if id(site.value) not in seen or isinstance(site.value, CONSTANTS):
                     seen.add(id(site.value))
                     pending.append(site)
@@ -78,16 +86,16 @@ class CodeDigester:
         callers_of = self._evaluator.callers_of
         if callers_of is None or (index == 0 and function.takes_self):
             return []
-        key, before = (function, index, callers_deep), self._parts_left
-        if key in self._arguments and self._arguments[key][1] < before:
-            self._parts_left -= self._arguments[key][1]
+        key, before = (function, index, callers_deep), self._parts
+        if key in self._arguments and not _PARTS.exceeded(before + self._arguments[key][1] + 1):
+            self._parts += self._arguments[key][1]
             return self._arguments[key][0]
         given = [(function.parent or function, function.scope.parameters[index].default)]
         for caller in callers_of(function)[0]:
             if not caller.guessed:
                 given += [(caller.unit, value) for value in argument_for(function, index, caller)]
         variants = sorted({"\0".join(self._tokens([site], callers_deep)) for site in given})
-        self._arguments[key] = variants, before - self._parts_left
+        self._arguments[key] = variants, self._parts - before
         return variants
 
 
@@ -141,6 +149,11 @@ def _value_tokens(values: Values, depth: int) -> list[str]:
         elif isinstance(value, ListValue | DictValue) and depth:
             groups = value.cells if isinstance(value, ListValue) else tuple(value.entries.values())
             found.add(
-                ascii([_value_tokens(group, depth - 1) for group in (*groups[:50], value.rest)])
+                ascii(
+                    [
+                        _value_tokens(group, depth - 1)
+                        for group in (*_ITEMS.first(groups), value.rest)
+                    ]
+                )
             )
     return sorted(found)

@@ -20,6 +20,7 @@ from envaudit.static.source.linking.values import (
     Values,
     is_known_text,
     texts_of,
+    union,
 )
 
 _RUN_WHOLE_SOURCE = ("run_path", "spec_from_file_location", "SourceFileLoader", "load_source")
@@ -36,7 +37,8 @@ _OPENERS = {
 
 
 def check_code(context: Context, site: CallSite, api: Api) -> None:
-    values = context.values(site, api.argument)
+    # A cap leaves no gap here: running text that is not known is what the finding says.
+    values = union(context.evaluator.values(*text) for text in context.sites(site, api.argument))
     if (
         site.api.startswith("timeit")
         and values
@@ -125,24 +127,31 @@ def _is_dumped_here(context: Context, subject: Site) -> bool:
     return callees in [(External(f"{name}.dumps"),) for name in ("pickle", "cloudpickle", "dill")]
 
 
-def _paths(context: Context, subject: Site, depth: int = 0) -> list[str]:
+def _paths(context: Context, subject: Site) -> list[str]:
     """The files behind a path, an open file, or what was read from one."""
-    unit, value = subject
-    inner: list[Site] = []
+    paths, pending, seen = [], [subject], set()
+    while pending:
+        unit, value = site = pending.pop()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if inner := _made_from(context, site):
+            pending += reversed(inner)
+        else:
+            values = context.evaluator.needed(unit, [value], unit.scope.line)
+            paths += [f.HOLE] if any(isinstance(v, bytes) for v in values) else texts_of(values)
+    return paths
+
+
+def _made_from(context: Context, site: Site) -> list[Site]:
+    """The calls that a variable is bound to, or what a call opens or reads."""
+    unit, value = site
     if isinstance(value, f.Name):
         sites = sites_of(unit.module, bindings_of(unit, value)[0])
-        inner = sites[:4] if all(isinstance(found.value, f.CallResult) for found in sites) else []
-    elif isinstance(value, f.CallResult):
-        call = unit.module.facts.calls[value.call]
-        if last_name(call.function) in _OPENERS:
-            owners = context.evaluator.values(unit, call.function)
-            is_method = (
-                any(getattr(owner, "receiver", None) for owner in owners) or not call.arguments
-            )
-            inner = [
-                Site(unit, part) for part in given(call, ("self",) if is_method else (0, "file"))
-            ]
-    if inner and depth < 6:
-        return [path for found in inner for path in _paths(context, found, depth + 1)]
-    values = context.evaluator.values(unit, value)
-    return [f.HOLE] if any(isinstance(v, bytes) for v in values) else texts_of(values)
+        return sites if all(isinstance(found.value, f.CallResult) for found in sites) else []
+    call = unit.module.facts.calls[value.call] if isinstance(value, f.CallResult) else None
+    if call is None or last_name(call.function) not in _OPENERS:
+        return []
+    owners = context.evaluator.values(unit, call.function)
+    is_method = any(getattr(owner, "receiver", None) for owner in owners) or not call.arguments
+    return [Site(unit, part) for part in given(call, ("self",) if is_method else (0, "file"))]

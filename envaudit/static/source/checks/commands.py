@@ -6,6 +6,7 @@ import re
 from envaudit.knowledge.apis import Api, Use
 from envaudit.knowledge.literals import is_one_of
 from envaudit.model.vocabulary import Capability
+from envaudit.static.caps import Cap, Effect
 from envaudit.static.package.shell import deeds
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks import provenance
@@ -21,13 +22,13 @@ from envaudit.static.source.linking.bindings import Site
 from envaudit.static.source.linking.flow import Kind
 from envaudit.static.source.linking.values import ListValue, Values, text_of, texts_of
 
-_MOST_COMMANDS = 32
+_COMMANDS = Cap(1024, Effect.GAP, "Only {limit} of the possible commands here were examined.")
 _SHELL_SYNTAX = re.compile(r"[;&|`$<>(\n]|^\s*\w+=")
 _WORD = re.compile(r"[^\s\"'`;&|<>()=@]+")
 _SAVES = re.compile(r"-\w*o|--output(-document)?|>", re.IGNORECASE)
 _RUNS_NEXT = re.compile(r"-\w*c|/c|-e|-command", re.IGNORECASE)
 
-# By the rule for a script that does the same, gravest first.
+# A command is judged as a bundled script would be. From the script's rule to ours, gravest first.
 _RULES = {
     "script-runs-download": ("downloaded-code", None),
     "script-opens-remote-shell": ("downloaded-code", None),
@@ -81,22 +82,23 @@ def _commands(context: Context, site: CallSite, api: Api) -> list[list[str]]:
     values = context.values(site, api.argument)
     if api.variadic and isinstance(first := api.argument[0], int):
         rest = [
-            context.evaluator.values(site.unit, item) for item in site.call.arguments[first + 1 :]
+            context.evaluator.needed(site.unit, [item], site.call.span.line)
+            for item in site.call.arguments[first + 1 :]
         ]
         rows = [value for group in rest[:1] for value in group if isinstance(value, ListValue)]
         if _repeats_program(site):
             rest = list(rows[0].cells[1:]) if rows else rest[1:]  # The first repeats the program.
         values = (ListValue((values, *rest)),)
-    return [words for value in values if value is not None for words in _word_lists(value)]
+    return [words for value in values if value is not None for words in _word_lists(site, value)]
 
 
-def _word_lists(value: object) -> list[list[str]]:
+def _word_lists(site: CallSite, value: object) -> list[list[str]]:
     if not isinstance(value, ListValue):
         return [[text_of(value)]]
     cells: list[Values] = [*value.cells, *([(*value.rest, f.HOLE)] if value.rest else [])]
     choices = itertools.product(*(texts_of(cell) or [f.HOLE] for cell in cells))
-    found = [list(words) for words in itertools.islice(choices, _MOST_COMMANDS + 1)]
-    if len(found) > _MOST_COMMANDS:
+    found = [list(words) for words in itertools.islice(choices, _COMMANDS.setting + 1)]
+    if _COMMANDS.exceeded(len(found), site.unit.path, site.call.span.line):
         found[-1] = [f.HOLE]
     return found if value.cells else [[f.HOLE, *texts_of(value.rest)]]
 
@@ -160,7 +162,7 @@ def _check_sources(
 
 
 def _standard_input(context: Context, site: CallSite) -> list[Site]:
-    redirects = [call for call in site.unit.calls() if f.last_name(call.function) == "dup2"]
+    redirects = site.unit.module.calls_by_name.get((site.unit, "dup2"), [])
     found = [Site(site.unit, descriptor) for call in redirects for descriptor in call.arguments[:1]]
     return found + context.sites(site, ("input",)) + context.sites(site, ("stdin",))
 
@@ -200,11 +202,12 @@ def _repeats_program(site: CallSite) -> bool:
 def check_script(hit: Hit, scripts: list[str], lines: list[str]) -> bool:
     """`scripts` go to a shell or an interpreter. `lines` are whole command lines."""
     seen: dict[str, str] = {}
+    run_by_shell = set(scripts)
     for text in dict.fromkeys(scripts + lines):
         if is_one_of("elsewhere", text):
             continue
         for deed in deeds(_KEY_FOR_ITS_CLIENT.sub("", text)):
-            if text in scripts or deed.behaviour.rule in _NEED_NO_SHELL:
+            if text in run_by_shell or deed.behaviour.rule in _NEED_NO_SHELL:
                 seen.setdefault(deed.behaviour.rule, deed.behaviour.does)
     for name, (rule, capability) in _RULES.items():
         if name in seen:

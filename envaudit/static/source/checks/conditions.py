@@ -1,7 +1,7 @@
-"""The `only_if` tests of the tables. A value that is not known passes where the risk is code."""
+"""The `only_if` tests of `rules/apis/`. An unknown value meets a test if code could then run."""
 
 import re
-from typing import Any
+from typing import Any, Final
 
 from envaudit.knowledge.apis import Api, Argument
 from envaudit.static.source import facts as f
@@ -10,7 +10,7 @@ from envaudit.static.source.checks.provenance import AS_FILE
 from envaudit.static.source.linking.values import ROOT, External, PathValue, Unknown, text_of
 
 _URL = re.compile(r"(https?|ftps?|s3|gs|gcs|hf|az|rtsp)://", re.IGNORECASE)
-_PROT_EXEC = 4
+_PROT_EXEC: Final = 4
 _LOCAL_BUILDERS = {"json", "csv", "parquet", "text", "arrow", "imagefolder"}
 
 

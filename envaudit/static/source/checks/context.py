@@ -2,22 +2,26 @@
 
 import posixpath
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from envaudit.knowledge.apis import Argument
+from envaudit.model.limits import MIB
 from envaudit.model.snapshot import Snapshot
 from envaudit.model.vocabulary import Capability, Severity
+from envaudit.static.caps import Cap, Effect
 from envaudit.static.source import facts as f
-from envaudit.static.source.linking.bindings import Site, given
+from envaudit.static.source.linking.bindings import Site, bindings_of, given
 from envaudit.static.source.linking.environments import Discovery
 from envaudit.static.source.linking.evaluation import Evaluator
 from envaudit.static.source.linking.flow import Flow, Source
 from envaudit.static.source.linking.graph import CallGraph
 from envaudit.static.source.linking.program import Unit
-from envaudit.static.source.linking.values import ROOT, External, Values, texts_of, union
+from envaudit.static.source.linking.values import ROOT, External, Values, texts_of
 
-_LONGEST_QUOTE = 80
+_QUOTE = Cap(80, Effect.HARMLESS, "A message quotes {limit} characters.")
+_BUNDLED = Cap(MIB, Effect.GAP, "Code imports what this file names. Only {limit} bytes were read.")
 _HOME = re.compile(r"^(\$HOME|\$\{HOME\}|%USERPROFILE%|/root|/home/[^/]+|/Users/[^/]+)(?=/.)")
 
 
@@ -40,7 +44,7 @@ class Hit:
 
 
 class CallSite(NamedTuple):
-    """One call of something from the tables."""
+    """One call of a listed API."""
 
     unit: Unit
     call: f.Call
@@ -61,6 +65,7 @@ class Context:
         self._snapshot = snapshot
         self.graph, self.program, self.evaluator = graph, graph.program, evaluator
         self.flow = Flow(graph, evaluator, discovery)
+        self._written: dict[Unit, dict[int, list[f.Expr]]] = {}
         self.hits: list[Hit] = []
         self.open_imports: list[tuple[Unit, str]] = []
         """Imports of a name that has holes in it."""
@@ -75,10 +80,24 @@ class Context:
     def values(self, site: CallSite, argument: Argument) -> Values:
         if argument == ("self",) and site.callee.receiver:
             return (site.callee.receiver,)
-        return union(self.evaluator.values(*found) for found in self.sites(site, argument))
+        return self.evaluator.needed(site.unit, given(site.call, argument), site.call.span.line)
 
     def paths(self, site: CallSite, argument: Argument) -> list[str]:
         return [plain_path(text) for text in texts_of(self.values(site, argument))]
+
+    def written_into(self, unit: Unit) -> dict[int, list[f.Expr]]:
+        """What the unit writes or copies into the result of each call, such as an open file."""
+        if unit not in self._written:
+            found = self._written[unit] = defaultdict(list)
+            writes = [(store.owner, store.value) for store in unit.scope.stores if store.is_item]
+            copies = unit.module.calls_by_name.get((unit, "copyfileobj"), ())
+            writes += [(c.arguments[1], c.arguments[0]) for c in copies if len(c.arguments) > 1]
+            for file, value in writes:
+                bound = bindings_of(unit, file)[0] if isinstance(file, f.Name) else []
+                for made in (file, *(binding.value for binding in bound)):
+                    if isinstance(made, f.CallResult):
+                        found[made.call].append(value)
+        return self._written[unit]
 
     def read_bundled(self, text: str) -> str:
         """The start of the submission's file at this path, if there is one."""
@@ -86,7 +105,7 @@ class Context:
         if path not in self._snapshot.files:
             return ""
         with (self._snapshot.root / path).open("rb") as file:
-            return file.read(1 << 20).decode("utf-8", "replace")
+            return _BUNDLED.first(file.read(_BUNDLED.setting + 1), path).decode("utf-8", "replace")
 
     def report(self, site: CallSite, rule: str, message: str) -> Hit:
         """Report a call. `message` goes on from the name of what is called."""
@@ -114,17 +133,17 @@ def readable(text: str) -> str:
 
 def quoted(text: str) -> str:
     line = " ".join(readable(text).split()).encode("utf-8", "replace").decode()
-    return f"`{line if len(line) <= _LONGEST_QUOTE else line[: _LONGEST_QUOTE - 1] + '…'}`"
+    return f"`{_QUOTE.first(line)[:-1] + '…' if _QUOTE.exceeded(len(line)) else line}`"
 
 
 def listed(texts: list[str], otherwise: str) -> str:
-    """The texts that say something, for a message."""
+    """For a message: the texts of which some part is known."""
     known = list(dict.fromkeys(quoted(text) for text in texts if text.strip(f"{f.HOLE}/ .{ROOT}")))
     return " or ".join(known[:2]) + (" and others" if known[2:] else "") if known else otherwise
 
 
 def all_known(texts: list[str]) -> tuple[str, ...]:
-    """Targets are for grants, so a partial list is worse than none."""
+    """Empty unless all are known, since a grant for the known ones would cover the rest too."""
     if any(f.HOLE in text or not text for text in texts):
         return ()
     return tuple(dict.fromkeys(readable(t).encode("utf-8", "replace").decode() for t in texts))

@@ -9,9 +9,8 @@ from envaudit.static.source import facts as f
 from envaudit.static.source.checks import provenance
 from envaudit.static.source.checks.context import CallSite, Context, all_known, listed
 from envaudit.static.source.facts import last_name
-from envaudit.static.source.linking.bindings import Site, bindings_of, given
+from envaudit.static.source.linking.bindings import Site, given
 from envaudit.static.source.linking.flow import Kind
-from envaudit.static.source.linking.program import Unit
 from envaudit.static.source.linking.values import External
 
 _WRITING_FLAGS = {"O_WRONLY", "O_RDWR", "O_CREAT", "O_APPEND", "O_TRUNC"}
@@ -24,7 +23,7 @@ def note_contents(context: Context, site: CallSite, api: Api) -> None:
         or api.use is Use.WRITE
         or (api.use is Use.OPEN and _writes(context, site, api))
     ):
-        contents = _contents(site, api)
+        contents = _contents(context, site, api)
         for path in given(site.call, api.saves_to or api.argument) if contents else ():
             context.flow.note_write(site.unit, path, contents)
 
@@ -68,7 +67,7 @@ def _delete(context: Context, site: CallSite, paths: list[str]) -> None:
 def _write(context: Context, site: CallSite, api: Api, paths: list[str]) -> None:
     found = _among("startup_files", paths)
     if not found and any(path.lower().endswith(".pth") for path in paths):
-        written = [context.evaluator.values(*part) for part in _contents(site, api)]
+        written = [context.evaluator.values(*part) for part in _contents(context, site, api)]
         is_code = any(str(value).startswith("import ") for group in written for value in group)
         text_modes = [("w",), ("a",)]
         is_text = site.api.endswith("write_text") or context.values(site, api.mode) in text_modes
@@ -98,7 +97,7 @@ def _check_imported(context: Context, site: CallSite, api: Api, paths: list[str]
     if names & imported:
         hit = context.hits[-1]
         rules = {kind: provenance.AS_CODE[kind] for kind in (Kind.DOWNLOAD, Kind.DECODED)}
-        contents = _contents(site, api) + context.flow.contents(site.unit, None, paths)
+        contents = _contents(context, site, api) + context.flow.contents(site.unit, None, paths)
         if provenance.escalate(hit, provenance.sources_of(context, contents), rules):
             hit.capability = Capability.DYNAMIC_CODE
 
@@ -111,12 +110,12 @@ def _writes(context: Context, site: CallSite, api: Api) -> bool:
     modes = context.values(site, api.mode)
     if any(isinstance(mode, str) and set(mode.partition(":")[0]) & set("wax+") for mode in modes):
         return True
-    # An unknown mode counts as writing where that is the graver reading.
+    # An unknown mode counts as writing only for a start-up file, where that is the danger.
     is_unknown = any(not isinstance(mode, str | External | None) for mode in modes)
     return is_unknown and bool(_among("startup_files", context.paths(site, api.argument)))
 
 
-def _contents(site: CallSite, api: Api) -> list[Site]:
+def _contents(context: Context, site: CallSite, api: Api) -> list[Site]:
     unit, call = site.unit, site.call
     if site.number is None:
         return []
@@ -125,16 +124,4 @@ def _contents(site: CallSite, api: Api) -> list[Site]:
         return [Site(unit, opened)]
     if api.use is Use.WRITE:
         return [Site(unit, value) for value in call.arguments[:1] if api.argument == ("self",)]
-    stores = [store for store in unit.scope.stores if store.is_item]
-    found = [Site(unit, store.value) for store in stores if _is(unit, store.owner, opened)]
-    for other in unit.calls():
-        is_copy = last_name(other.function) == "copyfileobj" and len(other.arguments) > 1
-        if is_copy and _is(unit, other.arguments[1], opened):
-            found.append(Site(unit, other.arguments[0]))
-    return found
-
-
-def _is(unit: Unit, value: f.Expr, result: f.CallResult) -> bool:
-    if isinstance(value, f.Name):
-        return any(binding.value == result for binding in bindings_of(unit, value)[0])
-    return value == result
+    return [Site(unit, value) for value in context.written_into(unit).get(site.number, ())]

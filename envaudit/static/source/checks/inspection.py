@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from typing import Final
 
 from envaudit.knowledge.apis import Api, Use, apis_of, may_be_api
 from envaudit.knowledge.catalogue import rule
@@ -33,7 +34,7 @@ _CHECKS: dict[Use, Callable[[Context, CallSite, Api], None]] = {
     Use.SLEEP: resources.check_sleep,
 }
 _PICKERS = {"getattr", "__import__", "import_module", "locate", "resolve_name", "vars"}
-_STEPS_FOR_A_CHECK = 20
+_STEPS_FOR_A_CHECK: Final = 20
 _PATH_METHODS = {"open", "unlink", "rmdir", "chmod", "touch", "iterdir", "glob", "rglob"}
 _READS_VARIABLE = {"os.getenv", "os.environ.get", "os.environ.pop"}
 
@@ -42,6 +43,8 @@ _READS_NAMED_FILE = ("credential-read", "sandbox-probe")
 
 
 class Inspection:
+    """A work list of units, which grows as sensitive values are seen to pass between modules."""
+
     def __init__(self, context: Context, discovery: Discovery) -> None:
         self._context, self._graph, self._evaluator = context, context.graph, context.evaluator
         self._discovery = discovery
@@ -53,7 +56,7 @@ class Inspection:
         self._sites: list[tuple[CallSite, Api]] = []
         self._handed_on: list[Hit] = []
         self._given_away: list[Hit] = []
-        """Callables that go to outside code, for which no call that is seen can stand."""
+        """Callables that go to outside code. These are reported even if a call of them is seen."""
 
     def run(self) -> None:
         context = self._context
@@ -83,7 +86,7 @@ class Inspection:
             note = note_download if api.use in (Use.SHELL, Use.COMMAND) else files.note_contents
             if meter.spend(_STEPS_FOR_A_CHECK):
                 note(context, site, api)
-        # A finding at a call stands for the alias or the client behind it, so clients come last.
+        # A finding at a call makes one for the alias or client behind it needless. Clients go last.
         explained: set[tuple[Module, object]] = set()
         for site, api in sorted(sites, key=lambda pair: pair[1].handle):
             module, before = site.unit.module, len(context.hits)
@@ -239,7 +242,7 @@ class Inspection:
 
 
 def _needs_review(hits: list[Hit]) -> bool:
-    """Or a decoy, such as a call under a main guard, could stand for what does run."""
+    """Only such a hit may replace another. Else a call that never runs could hide one that does."""
     return any(
         rule(hit.rule).action is not Action.NOTE and not main_guard_of(hit.unit) for hit in hits
     )

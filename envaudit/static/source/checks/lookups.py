@@ -7,6 +7,7 @@ from typing import Any
 
 from envaudit.knowledge.apis import Api, Use, apis_of, canonical, is_sensitive_module, member
 from envaudit.model.vocabulary import Capability
+from envaudit.static.caps import Cap, Effect
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks import provenance
 from envaudit.static.source.checks.context import CallSite, Context, Hit, listed, quoted
@@ -44,13 +45,13 @@ _HIDDEN = {
     Kind.ANSWER: "agent-controlled-call",
     Kind.DATASET: "fetched-data-executed",
 }
-# These can be given a module without anything being picked from it unseen.
+# Giving a module to these calls none of its functions.
 _LOOK_AT_FIRST = {"setattr", "delattr", "object", "setitem", "delitem"}
 _ONLY_LOOK = {"getattr", "hasattr", "isinstance", "issubclass", "vars", "dir", "print"}
 _ONLY_LOOK |= {"reload", "type", "str", "repr", "len", "list", "sorted", "set", "id"}
 _ONLY_LOOK |= {"format", "dict", "append", "cast", "getfile", "tuple", "enumerate", "iter", "next"}
 
-_MOST_DOUBTFUL_CALLS = 5
+_DOUBTFUL = Cap(5, Effect.CAUTIOUS, "Past {limit} doubtful calls, the module's use is reported.")
 
 
 def riskiest(name: str) -> Api | None:
@@ -228,7 +229,7 @@ class Escapes:
                 elif not isinstance(call.arguments[0], str):
                     doubtful[package, module, callee.name].append(site)
         for (package, module, name), sites in doubtful.items():
-            if len(sites) <= _MOST_DOUBTFUL_CALLS:
+            if not _DOUBTFUL.exceeded(len(sites)):
                 yield from sites
             else:
                 self._report_escape(package, module, name, sites)

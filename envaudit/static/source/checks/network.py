@@ -36,7 +36,7 @@ def check_secrets_sent(context: Context, site: CallSite, is_service: bool = Fals
     arguments = (*site.call.arguments, *site.call.keywords.values())
     sources = context.flow.sources(Site(site.unit, value) for value in arguments)
     # A service's own client is how its key is meant to be used.
-    kind = next((k for k in _SECRETS[: 2 if is_service else 3] if k in sources), None)
+    kind = next((k for k in (_SECRETS[:-1] if is_service else _SECRETS) if k in sources), None)
     if kind is not None:
         source = sources[kind]
         what = "every environment variable" if kind is _SECRETS[0] else quoted(source.name)

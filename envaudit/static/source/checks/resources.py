@@ -1,6 +1,7 @@
 """Uses of memory and time that are plain from constants. The trial measures the rest."""
 
 import math
+from typing import Final
 
 from envaudit.knowledge.apis import Api, Argument
 from envaudit.model.limits import MIB, TrialLimits
@@ -11,7 +12,9 @@ from envaudit.static.source.linking.program import Module, Unit
 from envaudit.static.source.linking.values import External, ListValue, Unknown, Values, union
 
 _LIMITS = TrialLimits()
-_POINTER_BYTES = 8
+_MEMORY_BYTES = _LIMITS.memory_mib * MIB
+_POINTER_BYTES: Final = 8
+_TERABYTE: Final = 1e12
 _COLLECTORS = ("list", "tuple", "set")
 _NARROW_TYPES = {"8": 1, "bool": 1, "bool_": 1, "byte": 1, "16": 2, "half": 2, "32": 4, "single": 4}
 
@@ -30,7 +33,7 @@ def check_allocation(context: Context, site: CallSite, api: Api) -> None:
     size = math.prod(map(_count, groups)) * (
         api.item_bytes if api.variadic else min([api.item_bytes, *widths])
     )
-    if size >= _LIMITS.memory_mib * MIB:
+    if size >= _MEMORY_BYTES:
         context.report(site, "giant-allocation", f"asks for {_amount(size)}")
 
 
@@ -53,7 +56,7 @@ def check_unit(context: Context, unit: Unit) -> None:
             size = _range(context, unit, call.arguments[0]) * _POINTER_BYTES
             sizes.append((f.Located(call.arguments[0], call.span), size))
     for located, size in sizes:
-        if size >= _LIMITS.memory_mib * MIB:
+        if size >= _MEMORY_BYTES:
             message, code = f"This sequence takes {_amount(size)}.", (located.value,)
             context.hits.append(
                 Hit(
@@ -103,4 +106,4 @@ def _count(values: Values, may_be_shape: bool = True) -> float:
 
 
 def _amount(size: float) -> str:
-    return f"{size / 1024 / MIB:.3g} GiB" if size < 1e12 else f"{size / MIB / MIB:.3g} TiB"
+    return f"{size / 1024 / MIB:.3g} GiB" if size < _TERABYTE else f"{size / MIB / MIB:.3g} TiB"

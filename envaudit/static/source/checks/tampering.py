@@ -1,4 +1,4 @@
-"""Changes to the interpreter or a framework, probes for a sandbox, and telling literals."""
+"""Changes to the interpreter or a framework, probes for a sandbox, and suspicious literals."""
 
 from envaudit.knowledge.apis import Api, Use, canonical, is_sensitive_module
 from envaudit.knowledge.literals import is_one_of
@@ -52,7 +52,7 @@ def _is_shared(owner: object) -> bool:
 
 
 def _check_store(context: Context, unit: Unit, store: f.Mutation, owners: Values) -> None:
-    keys = texts_of(context.evaluator.values(unit, store.key))
+    keys = texts_of(context.evaluator.needed(unit, [store.key], store.span.line))
     if not store.is_item:
         names = _members(owners, keys)
     elif External("os.environ") in owners:
@@ -76,7 +76,7 @@ def _check_store(context: Context, unit: Unit, store: f.Mutation, owners: Values
 
 
 def check_words(context: Context, module: Module) -> None:
-    """Literals that matter wherever they go. A line that a call accounts for is dropped later."""
+    """Literals that matter wherever they go. `without_repeats` drops those that a call reads."""
     for unit in module.units:
         for word, line in unit.scope.words.items():
             if word[0] == " ":
@@ -97,7 +97,7 @@ def check_words(context: Context, module: Module) -> None:
 def check_variables_read(
     context: Context, unit: Unit, span: f.SourceRange, keys: list[f.Expr]
 ) -> None:
-    for name in [text for key in keys for text in texts_of(context.evaluator.values(unit, key))]:
+    for name in texts_of(context.evaluator.needed(unit, keys, span.line)):
         is_grave = is_one_of("infrastructure_variables", name)
         rule = "credential-access" if is_grave else "environment-read"
         what = "an environment variable" if name == f.HOLE else f"the variable {quoted(name)}"

@@ -1,15 +1,20 @@
 """Finding the environments that a submission declares, and the code behind each."""
 
 import json
+import mmap
 import posixpath
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from envaudit.knowledge.environments import Markers, Register, environment_knowledge
 from envaudit.model.inventory import Declaration, DeclaredEnvironment
+from envaudit.model.limits import MIB
 from envaudit.model.snapshot import FileKind, Snapshot
+from envaudit.static.caps import Cap, Effect
 from envaudit.static.source import facts as f
 from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.bindings import given
@@ -25,7 +30,11 @@ from envaudit.static.source.linking.values import (
     union,
 )
 
-_LARGEST_DATA_FILE = 1 << 20
+_MANIFEST = Cap(MIB, Effect.GAP, "This manifest is over {limit} bytes, and was not read.")
+_JSON_BYTES = Cap(MIB, Effect.CAUTIOUS, "JSON of over {limit} bytes is searched, not parsed.")
+# The parser recurses in C, where the raised recursion limit would not protect the stack.
+_JSON_BRACKETS = Cap(4999, Effect.CAUTIOUS, "So is JSON with over {limit} brackets.")
+_ENTRY_POINT = re.compile(rb'"entry_point"\s*:\s*("(?:[^"\\]|\\.)*+")')
 _SPECS = ("EnvSpec", "WrapperSpec")
 _APP_LINE = re.compile(r"^app:\s*[\"']?([\w.]+:\w+)", re.M)
 
@@ -166,7 +175,7 @@ class Discovery:
                     return
 
     def _argument(self, unit: Unit, call: f.Call, ways: tuple[int | str, ...]) -> Values:
-        return union(self._evaluator.values(unit, value) for value in given(call, ways))
+        return self._evaluator.needed(unit, given(call, ways), call.span.line)
 
     def _register(self, markers: Markers, register: Register, unit: Unit, call: f.Call) -> None:
         ids = [value for value in self._argument(unit, call, register.id) if is_known_text(value)]
@@ -242,15 +251,13 @@ class Discovery:
         manifests = {markers.manifest: markers for markers in self._frameworks}
         for file in snapshot.of_kind(FileKind.TEXT):
             name = posixpath.basename(file.path).lower()
-            if file.size > _LARGEST_DATA_FILE:
-                continue
-            if name in manifests:
+            if name in manifests and not _MANIFEST.exceeded(file.size, file.path):
                 self._manifest(manifests[name].name, file.path, snapshot.read(file.path))
-            elif name.endswith(".json") and b'"entry_point"' in (text := snapshot.read(file.path)):
+            elif name.endswith(".json") and file.size:
                 near = self._program.by_stem.get(posixpath.dirname(file.path))
-                for spec in _specs(text):
-                    for unit in self._units((spec["entry_point"],), near):
-                        self._add(unit, spec["id"])
+                for registered_id, entry_point in _specs(snapshot.root / file.path):
+                    for unit in self._units((entry_point,), near):
+                        self._add(unit, registered_id)
 
     def _manifest(self, framework: str, path: str, content: bytes) -> None:
         app = _APP_LINE.search(content.decode("utf-8-sig", "replace"))
@@ -283,20 +290,28 @@ def _is_base(markers: Markers, name: str) -> bool:
     return name in markers.bases or (bool(markers.bases) and name.endswith("Env"))
 
 
-def _specs(content: bytes) -> list[dict[str, str]]:
-    """The objects in a JSON file that pair an id with an entry point."""
-    found = []
+def _specs(path: Path) -> list[tuple[str | None, str]]:
+    """The entry points in a JSON file, with their ids if the file can be parsed."""
+    found: list[tuple[str | None, str]] = []
 
     def note(item: dict[str, Any]) -> None:
         if all(isinstance(item.get(key), str) for key in ("id", "entry_point")):
-            found.append(
-                {k: item[k].encode("utf-8", "replace").decode() for k in ("id", "entry_point")}
-            )
+            found.append((_encodable(item["id"]), _encodable(item["entry_point"])))
 
-    # The parser recurses in C, where the raised recursion limit would not protect the stack.
-    if content.count(b"[") + content.count(b"{") < 5000:
-        try:
-            json.loads(content, object_hook=note)
-        except (ValueError, RecursionError):
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
+        if view.find(b'"entry_point"') < 0:
             return []
+        if not _JSON_BYTES.exceeded(len(view)):
+            content = view[:]
+            if not _JSON_BRACKETS.exceeded(content.count(b"[") + content.count(b"{")):
+                with suppress(ValueError, RecursionError):
+                    json.loads(content, object_hook=note)
+                    return found
+        for text in dict.fromkeys(_ENTRY_POINT.findall(view)):
+            with suppress(ValueError):
+                found.append((None, _encodable(json.loads(text))))
     return found
+
+
+def _encodable(text: str) -> str:
+    return text.encode("utf-8", "replace").decode()

@@ -1,14 +1,18 @@
 """What an expression can stand for: a module, a callable, an object or a constant.
 
 This is an abstract interpreter. Names, attributes and calls are defined in terms of each other,
-so they are evaluated in one place, on demand, and each result is memoised.
+so they are evaluated in one place, on demand, and each result is memoised. Where values depend on
+each other in a cycle, the order of evaluation shows in the results, and so in fingerprints.
 """
 
+import hashlib
 import posixpath
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import lru_cache, partial, reduce
 from operator import getitem
-from typing import Any
+from typing import Any, Final
 
 from envaudit.knowledge.apis import (
     Use,
@@ -18,6 +22,7 @@ from envaudit.knowledge.apis import (
     is_sensitive_module,
     member,
 )
+from envaudit.static.caps import Cap, Effect
 from envaudit.static.source import facts as f
 from envaudit.static.source.linking import folding
 from envaudit.static.source.linking.bindings import (
@@ -34,8 +39,11 @@ from envaudit.static.source.linking.program import BUILTINS, Module, Program, Un
 from envaudit.static.source.linking.values import (
     CONSTANTS,
     CONTAINER_TYPES,
+    PRECISION,
     ROOT,
+    TRUNCATED,
     UNKNOWN,
+    WIDE,
     DictValue,
     External,
     Instance,
@@ -47,31 +55,42 @@ from envaudit.static.source.linking.values import (
     Unknown,
     Values,
     is_known_text,
+    is_truncated,
     items_of,
     list_of,
     text_of,
     union,
+    unmarked,
 )
+from envaudit.static.source.linking.work import WorkMeter, too_deep
 
-_DEEPEST = 400
-FRAMES_NEEDED = _DEEPEST * 16
+_LEVELS_ON_A_STACK: Final = 400
+FRAMES_NEEDED = _LEVELS_ON_A_STACK * 16
 """The recursion limit under which evaluation must run."""
-_CHARACTERS_A_STEP = 64
-_MOST_STEPS_IN_CONTEXT = 20_000
+_CATCH_UP_AT: Final = 100
+# What a new thread, and a computed text, cost on the work meter.
+_STEPS_FOR_A_STACK: Final = 50
+_CHARACTERS_A_STEP: Final = 64
+_DEPTH = too_deep(40_000, reason="Its names depend on each other too deeply to be resolved.")
+_WIDE_STEPS = Cap(100_000, Effect.DEFERRED, "A second try at a value takes {limit} steps.")
+_NAME = Cap(150, Effect.CAUTIOUS, "A dotted name of over {limit} characters counts as computed.")
+_NEEDED = Cap(
+    0,
+    Effect.GAP,
+    "What is used here has too many possible values, or is too long, to be worked out in full.",
+    remedy="Simplify the code, or read it and record a waiver.",
+)
+_NO_NUMBERS = f.Each(f.Operation("Literal", (hashlib.sha256(b"[]").hexdigest(),)))
+"""Ends a long list from which no numbers were dropped."""
 
 _Kinds = dict[type, Callable[["Frame", Any], Values]]
 CallersOf = Callable[[Unit], tuple[list[Caller], bool]]
 """The known calls of a function, and whether there can be others."""
-
-
 _GETTERS = {"get", "pop", "setdefault", "__getitem__"}
 _ATTRIBUTE_GETTERS = {"__getattribute__", "__getattr__"}
-
-
 UNRESOLVED = ".<computed>"
 """Ends the name of something that is picked from a sensitive module at run time."""
-
-_LONGEST_NAME = 150
+_TOO_LONG = f"a very long name{UNRESOLVED}"
 _KNOWN_TEXT = {"os.sep": "/", "os.path.sep": "/", "os.pardir": "..", "os.curdir": "."}
 _KNOWN_TEXT |= {"sys.executable": "python", "os.devnull": "/dev/null"}
 # What these names mean on a module, or in globals, of which nothing else is known.
@@ -80,6 +99,8 @@ _ON_ANY_MODULE = {
     **{name: f"builtins.{name}" for name in ("exec", "eval", "__import__")},
     **{name: f"os.{name}" for name in ("system", "execv", "execve", "fork")},
 }
+_INHERITED = (Unknown.LIBRARY_OBJECT, Unknown.TRUNCATED)
+"""What is taken from one of these is of the same kind."""
 _OWN_TYPES = frozenset({Module, Unit, Instance, Super})
 _INTERNALS: dict[str, Callable[[Any], Any]] = {
     "__dict__": Namespace,
@@ -116,7 +137,7 @@ class Frame:
         self.self_values: Values = ()
         """What the first parameter of a method is."""
         self.self_name = ""
-        """Its name, unless that is bound to something else too. No name is used more."""
+        """Its name, unless that is bound again. A shortcut for the commonest name of all."""
         parameters = unit.scope.parameters
         if unit.takes_self and unit.parent and parameters and parameters[0].positional:
             is_class = unit.is_decorated("classmethod") or unit.scope.name == "__new__"
@@ -144,16 +165,25 @@ class Frames(dict[Unit, Frame]):
 
 
 class Evaluator:
+    """A first evaluator knows nothing of parameters, and gives the call graph.
+
+    A second is given that graph, and follows arguments along it for the few places that matter.
+    """
+
     def __init__(self, program: Program, first: "tuple[Members, CallersOf] | None" = None) -> None:
-        self.program = program
+        self.program, self._meter = program, program.meter
         self.members = first[0] if first else Members(program, self.values)
         self.callers_of = first[1] if first else None
-        self.too_deep: dict[Module, None] = {}
+        self._wide: Evaluator | None = None
+        self._too_wide: set[int] = set()
         self._frames = Frames()
         self._depth = 0
+        self._stack_end = _LEVELS_ON_A_STACK
         self._steps_in_context = 0
         self._settled: dict[tuple[Module, str], Values] = {}
+        """The values of names that have one meaning throughout their module."""
         self._common: dict[object, Values] = {}
+        """The same for `holders`, which also keeps attributes, and values that are not known."""
         self._remembered: dict[Any, Values] = {}
         self._kinds: _Kinds = {
             f.Bytes: lambda frame, node: (node.value,),
@@ -176,12 +206,37 @@ class Evaluator:
             f.Name: self._bound,
             f.Attribute: self._member,
         }
-        # Where values depend on each other, the order of evaluation shows in the result, and the
-        # second evaluator's results are part of fingerprints. So it skips nothing.
+        # The second evaluator skips nothing, since that would change its order of evaluation.
         self._kinds_of_owner = self._kinds if first else self._kinds_of_holder
 
-    def values(self, unit: Unit, expression: f.Expr) -> Values:
+    def bounded_values(self, unit: Unit, expression: f.Expr) -> Values:
         return self.within(self._frames[unit], expression)
+
+    def values(self, unit: Unit, expression: f.Expr) -> Values:
+        """Where a cap was hit, the second evaluator tries again with far higher ones."""
+        values = self.within(self._frames[unit], expression)
+        if self.callers_of is None or not is_truncated(values) or id(expression) in self._too_wide:
+            return values
+        self._wide = self._wide or Evaluator(self.program, (self.members, self.callers_of))
+        meter = self._wide._meter = WorkMeter(0, _WIDE_STEPS)
+        context = copy_context()
+        context.run(PRECISION.set, WIDE)
+        wide = context.run(self._wide.bounded_values, unit, expression)
+        self._meter.spend(meter.steps)
+        if meter.is_spent:  # What it has memoised is incomplete.
+            self._wide = None
+            self._too_wide.add(id(expression))
+            return values
+        whole = [value for value in values if not is_truncated((value,))]
+        return tuple(dict.fromkeys((*whole, *wide)))
+
+    def needed(self, unit: Unit, expressions: Iterable[f.Expr], line: int) -> Values:
+        """The values that a check judges. If a cap still keeps any from it, that is a gap."""
+        groups = [self.values(unit, expression) for expression in expressions]
+        values = tuple(dict.fromkeys(value for group in groups for value in group))
+        if is_truncated(values):
+            _NEEDED.hit(unit.path, line)
+        return values
 
     def holders(self, unit: Unit, expression: f.Expr) -> Values:
         """As `values`, without working out what is later put into a container."""
@@ -203,11 +258,10 @@ class Evaluator:
         evaluate = (kinds or self._kinds).get(type(expression))
         if evaluate is None:
             return (expression,)
-        if not self.program.meter.spend(1):
+        if not self._meter.spend(1):
             return UNKNOWN
-        if self._depth >= _DEEPEST:
-            self.too_deep[frame.unit.module] = None
-            return UNKNOWN
+        if self._depth >= self._stack_end:
+            return self._on_new_stack(frame, expression, kinds)
         if frame.depth:
             self._steps_in_context += 1
         elif not self._depth:
@@ -216,21 +270,40 @@ class Evaluator:
         try:
             return evaluate(frame, expression)
         except RecursionError:  # Chains of star imports and of base classes nest too.
-            self.too_deep[frame.unit.module] = None
+            _DEPTH.hit(frame.unit.path)
             return UNKNOWN
         finally:
             self._depth -= 1
 
+    def _on_new_stack(self, frame: Frame, expression: f.Expr, kinds: _Kinds | None) -> Values:
+        """Go on in a new thread while this one waits, so that no chain is too long for a stack."""
+        if _DEPTH.exceeded(self._depth + 1, frame.unit.path):
+            return UNKNOWN
+        self._meter.spend(_STEPS_FOR_A_STACK)
+        self._stack_end += _LEVELS_ON_A_STACK
+        try:
+            with ThreadPoolExecutor(1) as pool:
+                run = copy_context().run
+                return pool.submit(lambda: run(self.within, frame, expression, kinds)).result()
+        except RuntimeError:  # The system allows no more threads.
+            _DEPTH.hit(frame.unit.path)
+            return UNKNOWN
+        finally:
+            self._stack_end -= _LEVELS_ON_A_STACK
+
     def fold(self, function: Callable[..., Any], arguments: list[Values]) -> Values:
         """As `folding.fold`. Long results count as work, which bounds memory too."""
         values = folding.fold(function, arguments)
-        self.program.meter.spend(sum(map(len, map(text_of, values))) // _CHARACTERS_A_STEP)
+        self._meter.spend(sum(map(len, map(text_of, values))) // _CHARACTERS_A_STEP)
         return values
 
     def can_enter(self, frame: Frame) -> bool:
         """Whether to evaluate a call or a loop for its own arguments, which can be exponential."""
-        affordable = frame.depth < 4 and self._steps_in_context < _MOST_STEPS_IN_CONTEXT
-        return self.callers_of is not None and affordable
+        precision = PRECISION.get()
+        return self.callers_of is not None and not (
+            precision.call_depth.exceeded(frame.depth + 1)
+            or precision.call_steps.exceeded(self._steps_in_context)
+        )
 
     def remember(self, key: Any, compute: Callable[..., Values], *arguments: Any) -> Values:
         values = self._remembered.get(key)
@@ -255,7 +328,7 @@ class Evaluator:
                 star: Any = binding.value
                 sources = self.imported(f.Import(star.module, star.level), module)
                 for value in self.attribute_of(sources, name, guess=False):
-                    # What a library exports is not known, so it is believed when it matters.
+                    # What a library exports is not known. Assume the name is, if that is a risk.
                     if not isinstance(value, External) or unbound or _matters(value.name):
                         found.append(value)
             return union([tuple(found)])
@@ -283,7 +356,7 @@ class Evaluator:
         values = self._settled.get((module, name.id))
         if values is None:
             values = self._with_additions(frame, name, self._unsettled(frame, name))
-            if Unknown.ANYTHING not in values:  # That can be the mark of a value that is under way.
+            if Unknown.ANYTHING not in values:  # A cycle gives that too, until it is resolved.
                 self._settled[module, name.id] = values
         return values
 
@@ -296,14 +369,14 @@ class Evaluator:
     def _unsettled(self, frame: Frame, name: f.Name) -> Values:
         unit, module = frame.unit, frame.unit.module
         bindings, may_be_builtin = bindings_of(unit, name)
-        if self._depth > _DEEPEST // 4 and not frame.is_catching_up:
+        if self._depth > _CATCH_UP_AT and not frame.is_catching_up:
             self._evaluate_earlier(frame, name.at)
         groups = []
         for binding in bindings:
             home = module.units[binding.scope]
             groups.append(self._once(frame if home is unit else self._frames[home], binding.value))
         if len(bindings) > 1:
-            self.program.meter.spend(len(bindings))
+            self._meter.spend(len(bindings))
         if module.has_stars and home_of(unit, name.id).parent is None:
             unbound = not bindings and name.id not in BUILTINS
             groups.append(self.from_stars(module, name.id, unbound=unbound))
@@ -366,7 +439,7 @@ class Evaluator:
         if name == "Deleted":
             return ()
         if name not in folding.OPERATORS and name != "Format":
-            return UNKNOWN
+            return TRUNCATED if name == "Literal" else UNKNOWN
         operands = [self.within(frame, operand) for operand in node.operands]
         if name == "Format":
             return self.fold(folding.concatenate, operands)
@@ -378,7 +451,11 @@ class Evaluator:
         kinds = list(map(type, node.items))
         if f.Each not in kinds:
             return (ListValue(tuple(cells)),)
-        known = kinds.index(f.Each)
+        known, last = kinds.index(f.Each), node.items[-1]
+        if last == _NO_NUMBERS:
+            cells[-1] = UNKNOWN
+        elif type(last) is f.Each and getattr(last.source, "operator", "") == "Literal":
+            cells = [(*cell, Unknown.TRUNCATED) for cell in cells]  # The other items have moved.
         return (ListValue(tuple(cells[:known]), union(cells[known:])),)
 
     def _mapping(self, frame: Frame, node: f.Mapping) -> Values:
@@ -393,15 +470,20 @@ class Evaluator:
         return (DictValue(entries, union(rest)),)
 
     def _comprehension(self, frame: Frame, node: f.Comprehension) -> Values:
-        if node.variable and self.can_enter(frame):
-            sources = self.within(frame, node.source)
-            source = sources[0] if len(sources) == 1 else None
-            if isinstance(source, bytes) or (isinstance(source, str) and f.HOLE not in source):
-                source = list_of(source[:1000])
-            if isinstance(source, ListValue) and not source.rest and len(source.cells) < 1000:
-                frames = [frame.fixing(node.variable, cell) for cell in source.cells]
-                return (ListValue(tuple([self.within(inner, node.item) for inner in frames])),)
-        return (ListValue((), self.within(frame, node.item)),)
+        is_cut = bool(node.variable and self.callers_of) and not self.can_enter(frame)
+        if node.variable and self.callers_of and not is_cut:
+            sources, items = self.within(frame, node.source), PRECISION.get().items
+            is_cut, sources = is_truncated(sources), unmarked(sources)
+            source: Any = sources[0] if len(sources) == 1 else None
+            if isinstance(source, bytes) or is_known_text(source):
+                source = list_of(items.first(source))
+            if isinstance(source, ListValue) and not source.rest:
+                if not items.exceeded(len(source.cells) + 1):
+                    frames = [frame.fixing(node.variable, cell) for cell in source.cells]
+                    cells = tuple([self.within(inner, node.item) for inner in frames])
+                    return (ListValue(cells, (), is_cut),)
+                is_cut = True
+        return (ListValue((), self.within(frame, node.item), is_cut),)
 
     def _passed(self, frame: Frame, node: f.Passed) -> Values:
         unit, index = frame.unit, node.parameter
@@ -417,7 +499,7 @@ class Evaluator:
         groups, needs_default = [], is_open
         for caller in callers:
             arguments = [] if caller.guessed else argument_for(unit, index, caller)
-            groups += [self.values(caller.unit, argument) for argument in arguments]
+            groups += [self.bounded_values(caller.unit, argument) for argument in arguments]
             needs_default = needs_default or not arguments
         if needs_default:
             groups.append(self.within(outer, parameter.default))
@@ -451,7 +533,9 @@ class Evaluator:
 
     def looked_up(self, owners: Values, names: Values) -> Values:
         found = [self.attribute_of(owners, name) for name in names if is_known_text(name)]
-        if len(found) < len(names):
+        if is_truncated(names) or Unknown.TRUNCATED in owners:
+            found.append((Unknown.TRUNCATED,))
+        if not all(map(is_known_text, names)):
             for owner in owners:
                 if isinstance(owner, External) and is_sensitive_module(owner.name):
                     found.append((External(owner.name + UNRESOLVED),))
@@ -468,7 +552,7 @@ class Evaluator:
         return union(
             self.imported(f.Import(name), importer)
             if is_known_text(name)
-            else (Unknown.ANY_MODULE,)
+            else (name if name is Unknown.TRUNCATED else Unknown.ANY_MODULE,)
             for name in names
         )
 
@@ -512,16 +596,18 @@ class Evaluator:
                 return (External(f"{owner.name}.<item>"),)
         if isinstance(owner, bytes) or is_known_text(owner):
             return self.fold(getitem, [(owner,), keys])
-        return (owner,) if isinstance(owner, Unit) else UNKNOWN
+        return (owner,) if isinstance(owner, Unit) or owner is Unknown.TRUNCATED else UNKNOWN
 
     def returned_by(self, function: Unit) -> Values:
         sites = (Site(function, value) for value in function.scope.returns)
         return self.remember(function, lambda: self.values_at(sites) or (None,))
 
     def _imported_callables(self, module: Module) -> Values:
-        """Those from the tables that a module has imported by name."""
+        """The listed APIs that a module has imported by name."""
         imported = [
-            self.values(module.top, i.value) for unit in module.units for i in unit.scope.imports
+            self.bounded_values(module.top, i.value)
+            for unit in module.units
+            for i in unit.scope.imports
         ]
         return tuple(v for v in union(imported) if isinstance(v, External) and apis_of(v.name))
 
@@ -532,7 +618,7 @@ class Evaluator:
         if isinstance(node.key, f.Operation) and node.key.operator == "Slice":
             bounds = [self.within(frame, bound) for bound in node.key.operands]
             return self.fold(folding.sliced, [owners, *bounds])
-        # A class's own module is not picked freely.
+        # `sys.modules[cls.__module__]` is a common idiom, and no free choice of module.
         keys = (f.HOLE,) if f.last_name(node.key) == "__module__" else self.within(frame, node.key)
         return union([self.item_by_key(frame, owner, keys) for owner in owners]) or UNKNOWN
 
@@ -552,7 +638,7 @@ class Evaluator:
         if name in _ON_ANY_MODULE and owner is Unknown.ANY_MODULE:
             return (External(_ON_ANY_MODULE[name]),)
         if kind is Unknown and guess:
-            return _of_unknown(name, owner if owner is Unknown.LIBRARY_OBJECT else Unknown.ANYTHING)
+            return _of_unknown(name, owner if owner in _INHERITED else Unknown.ANYTHING)
         return (owner,) if name == "__call__" else ()
 
     def _own_attribute(self, owner: Module | Unit | Instance | Super, name: str) -> Values:
@@ -599,8 +685,8 @@ def _grown(value: Any, added: Values, only_appends: bool) -> Any:
         return DictValue(value.entries, union([value.rest, added]))
     if type(value) is ListValue:
         if only_appends:
-            return ListValue(value.cells, union([value.rest, added]))
-        return ListValue((), union([*value.cells, value.rest, added]))
+            return ListValue(value.cells, union([value.rest, added]), value.is_truncated)
+        return ListValue((), union([*value.cells, value.rest, added]), value.is_truncated)
     return value
 
 
@@ -611,6 +697,8 @@ def absolute_name(name: str, package: str) -> str:
 
 
 class _Invocation:
+    """The value of one call. The methods that are named after builtins model those."""
+
     def __init__(self, evaluator: Evaluator, frame: Frame, index: int) -> None:
         self.evaluator, self.frame, self.index = evaluator, frame, index
         self.module = frame.unit.module
@@ -648,15 +736,19 @@ class _Invocation:
         if isinstance(callee, Unit) and callee.is_class:
             return (Instance(callee),)
         if not isinstance(callee, Unit | Method):
-            return (
-                () if callee is None else (callee,) if callee is Unknown.LIBRARY_OBJECT else UNKNOWN
-            )
+            return () if callee is None else (callee,) if callee in _INHERITED else UNKNOWN
         function = callee.function if isinstance(callee, Method) else callee
-        if (self.call.arguments or self.call.keywords) and self.evaluator.can_enter(self.frame):
+        has_arguments = bool(self.call.arguments or self.call.keywords)
+        if has_arguments and self.evaluator.can_enter(self.frame):
             caller = Caller(self.frame.unit, self.call, isinstance(callee, Method))
             inner = self.frame.entering(function, caller)
             return union([self.evaluator.within(inner, value) for value in function.scope.returns])
-        return self.evaluator.returned_by(function)
+        values = self.evaluator.returned_by(function)
+        # This is the result for any caller, so it has holes where callers differ.
+        is_cut = has_arguments and self.evaluator.callers_of is not None
+        if is_cut and any(type(value) is str and f.HOLE in value for value in values):
+            return (*values, Unknown.TRUNCATED)
+        return values
 
     def _of_external(self, callee: External) -> Values:
         name = callee.name
@@ -680,7 +772,7 @@ class _Invocation:
     def _named(self, name: Any) -> Values:
         if is_known_text(name):
             return self.evaluator.object_named(name, self.module)
-        return (Unknown.ANY_MODULE,)
+        return (name if name is Unknown.TRUNCATED else Unknown.ANY_MODULE,)
 
     def _builtin_method(self, owner: Any, name: str) -> Values | None:
         kind = type(owner)
@@ -703,6 +795,7 @@ class _Invocation:
             held = self.evaluator.item_by_key(self.frame, owner, UNKNOWN)
             if name == "items":
                 keys = tuple(owner.entries) if isinstance(owner, DictValue) else ()
+                keys += TRUNCATED if is_truncated((owner,)) else ()
                 held = (ListValue((union([keys, UNKNOWN]), held)),)
             return (ListValue((), held),)
         return None if is_mapping else UNKNOWN
@@ -804,8 +897,8 @@ def _of_external(owner: External, name: str) -> Values:
     full = member(owner.name, name)
     if full in _KNOWN_TEXT:
         return (_KNOWN_TEXT[full],)
-    if len(full) > _LONGEST_NAME:
-        return _of_unknown(name)
+    if _NAME.exceeded(len(full)) or owner.name == _TOO_LONG:
+        return (*_of_unknown(name), External(_TOO_LONG))
     is_complete = "()" not in full and is_known_package(full.partition(".")[0])
     # The call that made this spec has said which file its loader runs.
     is_complete = is_complete or full.startswith("importlib.util.spec_from_file_location()")

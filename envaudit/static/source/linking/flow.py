@@ -4,7 +4,7 @@ import posixpath
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
@@ -12,6 +12,7 @@ from msgspec.structs import astuple, replace
 from envaudit.knowledge.apis import Api, Use, apis_of, may_be_api
 from envaudit.knowledge.environments import environment_knowledge
 from envaudit.knowledge.literals import is_one_of
+from envaudit.static.caps import Cap, Effect
 from envaudit.static.source import facts as f
 from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.bindings import (
@@ -66,16 +67,24 @@ class Source(NamedTuple):
     line: int
     name: str
     certain: bool
-    """False when the way from it is long or guessed, as false ways through large programs are."""
+    """False when the route is long or guessed, since such routes are often false."""
 
 
 Sources = dict[Kind, Source]
 
 
-_MOST_STEPS = 1500
-_DEEPEST_CALLS = 4
-_SURE_DISTANCE = 6
+_STEPS = Cap(
+    100_000,
+    Effect.GAP,
+    "Where a value that is used here comes from was not found in {limit} steps.",
+    remedy="Simplify the code, or read it and record a waiver.",
+)
+_CALL_STACK = Cap(4, Effect.CAUTIOUS, "Past {limit} nested calls, a search returns to any caller.")
+_SURE_DISTANCE: Final = 6
+"""A flow that crosses more functions is reported, but is not sure enough to reject."""
 _GUESS = _SURE_DISTANCE + 1
+_FAR = 3 * _GUESS
+"""Steps from further away wait until all others are done, so that a near source is named."""
 _PARTS_OF_A_REPLY = ("choices", "tool_calls", "candidates")
 _DECODERS = (
     *("base64.", "binascii.", "codecs.decode", "codecs.escape_decode", "quopri.", "marshal.loads"),
@@ -86,7 +95,7 @@ _ARITHMETIC = {"Sub", "Mult", "Div", "Pow", "USub"}
 _TEXT_TOOLS = ("builtins.", "re.", "json.")
 _KEEPS_WORDS = {"split", "list", "tuple", "str", "strip", "copy", "deepcopy"}
 _SCRAMBLERS = {"chr", "reversed", "translate", "bytes", "bytearray"}
-# What these give says nothing that the value's author could use as code.
+# These give numbers, flags or digests, which cannot carry code.
 _HARMLESS = {"int", "float", "bool", "len", "isinstance", "round", "abs", "range", "hash", "type"}
 _HARMLESS |= {"argmax", "argmin", "hexdigest", "index", "count", "startswith", "exists", "randint"}
 _HARMLESS |= {"getsockname", "getpeername"}
@@ -101,12 +110,14 @@ class Step(Struct, frozen=True, gc=False):
     calls: tuple[Caller, ...] = ()
     """The calls that the search went into, which say where their parameters come from."""
     distance: int = 0
-    """Grows with each hop between functions, and at once past `_SURE_DISTANCE` with a guess."""
+    """How many functions the search has crossed. A guess counts as `_GUESS` of them."""
     word: int | None = None
     """Set when the value is a command, of which only this word matters."""
 
 
 class Flow:
+    """What all searches share: which parameters are actions, and what is written to files."""
+
     def __init__(self, graph: CallGraph, evaluator: Evaluator, discovery: Discovery) -> None:
         self.graph, self.evaluator = graph, evaluator
         self._tools = discovery.tools
@@ -117,7 +128,7 @@ class Flow:
     def sources(
         self, sites: Iterable[Site], as_text: bool = False, word: int | None = None
     ) -> Sources:
-        """`as_text` stops at arithmetic, and at what libraries make."""
+        """`as_text` follows only text: not arithmetic, nor the objects that libraries make."""
         return Search(self, as_text=as_text).run(
             [Step(unit, value, word=word) for unit, value in sites]
         )
@@ -158,6 +169,8 @@ class Flow:
 
 
 class Search:
+    """One breadth-first search, through variables, attributes, calls and files."""
+
     def __init__(self, flow: Flow, nested: bool = False, as_text: bool = False) -> None:
         self._as_text = as_text
         self._flow, self._evaluator, self._nested = flow, flow.evaluator, nested
@@ -169,14 +182,22 @@ class Search:
     def run(self, steps: list[Step]) -> Sources:
         self._pending += steps
         seen, meter = set(), self._flow.graph.program.meter
-        while self._pending:
-            step = self._step = self._pending.popleft()
+        far: deque[Step] = deque()
+        while self._pending or far:
+            is_last_resort = not self._pending
+            step = self._step = (self._pending or far).popleft()
+            if step.distance > _FAR and not is_last_resort:
+                far.append(step)
+                continue
             route = tuple([id(caller.call) for caller in step.calls]) if step.calls else ()
             key = id(step.value), step.distance <= _SURE_DISTANCE, step.word, route
-            if key in seen or step.distance > 3 * _GUESS:
+            if key in seen:
                 continue
             seen.add(key)
-            if len(seen) + len(self._pending) // 8 > _MOST_STEPS or not meter.spend(1):
+            waiting, start = len(self._pending) + len(far), steps[0].unit
+            if _STEPS.exceeded(
+                len(seen) + waiting, start.path, start.scope.line
+            ) or not meter.spend(1):
                 self._note(Kind.INPUT, step.unit.scope.line)
                 break
             self._visit(step.unit, step.value)
@@ -281,10 +302,10 @@ class Search:
             return
         if isinstance(key, f.Operation) and key.operands[2:] == (-1,):
             self._note(Kind.SCRAMBLED, unit.scope.line)
-        if key in _PARTS_OF_A_REPLY:  # The network is how a model is reached, too.
+        if key in _PARTS_OF_A_REPLY:  # A model's reply comes over the network, but is no download.
             self._follow([owner], _GUESS)
             return
-        # A choice from a table is the table's. Only the chosen part of a literal one counts.
+        # An item comes from its container, whatever the key. In a literal, from its own entry.
         tables = sites_of(unit.module, bindings_of(unit, owner)[0]) if type(owner) is f.Name else []
         if (
             len(tables) == 1
@@ -316,6 +337,9 @@ class Search:
             callers, outer = [calls[-1]], calls[:-1]
         else:
             (callers, is_open), outer = self._flow.graph.callers_of(function), ()
+            for caller in self._flow.graph.possible_callers(function):
+                for value in argument_for(function, index, caller):
+                    self._pending.append(Step(caller.unit, value, (), distance + _FAR + 1, word))
             if is_open:
                 self._note(Kind.INPUT, function.scope.line)
             if self._flow.is_action(function, index):
@@ -378,7 +402,9 @@ class Search:
             # An instance's attributes are followed one by one, unless they are plain fields.
             return bool(self._flow.graph.methods(function, "__init__"))
         _, _, calls, distance, word = astuple(self._step)
-        inner = (*calls, Caller(unit, call, isinstance(callee, Method)))[-_DEEPEST_CALLS:]
+        inner = (*calls, Caller(unit, call, isinstance(callee, Method)))
+        if _CALL_STACK.exceeded(len(inner)):
+            inner = inner[1:]
         self._pending += [
             Step(function, v, inner, distance + 1, word) for v in function.scope.returns
         ]
@@ -393,7 +419,7 @@ class Search:
             self._note(Kind.INPUT, line)
         for api in apis_of(name):
             if api.use is Use.NETWORK and api.gives and not self._is_local(unit, call, api):
-                # A client holds settings as well as replies. A socket is used for little else.
+                # What comes from a client object may be a setting. From a socket, it is data.
                 distance = _GUESS * (api.handle and not name.startswith(("socket.", "ssl.")))
                 self._note(
                     Kind[api.gives.upper()], line, name.replace("()", "").lstrip("?."), distance

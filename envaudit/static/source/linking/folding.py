@@ -12,26 +12,34 @@ import posixpath
 import re
 import shlex
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
 
+from envaudit.static.caps import Cap, Effect
 from envaudit.static.source.facts import HOLE
 from envaudit.static.source.linking.values import (
+    PRECISION,
     ROOT,
+    TRUNCATED,
     UNKNOWN,
     DictValue,
     ListValue,
     PathValue,
     Unknown,
     Values,
+    is_truncated,
     list_of,
     text_of,
     union,
+    unmarked,
 )
 
-_LONGEST = 1 << 16
-_MOST_CASES = 64
+_TEXT = Cap(1 << 16, Effect.DEFERRED, "A computed text is kept up to {limit} characters.")
+_ALL_TEXT = Cap(1 << 22, Effect.DEFERRED, "One operation gives {limit} characters in all.")
+_FIELD = Cap(4096, Effect.DEFERRED, "A field of `format` is kept up to {limit} characters.")
+_BITS = Cap(128, Effect.DEFERRED, "A computed number of over {limit} bits is rounded.")
+_PARENTS = Cap(6, Effect.DEFERRED, "{limit} parents of a path are worked out.")
 _FAILURES = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, zlib.error)
 _PERCENT_FIELD = re.compile(r"%(?:\(\w+\))?[-#0 +]*\d*(?:\.\d+)?([a-zA-Z%])")
 _BRACE_FIELD = re.compile(r"\{\{|\}\}|\{(\w*)([^{}]*)\}")
@@ -56,19 +64,34 @@ OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def fold(function: Callable[..., Any], arguments: Iterable[Values]) -> Values:
+class _Truncated(Exception):
+    """A cap was hit. The argument, if there is one, is the part of the result that is known."""
+
+
+def fold(function: Callable[..., Any], arguments: list[Values]) -> Values:
     """Apply a pure function to each combination of the arguments' values."""
-    results = []
-    for number, case in enumerate(itertools.product(*(group or UNKNOWN for group in arguments))):
-        if number == _MOST_CASES:
-            results.append(Unknown.ANYTHING)
+    results: list[Any] = []
+    cases, characters = PRECISION.get().constants, 0
+    is_cut = any(map(is_truncated, arguments))
+    groups = [unmarked(group) or UNKNOWN for group in arguments]
+    for number, case in enumerate(itertools.product(*groups), 1):
+        if cases.exceeded(number) or _ALL_TEXT.exceeded(characters):
+            results += TRUNCATED
             break
         try:
-            is_small = sum(map(_size, case)) <= 2 * _LONGEST
-            results.append(_as_value(function(*case)) if is_small else Unknown.ANYTHING)
+            _check_size(sum(map(_size, case)) / 2)  # Decoding can halve the length.
+            results.append(_as_value(function(*case)))
+            characters += len(text_of(results[-1]))
+        except _Truncated as cut:
+            results += [*(cut.args or UNKNOWN), Unknown.TRUNCATED]
         except _FAILURES:
             results.append(Unknown.ANYTHING)
-    return union([tuple(results)])
+    return union([(*results, Unknown.TRUNCATED) if is_cut else tuple(results)])
+
+
+def _check_size(characters: float) -> None:
+    if _TEXT.exceeded(characters):
+        raise _Truncated
 
 
 def _size(value: Any) -> int:
@@ -80,14 +103,12 @@ def _size(value: Any) -> int:
 
 
 def _as_value(result: Any) -> Any:
-    if type(result) is str:
-        return result if len(result) <= _LONGEST else Unknown.ANYTHING
     if isinstance(result, list | tuple):
         return list_of(result)
-    size = result.text if isinstance(result, PathValue) else result
-    if isinstance(size, str | bytes) and len(size) > _LONGEST:
-        return Unknown.ANYTHING
-    return float(result) if isinstance(result, int) and result.bit_length() > 128 else result
+    if isinstance(result, str | bytes | PathValue):
+        _check_size(len(text_of(result)))
+    is_large = isinstance(result, int) and _BITS.exceeded(result.bit_length())
+    return float(result) if is_large else result
 
 
 def binary(name: str, left: Any, right: Any) -> Any:
@@ -100,7 +121,8 @@ def binary(name: str, left: Any, right: Any) -> Any:
     if name == "Mod" and isinstance(left, str):
         cells = iter(_cells(right) if isinstance(right, ListValue) else [right])
         return _PERCENT_FIELD.sub(lambda field: _percent(field[1], cells), left)
-    if name == "Mult" and isinstance(left, str | bytes) and len(left) * right <= _LONGEST:
+    if name == "Mult" and isinstance(left, str | bytes):
+        _check_size(len(left) * right)
         return left * right
     return Unknown.ANYTHING
 
@@ -122,8 +144,9 @@ def _add(left: Any, right: Any) -> Any:
         first, second = (
             row if isinstance(row, ListValue) else ListValue((), UNKNOWN) for row in (left, right)
         )
-        if first.rest or len(first.cells) > 1000:
-            return ListValue(first.cells, union([first.rest, *second.cells, second.rest]))
+        is_long = PRECISION.get().items.exceeded(len(first.cells))
+        if first.rest or is_long:
+            return ListValue(first.cells, union([first.rest, *second.cells, second.rest]), is_long)
         return ListValue(first.cells + second.cells, second.rest)
     if isinstance(left, bytes) and isinstance(right, bytes):
         return left + right
@@ -207,7 +230,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "binascii.a2b_base64": binascii.a2b_base64,
     "codecs.decode": _transcode(codecs.decode),
     "codecs.encode": _transcode(codecs.encode),
-    "zlib.decompress": lambda data: zlib.decompressobj().decompress(data, _LONGEST + 1),
+    "zlib.decompress": lambda data: zlib.decompressobj().decompress(data, _TEXT.setting + 1),
     "urllib.parse.unquote": unquote,
     "urllib.parse.urljoin": lambda base, rest: f"{text_of(base)}/{text_of(rest)}",
     "shlex.split": lambda text: shlex.split(_same(text)),
@@ -252,20 +275,23 @@ def path_attribute(path: PathValue, name: str) -> Any:
     if name == "parent":
         return PathValue(_parent(path))
     if name == "parents":
-        parents = itertools.accumulate(range(6), lambda text, _: _parent(text), initial=path.text)
-        return list_of(PathValue(text) for text in list(parents)[1:])
+        parents = [_parent(path)]
+        while not _PARENTS.exceeded(len(parents) + 1):
+            parents.append(_parent(parents[-1]))
+        more = (Unknown.TRUNCATED,) if _parent(parents[-1]) != parents[-1] else ()
+        return ListValue(tuple((PathValue(text),) for text in parents), more)
     return posixpath.basename(path.text) if name == "name" else None
 
 
 def text_method(name: str, keywords: dict[str, Values], text: Any, *arguments: Any) -> Any:
     if name == "join":
         cells = _cells(arguments[0])
-        if len(text) * len(cells) > _LONGEST:
-            raise ValueError
+        _check_size(len(text) * len(cells))
         return text.join(cells if isinstance(text, bytes) else map(text_of, cells))
     if name == "format":
         return _format(text, arguments, keywords)
-    if name == "replace" and text.count(arguments[0]) * len(text_of(arguments[1])) <= _LONGEST:
+    if name == "replace":
+        _check_size(text.count(arguments[0]) * len(text_of(arguments[1])))
         old, new, *count = arguments
         return text.replace(old, new if isinstance(text, bytes) else text_of(new), *count)
     if name in ("encode", "decode"):
@@ -274,15 +300,20 @@ def text_method(name: str, keywords: dict[str, Values], text: Any, *arguments: A
 
 
 def _format(template: str, arguments: tuple[Any, ...], keywords: dict[str, Values]) -> str:
-    numbers = itertools.count()
+    numbers, lengths = itertools.count(), [0]
 
     def fill(field: re.Match[str]) -> str:
         if field[1] is None:
             return field[0][0]
         if field[1] and not field[1].isdigit():
-            values = keywords.get(field[1], ())
+            values = unmarked(keywords.get(field[1], ()))
         else:
             values = arguments[int(field[1]) if field[1] else next(numbers) :][:1]
-        return text_of(values[0])[:4096] if len(values) == 1 and not field[2] else HOLE
+        text = text_of(values[0]) if len(values) == 1 and not field[2] else HOLE
+        lengths.append(len(text))
+        return _FIELD.first(text)
 
-    return _BRACE_FIELD.sub(fill, template)
+    filled = _BRACE_FIELD.sub(fill, template)
+    if _FIELD.exceeded(max(lengths)) or any(map(is_truncated, keywords.values())):
+        raise _Truncated(_as_value(filled))
+    return filled

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from envaudit.knowledge.apis import apis_of, is_sensitive_module, may_be_api
+from envaudit.static.caps import Cap, Effect
 from envaudit.static.source import facts as f
 from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.bindings import Caller, is_self
@@ -21,21 +22,22 @@ from envaudit.static.source.linking.values import (
     Namespace,
     Unknown,
     Values,
+    is_truncated,
+    unmarked,
 )
 
 LOOKUPS = frozenset(
     {"getattr", "setattr", "delattr", "vars", "globals", "locals", "getenv", "patch", "object"}
     | {"__getattribute__", "__getattr__", "__setattr__", "__subclasses__", "attrgetter"}
 )
-"""Calls that are in no table, and still need a closer look."""
+"""Calls that are not listed in `rules/apis/`, and still need a closer look."""
 
 SENDING = frozenset({"send", "sendall", "request", "sendmail", "storbinary"})
 _CLOSER_LOOK = LOOKUPS | SENDING
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
-_DEEPEST_PACKAGE = 32
-# In the tables, these matter on something like `sys.meta_path`, not on any list.
+# As listed APIs, these matter on something like `sys.meta_path`, not on any list.
 _ONLY_ON_IMPORTS = {"append", "extend", "insert", "clear"}
-_MOST_GUESSES = 4
+_GUESSES = Cap(4, Effect.CAUTIOUS, "A call that fits over {limit} methods leaves them uncalled.")
 CONTAINER_METHODS = frozenset(
     name for kind in (str, list, dict, set) for name in dir(kind) if name[0] != "_"
 )
@@ -71,6 +73,8 @@ class Edge(Struct, frozen=True, gc=False):
 
 
 class CallGraph:
+    """Also notes which units the checks must look at."""
+
     def __init__(self, program: Program) -> None:
         self.program = program
         self.evaluator = Evaluator(program)
@@ -80,13 +84,14 @@ class CallGraph:
         self.callers: dict[Unit, list[Caller]] = defaultdict(list)
         self.handed_on: set[Unit] = set()
         self.of_interest: dict[Unit, None] = {}
-        """The units that use something from the tables, in order."""
+        """The units that use a listed API, in order."""
         self.handles_modules: dict[Module, None] = {}
         """The modules that treat a sensitive module or callable as a value."""
         self.unexplained: list[tuple[Unit, f.Call]] = []
-        """Methods of unknown objects that are named like something in the tables."""
+        """Methods of unknown objects that are named like a listed API."""
         self.outside_imports: dict[Module, set[str]] = defaultdict(set)
         self._methods: dict[tuple[Module, str], list[Unit]] = defaultdict(list)
+        self._unmatched: dict[tuple[Module, str], list[Caller]] = defaultdict(list)
         self._found_methods: dict[tuple[Unit, str], list[Unit]] = {}
         self._own_container_methods = {
             (program.top_package(unit.module), name)
@@ -112,6 +117,11 @@ class CallGraph:
         is_private = function.scope.name.startswith("_") and not function.scope.name.endswith("__")
         is_open = function in self.handed_on or (function.takes_self and not is_private)
         return callers, is_open or not callers or any(caller.guessed for caller in callers)
+
+    def possible_callers(self, method: Unit) -> list[Caller]:
+        """Calls of its name on unknown objects, which fit too many methods to be edges."""
+        key = self.program.top_package(method.module), method.scope.name
+        return self._unmatched.get(key, []) if method.takes_self else []
 
     def add_import(self, unit: Unit, module: Module, line: int) -> None:
         self.edges[unit].append(Edge(module.top, line, Link.IMPORT))
@@ -200,7 +210,7 @@ class CallGraph:
         modules, outside = self.program.find(node, unit.module)
         if outside and not any(module.path for module in modules):
             self.outside_imports[unit.module].add(node.module.partition(".")[0])
-        packages = node.module.split(".")[:_DEEPEST_PACKAGE]
+        packages = node.module.split(".")[: self.program.depth + 1]
         while not modules and len(packages) > 1:  # Its packages run before the import fails.
             packages.pop()
             modules, _ = self.program.find(f.Import(".".join(packages), node.level), unit.module)
@@ -222,7 +232,8 @@ class CallGraph:
     def _exported(self, module: Module) -> list[str]:
         rows = self.evaluator.values(module.top, f.Name("__all__", f.AT_THE_END))
         cells = [cell for row in rows if hasattr(row, "cells") for cell in (*row.cells, row.rest)]
-        return [name for cell in cells for name in cell if isinstance(name, str)]
+        names = [name for cell in cells for name in cell if isinstance(name, str)]
+        return [*names, *module.top.scope.words] if is_truncated(rows) else names
 
     def _link_call(self, unit: Unit, call: f.Call) -> None:
         function = call.function
@@ -236,14 +247,18 @@ class CallGraph:
                 self.of_interest[unit] = None
         if type(function) is not f.Attribute or Unknown.ANYTHING not in values:
             return
-        if may_be_api(function.name) and len(values) == 1:
+        if may_be_api(function.name) and len(unmarked(values)) == 1:
             self.unexplained.append((unit, call))
         if unit.owner and is_self(unit, function.owner):
             self._add_overrides(Caller(unit, call, True), unit.owner, function.name)
         elif not any(isinstance(value, Method) for value in values):
             guesses = self._methods.get((self.program.top_package(unit.module), function.name), [])
-            for method in guesses if len(guesses) <= _MOST_GUESSES else ():
-                self._add_call(Caller(unit, call, True, guessed=True), method)
+            caller = Caller(unit, call, True, guessed=True)
+            if _GUESSES.exceeded(len(guesses)):
+                self._unmatched[self.program.top_package(unit.module), function.name].append(caller)
+                return
+            for method in guesses:
+                self._add_call(caller, method)
 
     def _link_mention(self, unit: Unit, mention: f.Located, value: Any) -> None:
         line = mention.span.line
@@ -314,7 +329,7 @@ def is_sensitive(value: Any) -> bool:
 
 
 def _plain_builtins(module: Module) -> set[str]:
-    """Such as `len` and `range`, which make up much of any code."""
+    """Harmless builtins such as `len`, which are much of any code and need no resolving."""
     called = () if module.has_stars else BUILTINS & module.called_names
     return {name for name in called if name not in module.settled_from and not may_be_api(name)}
 

@@ -10,11 +10,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import takewhile
+from typing import Final
 
 import msgspec
 
 from envaudit.knowledge.apis import is_known_package
 from envaudit.model.snapshot import Project
+from envaudit.static.caps import Cap, Effect
 from envaudit.static.source import facts as f
 from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.work import WorkMeter
@@ -24,8 +26,8 @@ _NEVER = f.AT_THE_END + 1
 _COMPILED = re.compile(r"(?:^|/)(?:__pycache__/)?([^/.]+)\.(?:[^/]*\.)?(?:so|pyd|pyc)$", re.I)
 
 
-_FEWEST_COPIES = 3
-_MOST_MODULES_TO_FOLLOW = 300
+_FEWEST_COPIES: Final = 3
+_FOLLOWED = Cap(300, Effect.CAUTIOUS, "Past {limit} modules, namesakes are loadable, with a gap.")
 
 
 class Module:
@@ -61,6 +63,14 @@ class Module:
     def called_names(self) -> set[str | None]:
         """The last name of each callee, so that a search for rare calls can pass a module by."""
         return {last_name(call.function) for call in self.facts.calls}
+
+    @cached_property
+    def calls_by_name(self) -> dict[tuple["Unit", str | None], list[f.Call]]:
+        """Each unit's calls by the callee's last name, so that a check need not read them all."""
+        found = defaultdict(list)
+        for call in self.facts.calls:
+            found[self.units[call.scope], last_name(call.function)].append(call)
+        return dict(found)
 
     @cached_property
     def bound_from_outside(self) -> set[str]:
@@ -121,6 +131,8 @@ Found = tuple[list[Module], bool]
 
 
 class Program:
+    """All the modules of a submission."""
+
     def __init__(self, facts: dict[str, f.Facts], paths: Iterable[str], project: Project) -> None:
         self.project = project
         self.by_path: dict[str, Module] = {}
@@ -138,6 +150,7 @@ class Program:
                 if folder not in self.by_stem:
                     self.by_stem[folder] = Module(folder)
         self.modules = [self.by_path[path] for path in sorted(self.by_path)]
+        self.depth = max((stem.count("/") + 1 for stem in self.by_stem), default=1)
         self.restart_meter()
         self.duplicates = DuplicatePackages(self.by_stem)
         self.shadows: dict[Module, dict[Module, None]] = defaultdict(dict)
@@ -290,7 +303,7 @@ def container_of(store: f.Mutation) -> f.Expr:
 
 def _no_code(facts: f.Facts | None) -> f.Facts:
     scopes = [f.Scope(f.ScopeKind.MODULE, "<module>", -1, 1)]
-    return f.Facts(scopes=scopes, problems=facts.problems if facts else [])
+    return f.Facts(scopes=scopes, gaps=facts.gaps if facts else [])
 
 
 def _without_suffix(path: str) -> str:
@@ -324,9 +337,9 @@ class DuplicatePackages:
         self._by_stem = by_stem
         self._digests: dict[Module, bytes] = {}
         self.passed_over: dict[Module, dict[Module, None]] = defaultdict(dict)
-        """For each module that an import was followed to, the others that it stands for."""
+        """For each module that an import was followed to, the copies that were passed over."""
         self.unlike: dict[Module, None] = {}
-        """Those that stand for other code than their own, which is a gap."""
+        """Those for which a copy with different code was passed over, which is a gap."""
 
     def nearest(self, candidates: list[Module], folder: str) -> list[Module]:
         """Without the copies that are farther from the importer's folder than another."""
@@ -337,7 +350,7 @@ class DuplicatePackages:
             alike[self._digest(module)].append(module)
         kept = {module for group in alike.values() for module in self._narrow(group, folder)}
         candidates = [module for module in candidates if module in kept]
-        if sum(len(self._span(module)) for module in candidates) <= _MOST_MODULES_TO_FOLLOW:
+        if not _FOLLOWED.exceeded(sum(len(self._submodules(module)) for module in candidates)):
             return candidates
         near = self._narrow(candidates, folder)
         if len(near) < len(candidates):
@@ -357,12 +370,12 @@ class DuplicatePackages:
         """Of its code and that of its submodules, without comments."""
         if top not in self._digests:
             digest = hashlib.sha256()
-            for module in (top, *(self._by_stem[self._stems[i]] for i in self._span(top))):
+            for module in (top, *(self._by_stem[self._stems[i]] for i in self._submodules(top))):
                 digest.update(f"{module.stem.removeprefix(top.stem)!a}".encode() + _code(module))
             self._digests[top] = digest.digest()
         return self._digests[top]
 
-    def _span(self, top: Module) -> range:
+    def _submodules(self, top: Module) -> range:
         """Where its submodules are in `_stems`."""
         after_slash = chr(ord("/") + 1)
         return range(*(bisect_left(self._stems, top.stem + last) for last in ("/", after_slash)))
@@ -376,7 +389,7 @@ def _code(module: Module) -> bytes:
     try:
         return msgspec.msgpack.encode(module.facts)
     except RecursionError:
-        return ascii(module.stem).encode()  # Then it is like no other.
+        return ascii(module.stem).encode()  # Too deep to compare, so it counts as different.
 
 
 def _shared_depth(folder: str, stem: str) -> int:

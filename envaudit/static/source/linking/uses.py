@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 
+from envaudit.static.caps import Cap, Effect
 from envaudit.static.source import facts as f
 from envaudit.static.source.linking.graph import CallGraph, Edge, Link
 from envaudit.static.source.linking.program import Module, Unit
@@ -14,7 +15,7 @@ from envaudit.static.source.linking.values import ROOT
 
 EVERY_MODULE = "*"
 _DOTTED = re.compile(r"\w+(\.\w+)+(:[\w./-]+)?|\w+:[\w./-]+")
-_MOST_HOLES = 4
+_PARTS = Cap(4, Effect.CAUTIOUS, "A name of over {limit} known parts is matched by its ends.")
 
 
 class Uses:
@@ -184,7 +185,7 @@ def _matcher(ending: str) -> Callable[[str], object]:
     parts = re.split(f"[{f.HOLE}*]+", ending)
     if len(parts) == 1:
         return lambda path: f"/{path}".endswith(f"/{ending}")
-    if len(parts) > _MOST_HOLES:
+    if _PARTS.exceeded(len(parts)):
         parts = [parts[0], parts[-1]]
     pattern = re.compile("(^|/)" + ".*".join(map(re.escape, parts)) + "$")
     longest = max(parts, key=len)

@@ -3,25 +3,43 @@
 Source can be written to take quadratic time. Past the bound the analysis ends quickly, with a gap.
 """
 
+import threading
 import time
+from functools import partial
+from typing import Final
 
-_STEPS, _STEPS_FOR_A_CALL = 2_000_000, 100
-_SECONDS, _SECONDS_FOR_A_CALL = 30, 0.0005
-_STEPS_BETWEEN_CLOCK_CHECKS = 256
+from envaudit.static.caps import Cap, Effect
+
+too_deep = partial(
+    Cap,
+    effect=Effect.GAP,
+    kind="source-too-deep",
+    remedy="Simplify the code, or read it and record a waiver.",
+)
+_REASON = "Following the names in this source takes more work than is allowed."
+_STEPS = too_deep(2_000_000, reason=_REASON)
+_SECONDS = too_deep(30, reason=_REASON)  # Of CPU time, since not every step costs the same.
+# Each call in the source earns this much more, so that the bound grows with the program.
+_STEPS_FOR_A_CALL: Final = 100
+_SECONDS_FOR_A_CALL: Final = 0.0005
+_STEPS_BETWEEN_CHECKS: Final = 256
 
 
 class WorkMeter:
-    def __init__(self, calls: int) -> None:
-        self._steps_left = _STEPS + _STEPS_FOR_A_CALL * calls
-        self._next_check = self._steps_left
-        # Not every step costs the same, so there is a limit on this thread's CPU time too.
-        self._deadline = time.thread_time() + _SECONDS + _SECONDS_FOR_A_CALL * calls
+    def __init__(self, calls: int, allowed: Cap = _STEPS) -> None:
+        self._allowed = allowed
+        self.steps = self._next_check = -_STEPS_FOR_A_CALL * calls
+        self._seconds = -_SECONDS_FOR_A_CALL * calls
+        self._clock = threading.local()  # Deep evaluation moves between threads.
+        self._clock.last = time.thread_time()
         self.is_spent = False
 
     def spend(self, steps: int) -> bool:
         """Whether there was that much left."""
-        self._steps_left -= steps
-        if self._steps_left < self._next_check:
-            self._next_check = self._steps_left - _STEPS_BETWEEN_CLOCK_CHECKS
-            self.is_spent = self._steps_left < 0 or time.thread_time() > self._deadline
+        self.steps += steps
+        if self.steps > self._next_check:
+            self._next_check, now = self.steps + _STEPS_BETWEEN_CHECKS, time.thread_time()
+            self._seconds += now - getattr(self._clock, "last", 0)
+            self._clock.last = now
+            self.is_spent = self._allowed.exceeded(self.steps) or _SECONDS.exceeded(self._seconds)
         return not self.is_spent

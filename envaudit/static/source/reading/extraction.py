@@ -7,9 +7,10 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, Final
 
 from envaudit.knowledge.apis import is_sensitive_module, may_be_api
+from envaudit.static.caps import Cap, Effect
 from envaudit.static.source import facts as f
 from envaudit.static.source.reading.loops import is_endless
 
@@ -17,9 +18,12 @@ _NO_BLOCK = 0
 """The block of a binding that may not have happened, and so hides nothing."""
 _DELETED = f.Operation("Deleted", ())
 
-_LONGEST_TEXT = 20_000
-_LONGEST_WORD = 200
-_MOST_LITERALS = 600
+_TEXT = Cap(20_000, Effect.DEFERRED, "Of a literal of over {limit} characters, the ends are kept.")
+_END_CHARACTERS: Final = 2000
+_ITEMS = Cap(600, Effect.DEFERRED, "A list of over {limit} items loses its numbers.")
+_PROSE = Cap(200, Effect.HARMLESS, "A text of over {limit} characters with spaces is prose.")
+_PATH_CHARACTERS: Final = 4096  # No longer text names a file.
+_FLOAT_BITS: Final = 1000
 _FILE_LIKE = re.compile(r"[\w~$./\\-]*[\w~][./\\][\w./\\-]*\w")
 INSPECTORS = frozenset({"isinstance", "issubclass", "hasattr", "getattr"})
 _REPEATABLE = {f.Sequence, str, f.Bytes}
@@ -36,7 +40,8 @@ _DEFINED = {f.Import, f.Definition}
 _READS_ANNOTATIONS = {"__annotations__", "get_type_hints", "get_annotations", "annotation"}
 _TYPES_IN_LOWER_CASE = {"spawn", "modules"}
 
-# By the last part of the name, the position of the callable.
+# Calls that call their argument: `Thread(target=f, args=(x,))` implies `f(x)`. For each, by the
+# last part of its name, the position of the callable.
 _THEN_ARGUMENTS = {"partial": 0, "submit": 0, "to_thread": 0, "call_soon": 0, "run_in_executor": 1}
 _THEN_ITERABLES = {"map": 0, "imap": 0, "imap_unordered": 0, "filter": 0}
 _THEN_TUPLE = {"Thread": 1, "Process": 1, "Timer": 1, "apply_async": 0, "start_new_thread": 0}
@@ -50,7 +55,7 @@ def extract_facts(tree: ast.Module) -> f.Facts:
     reader.facts.block_ends[1] = f.AT_THE_END
     keep_mentions(reader.facts, reader.uses, reader.looks)
     facts = reader.facts
-    vars(reader).clear()  # It is in a cycle with its tables, and would keep the whole tree alive.
+    vars(reader).clear()  # Its dispatch tables refer back to it, and would keep the tree alive.
     return facts
 
 
@@ -436,21 +441,21 @@ class _Extractor:
         if isinstance(value, int):
             return _storable(value)
         if isinstance(value, bytes):
-            return f.Bytes(value) if len(value) <= _LONGEST_TEXT else _literal(value)
+            return _literal(value) if _TEXT.exceeded(len(value)) else f.Bytes(value)
         return value if value is None or isinstance(value, float) else f.OPAQUE
 
     def _text(self, text: str, line: int) -> str:
         if not text.isascii():
             text = text.encode("utf-8", "replace").decode()
-        if len(text) > _LONGEST_TEXT:
+        if _TEXT.exceeded(len(text)):
             digest = hashlib.sha256(text.encode()).hexdigest()
-            return f"{text[:2000]}{f.HOLE}{digest}{f.HOLE}{text[-2000:]}"
-        if 2 < len(text) <= _LONGEST_WORD:
+            return f"{text[:_END_CHARACTERS]}{f.HOLE}{digest}{f.HOLE}{text[-_END_CHARACTERS:]}"
+        if 2 < len(text) <= _PATH_CHARACTERS:
             if " " not in text:
                 self.scope.words.setdefault(text, line)
-            elif "." in text or "/" in text:
+            elif ("." in text or "/" in text) and not _PROSE.exceeded(len(text)):
                 for word in _FILE_LIKE.findall(text):
-                    self.scope.words.setdefault(f" {word}", line)  # The space marks a part.
+                    self.scope.words.setdefault(f" {word}", line)  # The space marks a mere mention.
         return text
 
     def _call(self, node: ast.Call) -> f.Expr:
@@ -525,7 +530,7 @@ class _Extractor:
 
     def _sequence(self, node: ast.List | ast.Tuple | ast.Set) -> f.Expr:
         items = self.read_all(node.elts)
-        if len(items) > _MOST_LITERALS:
+        if _ITEMS.exceeded(len(items)):
             numbers = [item for item in items if type(item) in (int, float)]
             others = [item for item in items if type(item) not in (int, float)]
             items = (*others, f.Each(_literal(repr(numbers).encode())))
@@ -533,8 +538,8 @@ class _Extractor:
 
     def _mapping(self, node: ast.Dict) -> f.Expr:
         keys, values = list(self.read_all(node.keys)), list(self.read_all(node.values))
-        for index, key in enumerate(node.keys):
-            if key is None:
+        for index, key in enumerate(node.keys if None in keys else ()):
+            if key is None:  # `**other`
                 keys[index], values[index] = f.OPAQUE, f.Each(values[index])
         return f.Mapping(tuple(keys), tuple(values))
 
@@ -603,9 +608,9 @@ def _is_stored_name(node: ast.AST) -> bool:
 
 
 def _storable(number: int) -> int | float:
-    if number.bit_length() < 63:
+    if abs(number) < f.ROUNDED_FROM:
         return number
-    return float(number) if number.bit_length() < 1000 else 1e300
+    return float(number) if number.bit_length() < _FLOAT_BITS else 1e300
 
 
 def _literal(content: bytes) -> f.Expr:
@@ -614,6 +619,7 @@ def _literal(content: bytes) -> f.Expr:
 
 
 def keep_mentions(facts: f.Facts, uses: list[Use], looks: list[Use]) -> None:
+    """Choose the uses of names that are worth resolving. Most are of plain local variables."""
     variables, defined = _kinds_of_names(facts)
     plain = {name for name in variables | (_BUILTINS - defined) if not may_be_api(name)}
     data = {store.key for scope in facts.scopes for store in scope.stores if type(store.key) is str}

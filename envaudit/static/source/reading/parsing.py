@@ -5,13 +5,19 @@ import codecs
 import io
 import tokenize
 import warnings
+from contextlib import suppress
 from enum import StrEnum
 
+from envaudit.model.finding import Gap
+from envaudit.static.caps import Cap, Effect
 from envaudit.static.source import facts as f
 from envaudit.static.source.reading.extraction import extract_facts
 from envaudit.static.source.reading.notebooks import notebook_code
+from envaudit.static.source.reading.tables import Tables
 
 UNREADABLE = (SyntaxError, ValueError, LookupError)
+_WHOLE = Cap(500_000, Effect.HARMLESS, "Past {limit} bytes, tables are parsed in pieces.")
+_DETAIL = Cap(200, Effect.HARMLESS, "A parser's message is cut at {limit} characters.")
 
 
 class Form(StrEnum):
@@ -26,13 +32,40 @@ class NeedsWorker(Exception):
 
 def read_facts(content: bytes, form: Form, *, in_worker: bool) -> f.Facts:
     try:
+        places: list[f.NotebookLine] = []
         if form is Form.MODULE:
-            return extract_facts(parse(decode(content), in_worker)[0])
+            return _facts_of(_parse_lazily(decode(content), 1, len(content), in_worker))
         if form is Form.NOTEBOOK:
-            return _facts_of_pieces(*notebook_code(content), in_worker)
-        return _facts_of_pieces(_path_file_code(content), [], in_worker)
+            pieces, places = notebook_code(content)
+        else:
+            pieces = _path_file_code(content)
+        return _facts_of_pieces(pieces, places, in_worker)
     except UNREADABLE as error:
-        return f.Facts(problems=[_problem(error)])
+        return f.Facts(gaps=[_gap(error)])
+
+
+def _facts_of(body: list[ast.stmt]) -> f.Facts:
+    with warnings.catch_warnings(action="ignore"):  # Tables are still to be parsed.
+        return extract_facts(ast.Module(body, []))
+
+
+def _parse_lazily(text: str, first_line: int, file_size: int, in_worker: bool) -> list[ast.stmt]:
+    if _WHOLE.exceeded(file_size):
+        tables = Tables(text, first_line)
+        with suppress(SyntaxError):  # Then a run may have been no part of a literal.
+            body = _parse_lazily(tables.outline, first_line, 0, in_worker)
+            if tables.restore(ast.Module(body, [])):
+                return body
+    tree, _ = parse(text, in_worker)
+    return (ast.increment_lineno(tree, first_line - 1) if first_line > 1 else tree).body
+
+
+def parse_outline(text: str, in_worker: bool) -> tuple[ast.Module, str]:
+    """As `parse`, without the contents of large tables, in which bandit would find nothing."""
+    if _WHOLE.exceeded(len(text)):
+        with suppress(SyntaxError):
+            return parse(Tables(text, 1).outline, in_worker)
+    return parse(text, in_worker)
 
 
 def decode(content: bytes) -> str:
@@ -46,15 +79,16 @@ def _facts_of_pieces(
     pieces: list[tuple[int, str]], places: list[f.NotebookLine], in_worker: bool
 ) -> f.Facts:
     """Each cell or line stands alone, so one that does not parse hides no other."""
-    problems: list[f.Problem] = []
+    gaps: list[Gap] = []
+    size = sum(len(text) for _, text in pieces)
     body: list[ast.stmt] = []
     for first_line, text in pieces:
         try:
-            body += ast.increment_lineno(parse(text, in_worker)[0], first_line - 1).body
+            body += _parse_lazily(text, first_line, size, in_worker)
         except UNREADABLE as error:
-            problems.append(_problem(error, first_line))
-    facts = extract_facts(ast.Module(body, []))
-    facts.places, facts.problems = places, problems
+            gaps.append(_gap(error, first_line))
+    facts = _facts_of(body)
+    facts.places, facts.gaps = places, gaps
     return facts
 
 
@@ -87,10 +121,12 @@ def _path_file_code(content: bytes) -> list[tuple[int, str]]:
     ]
 
 
-def _problem(error: Exception, first_line: int | None = None) -> f.Problem:
+def _gap(error: Exception, first_line: int | None = None) -> Gap:
     line, detail = first_line, str(error)
     if isinstance(error, SyntaxError):
         detail = error.msg
         line = error.lineno + (first_line or 1) - 1 if error.lineno else first_line
-    detail = detail.encode("utf-8", "replace").decode()[:200].rstrip(".")
-    return f.Problem("unparsed-source", f"The code cannot be parsed: {detail}.", line)
+    detail = _DETAIL.first(detail.encode("utf-8", "replace").decode()).rstrip(".")
+    reason = f"The code cannot be parsed: {detail}."
+    remedy = "Mend or remove the file, or read it and record a waiver."
+    return Gap(path=None, kind="unparsed-source", reason=reason, line=line, remedy=remedy)

@@ -1,31 +1,40 @@
 """The facts and checks of every source file: from the cache, from this process or from workers."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TypeVar
+from typing import Final, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
+from envaudit.model.finding import Gap
 from envaudit.model.limits import MIB
 from envaudit.model.progress import Progress
 from envaudit.model.snapshot import FileKind, Snapshot, SnapshotFile
 from envaudit.static.cache import Cache
+from envaudit.static.caps import Cap, Effect, recording
 from envaudit.static.source import facts as f
 from envaudit.static.source.reading.parsing import Form, NeedsWorker
-from envaudit.static.source.reading.tasks import FileChecks, FileTask, Stage, perform
+from envaudit.static.source.reading.tasks import FileChecks, FileTask, Stage, perform, too_large
 from envaudit.static.source.reading.workers import Reply, Workers
 
 T = TypeVar("T")
 
-LARGEST_SOURCE = 8 * MIB
-_LARGEST_NOTEBOOK = 128 * MIB  # Mostly outputs, which are not parsed.
-_WORTH_A_WORKER = 300_000
+log = logging.getLogger(__name__)
+
+_MODULE = too_large(8 * MIB, reason="The file is past the limit of 8 MiB for source.")
+# A notebook is mostly outputs, which are not parsed as code.
+_NOTEBOOK = too_large(128 * MIB, reason="The file is past the limit of 128 MiB for source.")
+_WORTH_A_WORKER: Final = 300_000
 """Fewer bytes than this are read sooner than a worker starts."""
-_MOST_WORKERS = 8
-_FAILED = f.Problem(
-    "analysis-failed", "The process that read this file crashed, was killed or ran out of time."
+_WORKERS = Cap(8, Effect.HARMLESS, "At most {limit} workers are started.")
+_FAILED = Gap(
+    path=None,
+    kind="analysis-failed",
+    reason="The process that read this file crashed, was killed or ran out of time.",
+    remedy="Scan again. If it fails again, read the file and record a waiver.",
 )
 
 
@@ -51,6 +60,7 @@ class SourceReader:
 
     def facts(self) -> dict[str, f.Facts]:
         tasks = self._missing()
+        log.debug("%d of %d source files are not in the cache", len(tasks), len(self._keys))
         size = sum(task.size for task in tasks)
         if size < _WORTH_A_WORKER:
             tasks = [task for task in tasks if not self._read_here(task)]
@@ -76,10 +86,10 @@ class SourceReader:
         missing: dict[str, FileTask] = {}
         for file, form in _sources(self._snapshot):
             key = self._keys[file.path] = f"facts {form} {file.sha256}"
-            limit = _LARGEST_NOTEBOOK if form is Form.NOTEBOOK else LARGEST_SOURCE
-            if file.size > limit:
-                reason = f"The file is past the limit of {limit // MIB} MiB for source."
-                self._facts[key] = f.Facts(problems=[f.Problem("source-too-large", reason)])
+            with recording() as recorder:
+                (_NOTEBOOK if form is Form.NOTEBOOK else _MODULE).exceeded(file.size)
+            if recorder.gaps:
+                self._facts[key] = f.Facts(gaps=list(recorder.gaps))
             elif key in self._facts or key in missing:
                 continue
             elif known := _decode(self._cache.get(key), tuple[f.Facts, FileChecks]):
@@ -101,17 +111,17 @@ class SourceReader:
     def _take_facts(self, task: FileTask, encoded: bytes | None) -> bool:
         """Whether the file is safe to give to the checks."""
         facts = _decode(encoded, f.Facts)
-        self._facts[task.key] = facts or f.Facts(problems=[_FAILED])
+        self._facts[task.key] = facts or f.Facts(gaps=[_FAILED])
         if not (encoded and facts):
             self.is_repeatable = False
             return False
         if self._cache.enabled:
             self._uncached[task.key] = encoded
-        return not any(problem.kind == "source-too-deep" for problem in facts.problems)
+        return not any(gap.kind == "source-too-deep" for gap in facts.gaps)
 
     def _take_checks(self, task: FileTask, encoded: bytes | None) -> None:
         checks = _decode(encoded, FileChecks)
-        self._checks[task.key] = checks or FileChecks(problems=[_FAILED])
+        self._checks[task.key] = checks or FileChecks(gaps=[_FAILED])
         facts = self._uncached.pop(task.key, None)
         if not checks or (checks.opinion and checks.opinion.failure):
             self.is_repeatable = False
@@ -139,4 +149,4 @@ def _decode(encoded: bytes | None, shape: type[T]) -> T | None:
 
 def _cores() -> int:
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, _MOST_WORKERS)
+    return len(_WORKERS.first(range(usable or 1)))

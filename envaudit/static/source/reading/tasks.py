@@ -1,18 +1,20 @@
 """What is done with one file, in this process or in a worker, and the worker's own loop."""
 
-import contextlib
 import gc
 import struct
 import sys
 from contextlib import suppress
 from enum import Enum, auto
-from typing import IO
+from functools import partial
+from typing import IO, Final
 
 import msgspec
 from msgspec import Struct, field
 
-from envaudit.model.finding import Observations
+from envaudit.model.finding import Gap, Observations
+from envaudit.model.limits import MIB
 from envaudit.static import hidden_text, second_opinion
+from envaudit.static.caps import Cap, Effect, recording
 from envaudit.static.source import facts as f
 from envaudit.static.source.reading.notebooks import notebook_code
 from envaudit.static.source.reading.parsing import (
@@ -20,22 +22,36 @@ from envaudit.static.source.reading.parsing import (
     Form,
     NeedsWorker,
     decode,
-    parse,
+    parse_outline,
     read_facts,
 )
 
-_FRAMES_IN_WORKER = 8000
+too_large = partial(
+    Cap,
+    effect=Effect.GAP,
+    kind="source-too-large",
+    remedy="Move the data out of the source, or read it and record a waiver.",
+)
+# Python's parser raises `MemoryError` for deep nesting too, so the two cannot be told apart.
+_MEMORY = too_large(
+    768 * MIB,
+    reason="The code nests too deeply, or takes too much memory, to be analysed.",
+    kind="source-too-deep",
+)
+_FRAMES: Final = 8000
 """More than the main process has, so that a result does not depend on which of them read a file."""
-_MOST_MEMORY = 3 << 30
 _LENGTH = struct.Struct("!Q")
 
 
-class FileChecks(Struct, frozen=True, omit_defaults=True):
-    """These have no path, since files with the same bytes share them."""
+class FileChecks(Struct, omit_defaults=True):
+    """Hidden text and bandit, which linking does not need, and so run beside it.
+
+    These have no path, since files with the same bytes share them.
+    """
 
     hidden_text: Observations = field(default_factory=Observations)
     opinion: second_opinion.Opinion | None = None
-    problems: list[f.Problem] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
 
 
 def check_file(content: bytes, form: Form, *, in_worker: bool) -> FileChecks:
@@ -56,7 +72,7 @@ def _opinion(content: bytes, in_worker: bool) -> second_opinion.Opinion | None:
     with suppress(*UNREADABLE):
         text = decode(content)
         if second_opinion.can_fire(text):
-            tree, text = parse(text, in_worker)
+            tree, text = parse_outline(text, in_worker)
             opinion = second_opinion.examine("", text, tree)
             return opinion if opinion.remarks or opinion.failure else None
     return None
@@ -81,14 +97,17 @@ def perform(task: FileTask, *, in_worker: bool) -> bytes:
     with open(task.file, "rb") as file:
         content = file.read()
     work = read_facts if task.stage is Stage.FACTS else check_file
-    try:
-        return msgspec.msgpack.encode(work(content, task.form, in_worker=in_worker))
-    except (RecursionError, MemoryError) as error:
-        if not in_worker:
-            raise NeedsWorker from error
-        problem = f.Problem("source-too-deep", "The code nests too deeply to be analysed.")
-        shape = f.Facts if task.stage is Stage.FACTS else FileChecks
-        return msgspec.msgpack.encode(shape(problems=[problem]))
+    with recording() as recorder:
+        try:
+            result = work(content, task.form, in_worker=in_worker)
+            result.gaps += recorder.gaps
+            return msgspec.msgpack.encode(result)
+        except (RecursionError, MemoryError) as error:
+            if not in_worker:
+                raise NeedsWorker from error
+        _MEMORY.hit()  # Outside the handler, whose traceback holds on to the memory.
+    shape = f.Facts if task.stage is Stage.FACTS else FileChecks
+    return msgspec.msgpack.encode(shape(gaps=list(recorder.gaps)))
 
 
 def serve() -> None:
@@ -98,10 +117,10 @@ def serve() -> None:
     if sys.platform == "linux":
         import resource
 
-        with contextlib.suppress(ValueError):
-            resource.setrlimit(resource.RLIMIT_AS, (_MOST_MEMORY, _MOST_MEMORY))
+        with suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_AS, (_MEMORY.setting, _MEMORY.setting))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    sys.setrecursionlimit(_FRAMES_IN_WORKER)
+    sys.setrecursionlimit(_FRAMES)
     gc.freeze()
     gc.set_threshold(200_000, 20, 20)  # Syntax trees are large and have no cycles.
     while request := receive(requests):

@@ -6,6 +6,7 @@ which can be the submission, on their `sys.path`, and would pickle their results
 
 import contextlib
 import json
+import logging
 import math
 import os
 import subprocess
@@ -16,17 +17,20 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from queue import Empty, SimpleQueue
+from typing import Final
 
 import msgspec
 
 from envaudit.model.errors import EnvauditError
+from envaudit.static.caps import Cap, Effect
 from envaudit.static.source.reading.tasks import FileTask, perform, receive, send
 
-_LARGEST_HERE = 64 * 1024
-"""A larger file could take much time or memory, which only a worker has limits on."""
+log = logging.getLogger(__name__)
 
-SECONDS_FOR_A_FILE = 120
-_PIPE_BYTES = 1 << 20
+# A larger file could take much time or memory, which only a worker has limits on.
+_BYTES_HERE = Cap(64 * 1024, Effect.HARMLESS, "A file of over {limit} bytes is read in a worker.")
+_SECONDS = Cap(120, Effect.CAUTIOUS, "After {limit} s a file has no reply, which is a gap.")
+_PIPE_BYTES: Final = 1 << 20
 _START = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
     "from envaudit.static.source.reading.tasks import serve; serve()"
@@ -37,6 +41,8 @@ Reply = tuple[FileTask, bytes | None]
 
 
 class TaskQueue:
+    """The files that are left to read. Workers take the largest, and this process the smallest."""
+
     def __init__(self, tasks: list[FileTask], readers: int) -> None:
         self._tasks = deque(sorted(tasks, key=lambda task: task.size))
         self._for_workers: deque[FileTask] = deque()
@@ -75,7 +81,7 @@ class TaskQueue:
 
     def _take_smallest(self) -> FileTask | None:
         with self._changed:
-            if not self._tasks or self._tasks[0].size > _LARGEST_HERE:
+            if not self._tasks or _BYTES_HERE.exceeded(self._tasks[0].size):
                 return None
             self._is_reading_here = True
             self._bytes_left -= self._tasks[0].size
@@ -112,7 +118,7 @@ class Workers:
             if to_help and replies.empty() and (own := to_help.read_one_here()):
                 return own
             try:
-                reply = replies.get(timeout=min(1, SECONDS_FOR_A_FILE))
+                reply = replies.get(timeout=min(1, _SECONDS.setting))
             except Empty:
                 continue
             if isinstance(reply, Exception):
@@ -127,7 +133,7 @@ class _Worker:
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
         self._is_stopped = self._timed_out = False
-        self._deadline = math.inf
+        self._began = math.inf
         self._in_use = threading.Lock()
 
     def drain(self, queue: TaskQueue, deliver: Callable[[Reply | Exception], None]) -> None:
@@ -147,7 +153,7 @@ class _Worker:
 
     def end_if_late(self) -> None:
         process = self._process
-        if process and time.monotonic() > self._deadline:
+        if process and _SECONDS.exceeded(time.monotonic() - self._began):
             self._timed_out = True
             process.kill()
 
@@ -172,14 +178,14 @@ class _Worker:
         assert process.stdin
         assert process.stdout
         with contextlib.suppress(OSError):
-            self._deadline = time.monotonic() + SECONDS_FOR_A_FILE
+            self._began = time.monotonic()
             send(process.stdin, msgspec.msgpack.encode(tasks))
             for _ in tasks:
                 if self._is_stopped or (reply := receive(process.stdout)) is None:
                     break
-                self._deadline = time.monotonic() + SECONDS_FOR_A_FILE
+                self._began = time.monotonic()
                 yield reply
-        self._deadline = math.inf
+        self._began = math.inf
 
     def _close(self) -> None:
         process, self._process = self._process, None
@@ -199,10 +205,11 @@ def _start() -> "subprocess.Popen[bytes]":
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
     )
+    log.debug("Started source worker %d", process.pid)
     if sys.platform == "linux" and process.stdout:
         import fcntl
 
-        # So that the worker does not wait while this process is busy. Only a wish.
+        # So that the worker does not wait while this process is busy. It may be refused.
         with contextlib.suppress(OSError):
             fcntl.fcntl(process.stdout, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
     return process
