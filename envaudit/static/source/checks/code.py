@@ -24,16 +24,8 @@ from envaudit.static.source.linking.values import (
 )
 
 _RUN_WHOLE_SOURCE = ("run_path", "spec_from_file_location", "SourceFileLoader", "load_source")
-_OPENERS = {
-    "open",
-    "GzipFile",
-    "BZ2File",
-    "LZMAFile",
-    "BytesIO",
-    "decompress",
-    "read",
-    "read_bytes",
-}
+_OPENERS = {"open", "GzipFile", "BZ2File", "LZMAFile", "BytesIO"}
+_OPENERS |= {"decompress", "read", "read_bytes"}
 
 
 def check_code(context: Context, site: CallSite, api: Api) -> None:

@@ -10,14 +10,7 @@ from envaudit.static.caps import Cap, Effect
 from envaudit.static.package.shell import deeds
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks import provenance
-from envaudit.static.source.checks.context import (
-    CallSite,
-    Context,
-    Hit,
-    all_known,
-    listed,
-    quoted,
-)
+from envaudit.static.source.checks.context import CallSite, Context, Hit, all_known, listed, quoted
 from envaudit.static.source.linking.bindings import Site
 from envaudit.static.source.linking.flow import Kind
 from envaudit.static.source.linking.values import ListValue, Values, text_of, texts_of

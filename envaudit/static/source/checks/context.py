@@ -25,7 +25,7 @@ _BUNDLED = Cap(MIB, Effect.GAP, "Code imports what this file names. Only {limit}
 _HOME = re.compile(r"^(\$HOME|\$\{HOME\}|%USERPROFILE%|/root|/home/[^/]+|/Users/[^/]+)(?=/.)")
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Hit:
     """A finding, before it is known when the code runs."""
 

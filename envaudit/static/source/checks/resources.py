@@ -47,9 +47,7 @@ def check_unit(context: Context, unit: Unit) -> None:
     for span in unit.scope.endless_loops:
         calls = [call for call in unit.calls() if span.line <= call.span.line <= span.end_line]
         message = "Nothing in this loop ends it."
-        context.hits.append(
-            Hit(rule="endless-loop", unit=unit, span=span, message=message, code=tuple(calls))
-        )
+        context.hits.append(Hit("endless-loop", unit, span, message, tuple(calls)))
     sizes = [(located, _repeated(context, unit, located.value)) for located in unit.scope.repeats]
     for call in unit.calls() if _collects_ranges(unit.module) else ():
         if last_name(call.function) in _COLLECTORS and call.arguments:
@@ -57,15 +55,9 @@ def check_unit(context: Context, unit: Unit) -> None:
             sizes.append((f.Located(call.arguments[0], call.span), size))
     for located, size in sizes:
         if size >= _MEMORY_BYTES:
-            message, code = f"This sequence takes {_amount(size)}.", (located.value,)
+            message = f"This sequence takes {_amount(size)}."
             context.hits.append(
-                Hit(
-                    rule="giant-allocation",
-                    unit=unit,
-                    span=located.span,
-                    message=message,
-                    code=code,
-                )
+                Hit("giant-allocation", unit, located.span, message, (located.value,))
             )
 
 

@@ -70,9 +70,7 @@ def _check_store(context: Context, unit: Unit, store: f.Mutation, owners: Values
     if changed := [name for name in names if "[" in name or _is_guarded(context, unit, name)]:
         message = f"{quoted(changed[0])} is replaced for the whole process."
         code = (store.owner, store.key, store.value)
-        context.hits.append(
-            Hit(rule="runtime-patch", unit=unit, span=store.span, message=message, code=code)
-        )
+        context.hits.append(Hit("runtime-patch", unit, store.span, message, code))
 
 
 def check_words(context: Context, module: Module) -> None:
@@ -89,9 +87,7 @@ def check_words(context: Context, module: Module) -> None:
                 continue
             message = f"The code names {quoted(word)}, which {remark}."
             span = f.SourceRange(line, line, 0)
-            context.hits.append(
-                Hit(rule=rule, unit=unit, span=span, message=message, code=(word,), is_literal=True)
-            )
+            context.hits.append(Hit(rule, unit, span, message, (word,), is_literal=True))
 
 
 def check_variables_read(
@@ -102,7 +98,7 @@ def check_variables_read(
         rule = "credential-access" if is_grave else "environment-read"
         what = "an environment variable" if name == f.HOLE else f"the variable {quoted(name)}"
         message = f"The code reads {what}."
-        context.hits.append(Hit(rule=rule, unit=unit, span=span, message=message, code=(name,)))
+        context.hits.append(Hit(rule, unit, span, message, (name,)))
 
 
 def _members(owners: Values, keys: list[str]) -> list[str]:

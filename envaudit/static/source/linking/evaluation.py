@@ -10,7 +10,7 @@ import posixpath
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from functools import lru_cache, partial, reduce
+from functools import cache, lru_cache, partial, reduce
 from operator import getitem
 from typing import Any, Final
 
@@ -62,7 +62,7 @@ from envaudit.static.source.linking.values import (
     union,
     unmarked,
 )
-from envaudit.static.source.linking.work import WorkMeter, too_deep
+from envaudit.static.source.linking.work import WorkMeter, cut_short, too_deep
 
 _LEVELS_ON_A_STACK: Final = 400
 FRAMES_NEEDED = _LEVELS_ON_A_STACK * 16
@@ -74,12 +74,7 @@ _CHARACTERS_A_STEP: Final = 64
 _DEPTH = too_deep(40_000, reason="Its names depend on each other too deeply to be resolved.")
 _WIDE_STEPS = Cap(100_000, Effect.DEFERRED, "A second try at a value takes {limit} steps.")
 _NAME = Cap(150, Effect.CAUTIOUS, "A dotted name of over {limit} characters counts as computed.")
-_NEEDED = Cap(
-    0,
-    Effect.GAP,
-    "What is used here has too many possible values, or is too long, to be worked out in full.",
-    remedy="Simplify the code, or read it and record a waiver.",
-)
+_NEEDED = cut_short(0, reason="A value here is too long, or has too many forms, to be worked out.")
 _NO_NUMBERS = f.Each(f.Operation("Literal", (hashlib.sha256(b"[]").hexdigest(),)))
 """Ends a long list from which no numbers were dropped."""
 
@@ -116,17 +111,6 @@ _INTERNALS: dict[str, Callable[[Any], Any]] = {
 class Frame:
     """A unit's code for any caller, for one call, or for one turn of a comprehension."""
 
-    __slots__ = (
-        "depth",
-        "entered",
-        "fixed",
-        "is_catching_up",
-        "memory",
-        "self_name",
-        "self_values",
-        "unit",
-    )
-
     def __init__(self, unit: Unit, depth: int = 0) -> None:
         self.unit = unit
         self.depth = depth
@@ -156,14 +140,6 @@ class Frame:
         return frame
 
 
-class Frames(dict[Unit, Frame]):
-    """The frame of each unit for any caller, made on first use."""
-
-    def __missing__(self, unit: Unit) -> Frame:
-        frame = self[unit] = Frame(unit)
-        return frame
-
-
 class Evaluator:
     """A first evaluator knows nothing of parameters, and gives the call graph.
 
@@ -176,7 +152,8 @@ class Evaluator:
         self.callers_of = first[1] if first else None
         self._wide: Evaluator | None = None
         self._too_wide: set[int] = set()
-        self._frames = Frames()
+        self._frames = cache(Frame)
+        """The frame of each unit for any caller, made on first use."""
         self._depth = 0
         self._stack_end = _LEVELS_ON_A_STACK
         self._steps_in_context = 0
@@ -210,11 +187,11 @@ class Evaluator:
         self._kinds_of_owner = self._kinds if first else self._kinds_of_holder
 
     def bounded_values(self, unit: Unit, expression: f.Expr) -> Values:
-        return self.within(self._frames[unit], expression)
+        return self.within(self._frames(unit), expression)
 
     def values(self, unit: Unit, expression: f.Expr) -> Values:
         """Where a cap was hit, the second evaluator tries again with far higher ones."""
-        values = self.within(self._frames[unit], expression)
+        values = self.within(self._frames(unit), expression)
         if self.callers_of is None or not is_truncated(values) or id(expression) in self._too_wide:
             return values
         self._wide = self._wide or Evaluator(self.program, (self.members, self.callers_of))
@@ -242,17 +219,17 @@ class Evaluator:
         """As `values`, without working out what is later put into a container."""
         root = expression.owner if type(expression) is f.Attribute else expression
         if type(root) is not f.Name or unit.module.settled_from.get(root.id, 0) > root.at:
-            return self.within(self._frames[unit], expression, self._kinds_of_holder)
+            return self.within(self._frames(unit), expression, self._kinds_of_holder)
         # Such as `np.array`, which a module can use hundreds of times.
         key = unit.module, root.id, type(expression) is f.Attribute and expression.name
         values = self._common.get(key)
         if values is None:
-            values = self.within(self._frames[unit], expression, self._kinds_of_holder)
+            values = self.within(self._frames(unit), expression, self._kinds_of_holder)
             self._common[key] = values
         return values
 
     def values_at(self, sites: Iterable[Site]) -> Values:
-        return union([self._once(self._frames[unit], value) for unit, value in sites])
+        return union([self._once(self._frames(unit), value) for unit, value in sites])
 
     def within(self, frame: Frame, expression: f.Expr, kinds: _Kinds | None = None) -> Values:
         evaluate = (kinds or self._kinds).get(type(expression))
@@ -374,7 +351,7 @@ class Evaluator:
         groups = []
         for binding in bindings:
             home = module.units[binding.scope]
-            groups.append(self._once(frame if home is unit else self._frames[home], binding.value))
+            groups.append(self._once(frame if home is unit else self._frames(home), binding.value))
         if len(bindings) > 1:
             self._meter.spend(len(bindings))
         if module.has_stars and home_of(unit, name.id).parent is None:
@@ -490,7 +467,7 @@ class Evaluator:
         parameter = unit.scope.parameters[index]
         if index == 0 and frame.self_values:
             return frame.self_values
-        outer = self._frames[unit.parent or unit]
+        outer = self._frames(unit.parent or unit)
         if frame.entered:
             caller, calling_frame = frame.entered
             given = [self.within(calling_frame, a) for a in argument_for(unit, index, caller)]

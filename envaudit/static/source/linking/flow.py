@@ -41,6 +41,7 @@ from envaudit.static.source.linking.values import (
     items_of,
     texts_of,
 )
+from envaudit.static.source.linking.work import cut_short
 
 
 class Kind(Enum):
@@ -73,12 +74,7 @@ class Source(NamedTuple):
 Sources = dict[Kind, Source]
 
 
-_STEPS = Cap(
-    100_000,
-    Effect.GAP,
-    "Where a value that is used here comes from was not found in {limit} steps.",
-    remedy="Simplify the code, or read it and record a waiver.",
-)
+_STEPS = cut_short(100_000, reason="The origin of a value here was not found in {limit} steps.")
 _CALL_STACK = Cap(4, Effect.CAUTIOUS, "Past {limit} nested calls, a search returns to any caller.")
 _SURE_DISTANCE: Final = 6
 """A flow that crosses more functions is reported, but is not sure enough to reject."""

@@ -41,17 +41,8 @@ _GUESSES = Cap(4, Effect.CAUTIOUS, "A call that fits over {limit} methods leaves
 CONTAINER_METHODS = frozenset(
     name for kind in (str, list, dict, set) for name in dir(kind) if name[0] != "_"
 )
-_COMMON_METHODS = CONTAINER_METHODS | {
-    "__init__",
-    "read",
-    "write",
-    "close",
-    "reset",
-    "step",
-    "render",
-    "seed",
-    "sample",
-}
+_COMMON_METHODS = CONTAINER_METHODS | {"__init__", "read", "write", "close"}
+_COMMON_METHODS |= {"reset", "step", "render", "seed", "sample"}
 
 
 class Link(IntEnum):

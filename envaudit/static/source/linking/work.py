@@ -10,12 +10,9 @@ from typing import Final
 
 from envaudit.static.caps import Cap, Effect
 
-too_deep = partial(
-    Cap,
-    effect=Effect.GAP,
-    kind="source-too-deep",
-    remedy="Simplify the code, or read it and record a waiver.",
-)
+_REMEDY = "Simplify the code, or read it and record a waiver."
+cut_short = partial(Cap, effect=Effect.GAP, remedy=_REMEDY)
+too_deep = partial(cut_short, kind="source-too-deep")
 _REASON = "Following the names in this source takes more work than is allowed."
 _STEPS = too_deep(2_000_000, reason=_REASON)
 _SECONDS = too_deep(30, reason=_REASON)  # Of CPU time, since not every step costs the same.
