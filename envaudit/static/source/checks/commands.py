@@ -7,7 +7,7 @@ from envaudit.knowledge.apis import Api, Use
 from envaudit.knowledge.literals import is_one_of
 from envaudit.model.vocabulary import Capability
 from envaudit.static.caps import Cap, Effect
-from envaudit.static.package.shell import deeds
+from envaudit.static.package.shell import find_behaviours
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks import provenance
 from envaudit.static.source.checks.context import CallSite, Context, Hit, all_known, listed, quoted
@@ -199,9 +199,9 @@ def check_script(hit: Hit, scripts: list[str], lines: list[str]) -> bool:
     for text in dict.fromkeys(scripts + lines):
         if is_one_of("elsewhere", text):
             continue
-        for deed in deeds(_KEY_FOR_ITS_CLIENT.sub("", text)):
-            if text in run_by_shell or deed.behaviour.rule in _NEED_NO_SHELL:
-                seen.setdefault(deed.behaviour.rule, deed.behaviour.does)
+        for shown in find_behaviours(_KEY_FOR_ITS_CLIENT.sub("", text)):
+            if text in run_by_shell or shown.behaviour.rule in _NEED_NO_SHELL:
+                seen.setdefault(shown.behaviour.rule, shown.behaviour.does)
     for name, (rule, capability) in _RULES.items():
         if name in seen:
             hit.capability = capability or hit.capability

@@ -74,7 +74,7 @@ def _opinion(content: bytes, in_worker: bool) -> second_opinion.Opinion | None:
         if second_opinion.can_fire(text):
             tree, text = parse_outline(text, in_worker)
             opinion = second_opinion.examine("", text, tree)
-            return opinion if opinion.remarks or opinion.failure else None
+            return opinion if opinion.issues or opinion.failure else None
     return None
 
 
