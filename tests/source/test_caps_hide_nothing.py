@@ -285,3 +285,10 @@ def test_a_cap_that_a_pickles_question_hits_is_a_gap(tmp_path, monkeypatch):
         report = report_of(tmp_path / "a", files, use_cache=True)
         assert ("maze.py", "source-too-deep") in [(gap.path, gap.kind) for gap in report.gaps]
     assert not report_of(tmp_path / "b", files["maze.py"]).gaps
+
+
+def test_a_cap_that_is_hit_in_a_worker_is_a_gap_on_a_repeat_scan_too(tmp_path, monkeypatch):
+    monkeypatch.setenv("ENVAUDIT_CACHE_DIR", str(tmp_path / "cache"))
+    for _ in range(2):
+        report = report_of(tmp_path / "a", "a" + ".a" * 30_000, use_cache=True)
+        assert [(gap.path, gap.kind) for gap in report.gaps] == [("maze.py", "source-too-deep")]

@@ -7,7 +7,7 @@ from typing import Any
 from envaudit.static.source import facts as f
 
 _SOURCE_KEY = re.compile(r'(?<!\\)"(?:source|input)"\s*:\s*(?=["\[])')
-_STRING = re.compile(r'\s*,?\s*("(?:[^"\\]|\\.)*")')
+_STRING = re.compile(r'\s*,?\s*("(?:[^"\\]|\\.)*+")')
 _ESCAPE = re.compile(r"(\s*)(?:([\w, ]+=)\s*)?(!!?|%)(?!=)(.*)")
 _HELP = re.compile(r"(\s*)(?:\?+[\w.]+|[\w.]+\?+)\s*$")
 _SHELL_MAGICS = {"sx", "system", "sc", "pip", "conda", "mamba", "uv", "run"}
