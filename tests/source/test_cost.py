@@ -41,20 +41,23 @@ def test_findings_on_one_line_take_linear_work(tmp_path, call):
     assert calls_made(tmp_path, line(500)) < 11 * calls_made(tmp_path, line(50))
 
 
+def peak_of(process):
+    with open(f"/proc/{process.pid}/status") as status:
+        return int(status.read().split("VmHWM:")[1].split()[0]) << 10
+
+
 def scan_with_peak(folder):
-    """The report, and the sum of the peak memory of each process."""
-    peaks = {}
+    """The report, and the highest sum of the peak memory of processes that ran together."""
+    peak = 0
     with (folder.parent / "report.json").open("w+") as output:
         command = [ENVAUDIT, "scan", folder, "--no-cache", "--format=json"]
         scan = psutil.Popen(command, stdout=output)
         while scan.poll() is None:
             with suppress(psutil.Error, OSError, IndexError):
-                for process in (scan, *scan.children(recursive=True)):
-                    with open(f"/proc/{process.pid}/status") as status:
-                        peaks[process.pid] = int(status.read().split("VmHWM:")[1].split()[0]) << 10
+                peak = max(peak, sum(map(peak_of, (scan, *scan.children(recursive=True)))))
                 scan.wait(0.05)
         output.seek(0)
-        return json.load(output), sum(peaks.values())
+        return json.load(output), peak
 
 
 def table(item, brackets="[]"):
