@@ -32,6 +32,7 @@ from envaudit.system.temporary import temporary_folder
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.02
+QUICK_REPLY_SECONDS = 0.001
 START_SECONDS = 60
 KEPT_OUTPUT_BYTES = 4096
 
@@ -98,7 +99,7 @@ class Session:
         with ExitStack() as cleanup:
             bundle = cleanup.enter_context(temporary_folder("sandbox"))
             write_bundle(bundle, self._spec)
-            self._process = SandboxProcess(bundle, cleanup.enter_context(ExitStack()))
+            self._process = SandboxProcess(bundle, cleanup)
             started: Future[None] = Future()
             self._watchdog = threading.Thread(target=self._watch, args=[started], daemon=True)
             self._watchdog.start()
@@ -151,8 +152,15 @@ class Session:
                 if request is not None:
                     self._unsent = memoryview(frame(request))
                     self._write()
+                if not self._unsent and not is_done():
+                    # Each event would wake this thread. A quick reply's are read in one batch.
+                    self._process.wait_for_reply(QUICK_REPLY_SECONDS)
+                # Even if the call is done: the watchdog cannot get in between a stream of calls.
+                self._read(replies=not is_done())
                 while not is_done():
-                    self._step(deadline, timeout)
+                    self._step()
+                    if time.monotonic() > deadline and not is_done():
+                        raise timed_out("call_seconds", timeout)
             except BaseException as error:
                 # An interruption too, since it may have left half a frame in a pipe.
                 self._end(error if isinstance(error, Exception) else SessionEnded("Interrupted."))
@@ -161,27 +169,31 @@ class Session:
             finally:
                 self._in_call = False
 
-    def _step(self, deadline: float, timeout: float) -> None:
+    def _step(self) -> None:
         """One round of a call. It reads while it writes, so two full pipes cannot deadlock."""
         if self._closing.is_set():
             raise SessionEnded("The session is closed.")
-        if time.monotonic() > deadline:
-            raise timed_out("call_seconds", timeout)
         had_exited = self.exit_status is not None
         self._process.wait(0 if had_exited else TICK_SECONDS, writing=bool(self._unsent))
         self._write()
-        # Replies are read first. gVisor sends an event before the guest goes on, so the events
-        # that led to these replies are by then waiting to be read.
-        replies = self._process.read_replies()
-        self._received += replies
-        limit = self._spec.limits.reply_mib
-        if max(len(self._received), self._reply_end()) > HEADER.size + limit * MIB:
-            raise ReplyTooLarge(f"The sandboxed program's reply is larger than {limit} MiB.")
-        if not self._supervise() and not replies and had_exited:
+        if not self._read(replies=True) and had_exited:
             if not self._has_run:
                 raise self.failure_to_start()
             self._report_unreadable_calls()
             raise ProgramExited(f"The sandboxed program exited with status {self.exit_status}.")
+
+    def _read(self, *, replies: bool) -> bool:
+        """Take in what has arrived, and keep the limits. Says whether there was anything."""
+        # Replies come first. gVisor sends an event before the guest goes on, so the events that
+        # led to these replies are by then waiting to be read.
+        data = self._process.read_replies() if replies else b""
+        self._received += data
+        limit = self._spec.limits.reply_mib
+        if max(len(self._received), self._reply_end()) > HEADER.size + limit * MIB:
+            raise ReplyTooLarge(f"The sandboxed program's reply is larger than {limit} MiB.")
+        arrived = self._read_events_and_output()
+        self._keep_limits()
+        return arrived or bool(data)
 
     def _write(self) -> None:
         if self._unsent:
@@ -215,27 +227,26 @@ class Session:
                 with self._lock:
                     try:
                         self._process.wait(0, writing=False)
-                        is_busy = self._error is None and self._supervise()
+                        is_busy = self._error is None and self._read(replies=False)
                     except Exception as error:
                         self._end(error)
         with self._lock:
             self._meter.sample_cpu()
             self._process.kill()
 
-    def _supervise(self) -> bool:
-        """Pass on events and output, and keep the limits. Says whether anything had arrived."""
-        arrived = self._read_events_and_output()
+    def _keep_limits(self) -> None:
         now = self.usage.seconds = time.monotonic() - self._epoch
         if now - self._ticked_at >= TICK_SECONDS and self.exit_status is None:
             self._ticked_at = now
             self.exit_status = self._process.exit_status()
-            if kernel_pid := self._process.kernel_pid():
+            if self.exit_status is not None:
+                self._process.kill()  # In case gVisor's kernel has outlived runsc.
+            elif kernel_pid := self._process.kernel_pid():
                 self._meter.sample(kernel_pid)
             elif now - self._opened_at > START_SECONDS:
                 raise self.failure_to_start()
         self._meter.check()
         self._listener.check(now)
-        return arrived
 
     def _read_events_and_output(self) -> bool:
         usage, before = self.usage, self.usage.events

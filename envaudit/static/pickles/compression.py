@@ -6,12 +6,15 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Final
 
 from envaudit.model.limits import MIB
-from envaudit.static.pickles.errors import Unreadable
+from envaudit.static.pickles.limits import Unreadable
 
-_INPUT_PIECE = 16 * 1024
+_INPUT_PIECE: Final = 16 * 1024
+_OUTPUT_PIECE: Final = MIB
+_ZLIB_HEADER_END: Final = 0x8000
+_ZLIB_CHECK: Final = 31
 _ERRORS = (zlib.error, lzma.LZMAError, OSError, EOFError, RuntimeError, ValueError)
 
 
@@ -49,13 +52,13 @@ class Codec:
     """Bytes to step over."""
 
     def starts(self, data: memoryview, at: int = 0) -> bool:
-        return re.match(self.magic, data[at : at + 32], re.DOTALL) is not None
+        return re.match(self.magic, data[at:], re.DOTALL) is not None
 
 
 def _zlib_headers() -> bytes:
-    pairs = (bytes([method, flags]) for method in range(8, 128, 16) for flags in range(256))
-    valid = (pair for pair in pairs if int.from_bytes(pair) % 31 == 0 and not pair[1] & 32)
-    return b"|".join(map(re.escape, valid))
+    """RFC 1950: a multiple of 31 that names deflate, and no preset dictionary."""
+    valid = (n for n in range(0, _ZLIB_HEADER_END, _ZLIB_CHECK) if n & 0x0F20 == 0x0800)
+    return b"|".join(re.escape(header.to_bytes(2)) for header in valid)
 
 
 DEFLATE = Codec("deflate", b"(?!)", lambda: _Inflater(-15))
@@ -132,5 +135,5 @@ class Unpacker:
                 self.end += len(compressed)
                 if not compressed:
                     raise Unreadable(f"its {self._codec.name} stream is cut short", self.end)
-            yield decompressor.decompress(compressed, MIB)
+            yield decompressor.decompress(compressed, _OUTPUT_PIECE)
         self.end -= len(decompressor.unused_data or b"")

@@ -2,17 +2,24 @@
 
 Facts depend on the file's bytes alone. What a name means is worked out later, across files.
 No node has subclasses, so hot code asks `type(node) is ...`, which is quicker than `isinstance`.
+The names of expression classes and of their fields are part of fingerprints.
 """
 
-from enum import IntEnum
-from typing import TypeAlias
+import re
+from enum import IntEnum, auto
+from typing import Final, TypeAlias
 
 from msgspec import Struct
 
+from envaudit.model.finding import Gap
+
 HOLE = "\uf8ff"
 """Stands for the part of a string that is not known."""
-AT_THE_END = 1 << 39
+AT_THE_END: Final = 1 << 39
 """The position after every binding."""
+ROUNDED_FROM: Final = 1 << 62
+"""An integer this large is kept as a float, since MessagePack has no room for it."""
+_DIGEST = re.compile(f"{HOLE}[0-9a-f]{{64}}{HOLE}")
 
 
 class _Node(Struct, array_like=True, gc=False, frozen=True):
@@ -34,7 +41,7 @@ class Attribute(_Node, frozen=True, tag=3):
     name: str
 
 
-class Result(_Node, frozen=True, tag=4):
+class CallResult(_Node, frozen=True, tag=4):
     call: int
     """An index into `Facts.calls`."""
 
@@ -95,10 +102,15 @@ class Passed(_Node, frozen=True, tag=14):
 
 _Literal: TypeAlias = str | int | float | bool | Bytes | None
 _Container: TypeAlias = Sequence | Mapping | Comprehension
-_Reference: TypeAlias = Name | Attribute | Item | Each | Result | Definition | Import | Passed
+_Reference: TypeAlias = Name | Attribute | Item | Each | CallResult | Definition | Import | Passed
 Expr: TypeAlias = _Literal | _Container | _Reference | Operation | Either
 
 OPAQUE = Operation("Opaque", ())
+
+
+def is_shortened(text: str) -> bool:
+    """Whether the middle of a long literal was replaced by its digest."""
+    return HOLE in text and _DIGEST.search(text) is not None
 
 
 def last_name(expression: Expr) -> str | None:
@@ -114,7 +126,7 @@ def root_of(expression: Expr) -> Expr:
     return expression
 
 
-class Span(_Node, frozen=True):
+class SourceRange(_Node, frozen=True):
     line: int
     end_line: int
     offset: int
@@ -126,7 +138,7 @@ class Call(_Node, frozen=True):
     arguments: tuple[Expr, ...]
     keywords: dict[str, Expr]
     """`**` holds what is spread."""
-    span: Span
+    span: SourceRange
     scope: int
     deferred: bool = False
     """Implied by handing a callable to something like `partial` or `Thread`."""
@@ -138,23 +150,23 @@ class Binding(_Node, frozen=True):
     """Where `value` is evaluated, which `global` can make another scope than the name's."""
     at: int
     block: int
-    """An index into `Facts.block_ends`. Until then, this hides earlier bindings."""
+    """An index into `Facts.block_ends`. Until its block ends, this hides earlier bindings."""
     line: int
 
 
-class Store(_Node, frozen=True):
+class Mutation(_Node, frozen=True):
     """`owner.key = value`, `owner[key] = value`, or something like `owner.append(value)`."""
 
     owner: Expr
     key: Expr
     value: Expr
     is_item: bool
-    span: Span
+    span: SourceRange
 
 
 class Located(_Node, frozen=True):
     value: Expr
-    span: Span
+    span: SourceRange
 
 
 class Parameter(_Node, frozen=True):
@@ -166,10 +178,10 @@ class Parameter(_Node, frozen=True):
 
 
 class ScopeKind(IntEnum):
-    MODULE = 0
-    CLASS = 1
-    FUNCTION = 2
-    MAIN = 3  # The body of `if __name__ == "__main__":`.
+    MODULE = auto()
+    CLASS = auto()
+    FUNCTION = auto()
+    MAIN = auto()  # The body of `if __name__ == "__main__":`.
 
 
 class Scope(Struct, gc=False, omit_defaults=True):
@@ -183,7 +195,7 @@ class Scope(Struct, gc=False, omit_defaults=True):
     bindings: dict[str, list[Binding]] = {}
     calls: list[int] = []
     returns: list[Expr] = []
-    stores: list[Store] = []
+    stores: list[Mutation] = []
     imports: list[Located] = []
     mentions: list[Located] = []
     """Names that are used without being called, and could stand for a callable or a module."""
@@ -194,18 +206,10 @@ class Scope(Struct, gc=False, omit_defaults=True):
     variables_read: list[Located] = []
     """The keys in what looks like `os.environ[key]`."""
     loops: list[tuple[int, int]] = []
-    endless_loops: list[Span] = []
+    endless_loops: list[SourceRange] = []
 
 
-class Problem(_Node, frozen=True):
-    """Why a file, or a part of one, was not examined."""
-
-    kind: str
-    reason: str
-    line: int | None = None
-
-
-class Place(_Node, frozen=True):
+class NotebookLine(_Node, frozen=True):
     """Where a line of a notebook's code is."""
 
     file_line: int
@@ -217,6 +221,7 @@ class Facts(Struct, gc=False, omit_defaults=True):
     scopes: list[Scope] = []
     calls: list[Call] = []
     block_ends: list[int] = []
-    problems: list[Problem] = []
-    places: list[Place] = []
-    """For a notebook, by line of the code less one."""
+    gaps: list[Gap] = []
+    """Without a path, since files with the same bytes share their facts."""
+    places: list[NotebookLine] = []
+    """For a notebook, one for each line of its code."""

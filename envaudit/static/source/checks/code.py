@@ -6,38 +6,31 @@ from envaudit.knowledge.apis import Api, Use
 from envaudit.model.vocabulary import Severity
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks import provenance
-from envaudit.static.source.checks.command_text import check_python_text
+from envaudit.static.source.checks.commands import check_python_text
 from envaudit.static.source.checks.context import CallSite, Context, all_known, listed
 from envaudit.static.source.facts import last_name
-from envaudit.static.source.linking.arguments import given
-from envaudit.static.source.linking.names import Site, bindings_of, sites_of
+from envaudit.static.source.linking.bindings import Site, bindings_of, given, sites_of
+from envaudit.static.source.linking.flow import INPUTS, Sources
 from envaudit.static.source.linking.program import Unit
-from envaudit.static.source.linking.sources import INPUTS, Sources
 from envaudit.static.source.linking.values import (
     ROOT,
     External,
     Instance,
     Method,
     Values,
-    is_whole,
+    is_known_text,
     texts_of,
+    union,
 )
 
 _RUN_WHOLE_SOURCE = ("run_path", "spec_from_file_location", "SourceFileLoader", "load_source")
-_OPENERS = {
-    "open",
-    "GzipFile",
-    "BZ2File",
-    "LZMAFile",
-    "BytesIO",
-    "decompress",
-    "read",
-    "read_bytes",
-}
+_OPENERS = {"open", "GzipFile", "BZ2File", "LZMAFile", "BytesIO"}
+_OPENERS |= {"decompress", "read", "read_bytes"}
 
 
 def check_code(context: Context, site: CallSite, api: Api) -> None:
-    values = context.values(site, api.argument)
+    # A cap leaves no gap here: running text that is not known is what the finding says.
+    values = union(context.evaluator.values(*text) for text in context.sites(site, api.argument))
     if (
         site.api.startswith("timeit")
         and values
@@ -64,7 +57,7 @@ def check_code(context: Context, site: CallSite, api: Api) -> None:
 
 
 def _is_fixed(sources: Sources, values: Values) -> bool:
-    return not INPUTS & sources.keys() and all(map(is_whole, values))
+    return not INPUTS & sources.keys() and all(map(is_known_text, values))
 
 
 def check_loaded_file(context: Context, site: CallSite, api: Api) -> None:
@@ -120,30 +113,37 @@ def _is_dumped_here(context: Context, subject: Site) -> bool:
     if isinstance(value, f.Name):
         sites = sites_of(unit.module, bindings_of(unit, value)[0])
         value = sites[0].value if len(sites) == 1 and sites[0].unit is unit else None
-    if not isinstance(value, f.Result):
+    if not isinstance(value, f.CallResult):
         return False
     callees = context.evaluator.values(unit, unit.module.facts.calls[value.call].function)
     return callees in [(External(f"{name}.dumps"),) for name in ("pickle", "cloudpickle", "dill")]
 
 
-def _paths(context: Context, subject: Site, depth: int = 0) -> list[str]:
+def _paths(context: Context, subject: Site) -> list[str]:
     """The files behind a path, an open file, or what was read from one."""
-    unit, value = subject
-    inner: list[Site] = []
+    paths, pending, seen = [], [subject], set()
+    while pending:
+        unit, value = site = pending.pop()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if inner := _made_from(context, site):
+            pending += reversed(inner)
+        else:
+            values = context.evaluator.needed(unit, [value], unit.scope.line)
+            paths += [f.HOLE] if any(isinstance(v, bytes) for v in values) else texts_of(values)
+    return paths
+
+
+def _made_from(context: Context, site: Site) -> list[Site]:
+    """The calls that a variable is bound to, or what a call opens or reads."""
+    unit, value = site
     if isinstance(value, f.Name):
         sites = sites_of(unit.module, bindings_of(unit, value)[0])
-        inner = sites[:4] if all(isinstance(found.value, f.Result) for found in sites) else []
-    elif isinstance(value, f.Result):
-        call = unit.module.facts.calls[value.call]
-        if last_name(call.function) in _OPENERS:
-            owners = context.evaluator.values(unit, call.function)
-            is_method = (
-                any(getattr(owner, "receiver", None) for owner in owners) or not call.arguments
-            )
-            inner = [
-                Site(unit, part) for part in given(call, ("self",) if is_method else (0, "file"))
-            ]
-    if inner and depth < 6:
-        return [path for found in inner for path in _paths(context, found, depth + 1)]
-    values = context.evaluator.values(unit, value)
-    return [f.HOLE] if any(isinstance(v, bytes) for v in values) else texts_of(values)
+        return sites if all(isinstance(found.value, f.CallResult) for found in sites) else []
+    call = unit.module.facts.calls[value.call] if isinstance(value, f.CallResult) else None
+    if call is None or last_name(call.function) not in _OPENERS:
+        return []
+    owners = context.evaluator.values(unit, call.function)
+    is_method = any(getattr(owner, "receiver", None) for owner in owners) or not call.arguments
+    return [Site(unit, part) for part in given(call, ("self",) if is_method else (0, "file"))]

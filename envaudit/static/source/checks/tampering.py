@@ -1,11 +1,11 @@
-"""Changes to the interpreter or a framework, probes for a sandbox, and telling literals."""
+"""Changes to the interpreter or a framework, probes for a sandbox, and suspicious literals."""
 
 from envaudit.knowledge.apis import Api, Use, canonical, is_sensitive_module
 from envaudit.knowledge.literals import is_one_of
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks.context import CallSite, Context, Hit, plain_path, quoted
 from envaudit.static.source.linking.program import Module, Unit
-from envaudit.static.source.linking.values import External, Namespace, Vague, Values, texts_of
+from envaudit.static.source.linking.values import External, Namespace, Unknown, Values, texts_of
 
 _PATCHERS = {"builtins.setattr", "builtins.delattr", "unittest.mock.patch.object"}
 _RULES = {
@@ -51,8 +51,8 @@ def _is_shared(owner: object) -> bool:
     return type(owner) is Namespace or (type(owner) is External and "()" not in owner.name)
 
 
-def _check_store(context: Context, unit: Unit, store: f.Store, owners: Values) -> None:
-    keys = texts_of(context.evaluator.values(unit, store.key))
+def _check_store(context: Context, unit: Unit, store: f.Mutation, owners: Values) -> None:
+    keys = texts_of(context.evaluator.needed(unit, [store.key], store.span.line))
     if not store.is_item:
         names = _members(owners, keys)
     elif External("os.environ") in owners:
@@ -65,18 +65,16 @@ def _check_store(context: Context, unit: Unit, store: f.Store, owners: Values) -
     else:
         spaces = [o.owner for o in owners if isinstance(o, Namespace)]
         names = _members((*spaces, *(o for o in owners if o == External("builtins"))), keys)
-    if store.is_item and Namespace(Vague.ANY_MODULE) in owners:
+    if store.is_item and Namespace(Unknown.ANY_MODULE) in owners:
         names = [f"another scope's [{key}]" for key in keys]
     if changed := [name for name in names if "[" in name or _is_guarded(context, unit, name)]:
         message = f"{quoted(changed[0])} is replaced for the whole process."
         code = (store.owner, store.key, store.value)
-        context.hits.append(
-            Hit(rule="runtime-patch", unit=unit, span=store.span, message=message, code=code)
-        )
+        context.hits.append(Hit("runtime-patch", unit, store.span, message, code))
 
 
 def check_words(context: Context, module: Module) -> None:
-    """Literals that matter wherever they go. A line that a call accounts for is dropped later."""
+    """Literals that matter wherever they go. `without_repeats` drops those that a call reads."""
     for unit in module.units:
         for word, line in unit.scope.words.items():
             if word[0] == " ":
@@ -88,19 +86,19 @@ def check_words(context: Context, module: Module) -> None:
             else:
                 continue
             message = f"The code names {quoted(word)}, which {remark}."
-            span = f.Span(line, line, 0)
-            context.hits.append(
-                Hit(rule=rule, unit=unit, span=span, message=message, code=(word,), is_literal=True)
-            )
+            span = f.SourceRange(line, line, 0)
+            context.hits.append(Hit(rule, unit, span, message, (word,), is_literal=True))
 
 
-def check_variables_read(context: Context, unit: Unit, span: f.Span, keys: list[f.Expr]) -> None:
-    for name in [text for key in keys for text in texts_of(context.evaluator.values(unit, key))]:
+def check_variables_read(
+    context: Context, unit: Unit, span: f.SourceRange, keys: list[f.Expr]
+) -> None:
+    for name in texts_of(context.evaluator.needed(unit, keys, span.line)):
         is_grave = is_one_of("infrastructure_variables", name)
         rule = "credential-access" if is_grave else "environment-read"
         what = "an environment variable" if name == f.HOLE else f"the variable {quoted(name)}"
         message = f"The code reads {what}."
-        context.hits.append(Hit(rule=rule, unit=unit, span=span, message=message, code=(name,)))
+        context.hits.append(Hit(rule, unit, span, message, (name,)))
 
 
 def _members(owners: Values, keys: list[str]) -> list[str]:

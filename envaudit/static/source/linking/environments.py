@@ -1,33 +1,40 @@
 """Finding the environments that a submission declares, and the code behind each."""
 
 import json
+import mmap
 import posixpath
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from envaudit.knowledge.environments import Markers, Register, environment_knowledge
 from envaudit.model.inventory import Declaration, DeclaredEnvironment
+from envaudit.model.limits import MIB
 from envaudit.model.snapshot import FileKind, Snapshot
+from envaudit.static.caps import Cap, Effect
 from envaudit.static.source import facts as f
 from envaudit.static.source.facts import last_name
-from envaudit.static.source.linking.access import attribute_of
-from envaudit.static.source.linking.arguments import given
+from envaudit.static.source.linking.bindings import given
 from envaudit.static.source.linking.evaluation import Evaluator
 from envaudit.static.source.linking.graph import CallGraph
 from envaudit.static.source.linking.program import Module, Unit
-from envaudit.static.source.linking.results import object_named
 from envaudit.static.source.linking.values import (
     External,
     Method,
     Values,
-    is_whole,
+    is_known_text,
     items_of,
     union,
 )
 
-_LARGEST_DATA_FILE = 1 << 20
+_MANIFEST = Cap(MIB, Effect.GAP, "This manifest is over {limit} bytes, and was not read.")
+_JSON_BYTES = Cap(MIB, Effect.CAUTIOUS, "JSON of over {limit} bytes is searched, not parsed.")
+# The parser recurses in C, where the raised recursion limit would not protect the stack.
+_JSON_BRACKETS = Cap(4999, Effect.CAUTIOUS, "So is JSON with over {limit} brackets.")
+_ENTRY_POINT = re.compile(rb'"entry_point"\s*:\s*("(?:[^"\\]|\\.)*+")')
 _SPECS = ("EnvSpec", "WrapperSpec")
 _APP_LINE = re.compile(r"^app:\s*[\"']?([\w.]+:\w+)", re.M)
 
@@ -168,10 +175,10 @@ class Discovery:
                     return
 
     def _argument(self, unit: Unit, call: f.Call, ways: tuple[int | str, ...]) -> Values:
-        return union(self._evaluator.values(unit, value) for value in given(call, ways))
+        return self._evaluator.needed(unit, given(call, ways), call.span.line)
 
     def _register(self, markers: Markers, register: Register, unit: Unit, call: f.Call) -> None:
-        ids = [value for value in self._argument(unit, call, register.id) if is_whole(value)]
+        ids = [value for value in self._argument(unit, call, register.id) if is_known_text(value)]
         targets = self._argument(unit, call, register.entry_point)
         if "vector_entry_point" in call.keywords:
             targets = union([targets, self._argument(unit, call, ("vector_entry_point",))])
@@ -181,7 +188,7 @@ class Discovery:
         is_paired = len(units) == 1 or len(ids) == 1
         for registered_id in ids or [None]:
             names = [self._add(u, registered_id if is_paired else None).entry_point for u in units]
-            written = [target for target in targets if is_whole(target)] or names
+            written = [target for target in targets if is_known_text(target)] or names
             self._declare(
                 markers,
                 Declaration.REGISTRATION,
@@ -195,10 +202,10 @@ class Discovery:
         found = []
         for target in targets:
             values = (target,)
-            if is_whole(target):
+            if is_known_text(target):
                 named, _ = self._program.find(f.Import(target.partition(":")[0]), importer)
                 self.modules.update(dict.fromkeys(named))
-                values = object_named(self._evaluator, target, importer)
+                values = self._evaluator.object_named(target, importer)
             found += [value for value in values if isinstance(value, Unit)]
         return list(dict.fromkeys(found))
 
@@ -213,7 +220,7 @@ class Discovery:
     def _examine_factory(
         self, markers: Markers, module: Module, name: str, binding: f.Binding, homes: set[str]
     ) -> None:
-        values = attribute_of(self._graph.evaluator, (module,), name)
+        values = self._graph.evaluator.attribute_of((module,), name)
         units = [value for value in values if isinstance(value, Unit)]
         if binding.scope != 0 or not (units or self._is_made_from_class(module, binding)):
             return
@@ -234,7 +241,7 @@ class Discovery:
 
     def _is_made_from_class(self, module: Module, binding: f.Binding) -> bool:
         """As in `env = make_env(raw_env)`, and unlike `env = raw_env()`."""
-        if not isinstance(binding.value, f.Result):
+        if not isinstance(binding.value, f.CallResult):
             return False
         arguments = module.facts.calls[binding.value.call].arguments
         values = union(self._graph.evaluator.values(module.top, item) for item in arguments)
@@ -244,15 +251,13 @@ class Discovery:
         manifests = {markers.manifest: markers for markers in self._frameworks}
         for file in snapshot.of_kind(FileKind.TEXT):
             name = posixpath.basename(file.path).lower()
-            if file.size > _LARGEST_DATA_FILE:
-                continue
-            if name in manifests:
+            if name in manifests and not _MANIFEST.exceeded(file.size, file.path):
                 self._manifest(manifests[name].name, file.path, snapshot.read(file.path))
-            elif name.endswith(".json") and b'"entry_point"' in (text := snapshot.read(file.path)):
+            elif name.endswith(".json") and file.size:
                 near = self._program.by_stem.get(posixpath.dirname(file.path))
-                for spec in _specs(text):
-                    for unit in self._units((spec["entry_point"],), near):
-                        self._add(unit, spec["id"])
+                for registered_id, entry_point in _specs(snapshot.root / file.path):
+                    for unit in self._units((entry_point,), near):
+                        self._add(unit, registered_id)
 
     def _manifest(self, framework: str, path: str, content: bytes) -> None:
         app = _APP_LINE.search(content.decode("utf-8-sig", "replace"))
@@ -276,7 +281,7 @@ class Discovery:
 def _is_marked_as_tool(unit: Unit) -> bool:
     calls = unit.module.facts.calls
     return bool(unit.scope.decorators) and any(
-        last_name(calls[mark.call].function if isinstance(mark, f.Result) else mark) == "tool"
+        last_name(calls[mark.call].function if isinstance(mark, f.CallResult) else mark) == "tool"
         for mark in unit.scope.decorators
     )
 
@@ -285,20 +290,28 @@ def _is_base(markers: Markers, name: str) -> bool:
     return name in markers.bases or (bool(markers.bases) and name.endswith("Env"))
 
 
-def _specs(content: bytes) -> list[dict[str, str]]:
-    """The objects in a JSON file that pair an id with an entry point."""
-    found = []
+def _specs(path: Path) -> list[tuple[str | None, str]]:
+    """The entry points in a JSON file, with their ids if the file can be parsed."""
+    found: list[tuple[str | None, str]] = []
 
     def note(item: dict[str, Any]) -> None:
         if all(isinstance(item.get(key), str) for key in ("id", "entry_point")):
-            found.append(
-                {k: item[k].encode("utf-8", "replace").decode() for k in ("id", "entry_point")}
-            )
+            found.append((_encodable(item["id"]), _encodable(item["entry_point"])))
 
-    # The parser recurses in C, where the raised recursion limit would not protect the stack.
-    if content.count(b"[") + content.count(b"{") < 5000:
-        try:
-            json.loads(content, object_hook=note)
-        except (ValueError, RecursionError):
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
+        if view.find(b'"entry_point"') < 0:
             return []
+        if not _JSON_BYTES.exceeded(len(view)):
+            content = view[:]
+            if not _JSON_BRACKETS.exceeded(content.count(b"[") + content.count(b"{")):
+                with suppress(ValueError, RecursionError):
+                    json.loads(content, object_hook=note)
+                    return found
+        for text in dict.fromkeys(_ENTRY_POINT.findall(view)):
+            with suppress(ValueError):
+                found.append((None, _encodable(json.loads(text))))
     return found
+
+
+def _encodable(text: str) -> str:
+    return text.encode("utf-8", "replace").decode()

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 
+from envaudit.static.caps import Cap, Effect
 from envaudit.static.source import facts as f
 from envaudit.static.source.linking.graph import CallGraph, Edge, Link
 from envaudit.static.source.linking.program import Module, Unit
@@ -14,7 +15,7 @@ from envaudit.static.source.linking.values import ROOT
 
 EVERY_MODULE = "*"
 _DOTTED = re.compile(r"\w+(\.\w+)+(:[\w./-]+)?|\w+:[\w./-]+")
-_MOST_HOLES = 4
+_PARTS = Cap(4, Effect.CAUTIOUS, "A name of over {limit} known parts is matched by its ends.")
 
 
 class Uses:
@@ -94,16 +95,16 @@ class Uses:
             found[module.top.path] = tuple(used)
         return found
 
-    def with_stand_ins(
-        self, uses: dict[str, tuple[str, ...]], stand_ins: Mapping[Module, Iterable[Module]]
+    def with_alternatives(
+        self, uses: dict[str, tuple[str, ...]], alternatives: Mapping[Module, Iterable[Module]]
     ) -> dict[str, tuple[str, ...]]:
         """Adds, to the uses of each module, the modules that could be imported in its place."""
         by_stem, uses = self._program.by_stem, dict(uses)
-        for module in by_stem.values() if stand_ins else ():
+        for module in by_stem.values() if alternatives else ():
             stems = [
                 other.stem + module.stem.removeprefix(top.stem)
                 for top in self._program.lineage(module)
-                for other in stand_ins.get(top, ())
+                for other in alternatives.get(top, ())
             ]
             paths = [path for stem in stems if stem in by_stem for path in files_of(by_stem[stem])]
             for own in files_of(module) if paths else ():
@@ -184,7 +185,7 @@ def _matcher(ending: str) -> Callable[[str], object]:
     parts = re.split(f"[{f.HOLE}*]+", ending)
     if len(parts) == 1:
         return lambda path: f"/{path}".endswith(f"/{ending}")
-    if len(parts) > _MOST_HOLES:
+    if _PARTS.exceeded(len(parts)):
         parts = [parts[0], parts[-1]]
     pattern = re.compile("(^|/)" + ".*".join(map(re.escape, parts)) + "$")
     longest = max(parts, key=len)
