@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from datetime import date
 from pathlib import Path
 from typing import Any
 
+from envaudit.model.dependencies import DependencyRequest
 from envaudit.model.errors import EnvauditError, UsageError
 from envaudit.model.report import Report
 from envaudit.model.trial import TrialRequest
@@ -19,9 +21,20 @@ __all__ = ["EnvauditError", "Report", "UsageError", "Verification", "scan", "ver
 StrPath = str | os.PathLike[str]
 
 
-def scan(target: StrPath, *, policy: StrPath | None = None, timeout: float | None = None) -> Report:
+def scan(
+    target: StrPath,
+    *,
+    policy: StrPath | None = None,
+    timeout: float | None = None,
+    dependencies: bool = False,
+    as_of: date | str | None = None,
+    locked: StrPath | None = None,
+    advisories: StrPath | None = None,
+) -> Report:
     """Scan a submission without running it. Raises `EnvauditError` when there is no verdict."""
-    return _examine(target, policy, None, timeout)
+    request = DependencyRequest.of(as_of=as_of, locked=locked, advisories=advisories)
+    is_wanted = dependencies or request != DependencyRequest()
+    return _examine(target, policy, None, request if is_wanted else None, timeout)
 
 
 def vet(
@@ -32,16 +45,22 @@ def vet(
     env_kwargs: Mapping[str, Any] | None = None,
     python: StrPath | None = None,
     timeout: float | None = None,
+    as_of: date | str | None = None,
+    locked: StrPath | None = None,
+    advisories: StrPath | None = None,
 ) -> Report:
     """Scan a submission and try it in gVisor. Raises `EnvauditError` when there is no verdict."""
     if python is not None and not os.path.isfile(python):
         raise UsageError(f"There is no interpreter {os.fspath(python)!r}.", "Give its path.")
+    if python is not None and (as_of or locked):
+        raise UsageError("`python` installs nothing, so `as_of` and `locked` do not apply.")
     request = TrialRequest(
         environments=(environments,) if isinstance(environments, str) else tuple(environments),
         env_kwargs=None if env_kwargs is None else dict(env_kwargs),
         python=None if python is None else Path(os.path.abspath(python)),
     )
-    return _examine(target, policy, request, timeout)
+    dependencies = DependencyRequest.of(as_of=as_of, locked=locked, advisories=advisories)
+    return _examine(target, policy, request, dependencies, timeout)
 
 
 def verify(
@@ -65,7 +84,11 @@ def verify(
 
 
 def _examine(
-    target: StrPath, policy: StrPath | None, trial: TrialRequest | None, timeout: float | None
+    target: StrPath,
+    policy: StrPath | None,
+    trial: TrialRequest | None,
+    dependencies: DependencyRequest | None,
+    timeout: float | None,
 ) -> Report:
     # In a process of its own, because scans and trials fork, which a threaded server must not.
     result = run_job(
@@ -74,6 +97,7 @@ def _examine(
             folder=os.getcwd(),
             policy=load_policy(policy),
             trial=trial,
+            dependencies=dependencies,
             timeout_seconds=timeout,
         )
     )

@@ -10,9 +10,11 @@ from envaudit.cli.console import (
     progress_display,
     repository_path,
     show_error,
+    warn,
     write_output,
 )
 from envaudit.cli.options import Destination
+from envaudit.model.dependencies import DependencyRequest
 from envaudit.model.errors import EnvauditError
 from envaudit.model.report import Failure, Report, combined_exit_code
 from envaudit.model.text import encodable
@@ -25,6 +27,7 @@ if TYPE_CHECKING:  # The pipeline is imported late, which keeps `--help` quick.
 
 def audit_options(
     trial: TrialRequest | None,
+    dependencies: DependencyRequest | None,
     policy: str | None,
     waivers: Path | None,
     baseline: Path | None,
@@ -44,10 +47,21 @@ def audit_options(
         waiver_file=waivers,
         baseline=load_report(baseline) if baseline else None,
         trial=trial,
+        dependencies=dependencies,
         examine_everything=everything,
         jobs=jobs,
         use_cache=not no_cache,
     )
+
+
+def write_lock(report: Report, file: Path) -> None:
+    """A run that failed has no lock, and leaves an earlier one as it is."""
+    from envaudit.dependencies.pylock import write_pylock
+
+    if report.failure is None:
+        write_output(write_pylock(report.dependencies), file)
+        if any(gap.kind == "dependency-missing" for gap in report.gaps):
+            warn(f"{file} lacks the dependencies that the report gives as missing.")
 
 
 class Batch:
@@ -60,7 +74,9 @@ class Batch:
         several: bool,
         verbose: bool = False,
         carried_options: tuple[str, ...] = (),
+        lock: Path | None = None,
     ) -> None:
+        self._lock = lock
         self._destinations = destinations
         self._several = several
         self._verbose = verbose
@@ -113,6 +129,8 @@ class Batch:
         for destination in self._destinations:
             if not self._streams(destination):
                 self._write(destination, self._reports, self._paths)
+        if self._lock:
+            write_lock(self._reports[0], self._lock)
         return combined_exit_code(self._codes)
 
     def _shows_terminal_report(self) -> bool:

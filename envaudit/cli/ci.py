@@ -48,6 +48,8 @@ _PRIVILEGED_EVENTS = ("pull_request_target", "workflow_run", "issue_comment")
     help="A waiver file in the base commit.  [default: .envaudit/waivers.toml]",
 )
 @options.trial_options
+@options.dependencies_flag
+@options.dependency_options
 @options.output_options
 @options.work_options
 def ci(
@@ -78,6 +80,7 @@ def ci(
     from envaudit.premerge.plan import make_plan
     from envaudit.premerge.repository import Repository
 
+    dependencies = options.dependency_request(trial)
     request = options.trial_request_unless(static, **trial)
     if request is not None and (event := os.environ.get("GITHUB_EVENT_NAME")) in _PRIVILEGED_EVENTS:
         raise UsageError(
@@ -108,10 +111,12 @@ def ci(
         waivers=plan.waivers,
         waiver_file=Path(waiver_file),
         trial=request,
+        dependencies=dependencies,
         jobs=jobs,
         use_cache=not no_cache,
     )
     carried = options.carried(
+        dependencies,
         policy=plan.policy_choice if is_profile else target_for(repository, plan.policy_choice),
         waivers=waiver_file,
     )

@@ -2,15 +2,18 @@
 
 import json
 import os
+import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+import msgspec
 
 from envaudit.cli.console import warn
+from envaudit.model.dependencies import DependencyRequest
 from envaudit.model.errors import EnvauditError, UsageError
 from envaudit.model.names import is_remote
 from envaudit.model.trial import TrialRequest
@@ -89,6 +92,35 @@ trial_options = _together(
 )
 """Their values are the arguments of `trial_request`."""
 
+dependency_options = _together(
+    click.option(
+        "--locked",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="Use exactly the files of this pylock.toml, and refuse one whose hash differs.",
+    ),
+    click.option(
+        "--as-of", metavar="DATE", help="Choose versions as the index was on that day, in UTC."
+    ),
+    click.option(
+        "--advisories",
+        metavar="PATH",
+        help="Check the locked versions against OSV records: a folder, a zip or a URL.",
+    ),
+)
+"""Their values are the arguments of `dependency_request`."""
+
+dependencies_flag = click.option(
+    "--dependencies",
+    is_flag=True,
+    help="Examine the dependencies even without a trial. This needs the package index.",
+)
+
+lock_option = click.option(
+    "--lock",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the examined dependencies, with their hashes, to this pylock.toml.",
+)
+
 output_options = _together(
     click.option(
         "--format",
@@ -142,6 +174,29 @@ def trial_request_unless(static: bool, **trial: Any) -> TrialRequest | None:
     return None
 
 
+def dependency_request(
+    given: dict[str, Any], *, lock: Path | None = None
+) -> DependencyRequest | None:
+    """Takes the values of the options about dependencies out of `given`. Each implies the flag."""
+    locked, as_of, advisories = (given.pop(name) for name in ("locked", "as_of", "advisories"))
+    wanted = given.pop("dependencies", False)
+    if given.get("python") and (lock or locked or as_of):
+        raise UsageError("--python installs nothing, so --lock, --locked and --as-of do not apply.")
+    if not (wanted or lock or locked or as_of is not None or advisories is not None):
+        return None
+    return DependencyRequest.of(as_of=as_of, locked=locked, advisories=advisories)
+
+
+def check_lock_output(lock: Path | None, targets: Sequence[str]) -> None:
+    if lock is None:
+        return
+    if len(targets) != 1:
+        raise UsageError("A lock belongs to one target.", "Run the command once for each.")
+    check_writable(lock, targets)
+    if not re.fullmatch(r"pylock\.([^.]+\.)?toml", lock.name):
+        warn("installers read a lock only if it is called pylock.toml or pylock.NAME.toml.")
+
+
 def check_targets(targets: Iterable[str]) -> None:
     for target in targets:
         if is_remote(target) or os.path.lexists(target):
@@ -162,8 +217,12 @@ def warn_if_submitted(files: Iterable[str | Path | None], targets: Iterable[str]
                 warn(f"{file} is inside the target, so its author may have written it.")
 
 
-def carried(**options: str | Path | bool | None) -> tuple[str, ...]:
+def carried(dependencies: DependencyRequest | None = None, **options: object) -> tuple[str, ...]:
     """The words that repeat these options in a suggested command."""
+    if dependencies:
+        given = msgspec.structs.asdict(dependencies)
+        given["advisories"] = re.sub(r"(?<=://)[^/]*@|\?.*", "", dependencies.advisories or "")
+        options |= given if any(given.values()) else {"dependencies": True}
     words = []
     for name, value in options.items():
         if value:

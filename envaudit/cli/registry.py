@@ -47,6 +47,8 @@ def keygen(path: Path) -> None:
 @signing_options
 @options.policy_option
 @options.trial_options
+@options.lock_option
+@options.dependency_options
 @click.option("--static", is_flag=True, help="Run no trial. The policy must allow this.")
 @click.option("--again", is_flag=True, help="Vet also what is already decided.")
 @click.option("--scheduler", metavar="ADDRESS", help="Vet on the workers of this Dask scheduler.")
@@ -65,6 +67,7 @@ def gate(
     targets_from: str | None,
     policy: str | None,
     format_name: str,
+    lock: Path | None,
     **given: Any,
 ) -> NoReturn:
     """Vet each TARGET under the registry's policy, and add the signed result to the store.
@@ -74,8 +77,10 @@ def gate(
     Exit codes: 0 approved, 1 rejected or revoked, 2 wrong usage, 3 left for review, 4 envaudit
     could not do its job. With several targets, the first of 4, 1, 3, 0 that applies.
     """
+    from envaudit.cli.batch import write_lock
     from envaudit.cli.gate_output import GateOutput
     from envaudit.policy import load_policy
+    from envaudit.registry.admission import Settled
     from envaudit.registry.gate import Gate, GateOptions
     from envaudit.registry.keys import load_signing_key
 
@@ -84,12 +89,14 @@ def gate(
         raise UsageError("There is no target.", "Name one or more, or give --targets-from FILE.")
     if len(listed) == 1:
         options.check_targets(listed)
+    options.check_lock_output(lock, listed)
     trial = {
         name: given[name] for name in ("env", "env_kwargs", "requirements", "python", "rootfs")
     }
     chosen = GateOptions(
         policy=load_policy(policy),
         trial=options.trial_request_unless(given["static"], **trial),
+        dependencies=options.dependency_request(given, lock=lock),
         again=given["again"],
         jobs=given["jobs"],
         scheduler=given["scheduler"],
@@ -108,6 +115,8 @@ def gate(
         ):
             for outcome in outcomes:
                 output.add(outcome)
+                if lock and isinstance(outcome.result, Settled) and outcome.result.report:
+                    write_lock(outcome.result.report, lock)
     finally:
         output.finish()
     raise click.exceptions.Exit(combined_exit_code(output.exit_codes))

@@ -41,6 +41,8 @@ from envaudit.render.text import count
     help="The last day on which the waivers hold: YYYY-MM-DD, or a number of days such as 90d.",
 )
 @options.trial_options
+@options.dependencies_flag
+@options.dependency_options
 @options.policy_option
 @options.waivers_option
 @options.baseline_option
@@ -77,6 +79,7 @@ def review(
     from envaudit.policy.waiver_file import own_waivers_path
 
     options.check_targets([target])
+    dependencies = options.dependency_request(trial)
     request = options.trial_request_unless(static, **trial)
     _check_mode(list_only=list_only, waiving=bool(waive) or waive_all, reason=reason)
     last_day, name = _last_day(expires), _reviewer(reviewer)
@@ -85,6 +88,7 @@ def review(
         options.check_writable(file, [target] if waivers else [])
     chosen = audit_options(
         request,
+        dependencies,
         policy,
         waivers,
         baseline,
@@ -123,7 +127,11 @@ def review(
     kept = waivers if waivers and waivers.exists() else None
     words = [report.subject.target, *(report.trial.options if report.trial else ())]
     words += options.carried(
-        policy=policy, waivers=kept, baseline=baseline, leave_nothing_out=leave_nothing_out
+        dependencies,
+        policy=policy,
+        waivers=kept,
+        baseline=baseline,
+        leave_nothing_out=leave_nothing_out,
     )
     if decisions.verdict == Verdict.APPROVE:
         write_line("Nothing is open. This now approves:")

@@ -14,6 +14,9 @@ from envaudit.model.trial import TrialRequest
 @click.command()
 @click.argument("targets", nargs=-1, required=True, metavar="TARGET...")
 @options.trial_options
+@options.dependencies_flag
+@options.lock_option
+@options.dependency_options
 @options.policy_option
 @options.waivers_option
 @options.baseline_option
@@ -39,11 +42,14 @@ def vet(
     request = options.trial_request(
         env=env, env_kwargs=env_kwargs, requirements=requirements, python=python, rootfs=rootfs
     )
-    _examine(request, **shared)
+    _examine(request, python=python, **shared)
 
 
 @click.command()
 @click.argument("targets", nargs=-1, required=True, metavar="TARGET...")
+@options.dependencies_flag
+@options.lock_option
+@options.dependency_options
 @options.policy_option
 @options.waivers_option
 @options.baseline_option
@@ -52,6 +58,8 @@ def vet(
 @options.work_options
 def scan(**shared: Any) -> NoReturn:
     """Scan each TARGET without running any of it. This needs no gVisor.
+
+    It stays offline, and leaves the dependencies out unless an option about them is given.
 
     A TARGET is a folder, a source, notebook or pickle file, a wheel, an sdist, a zip or tar
     archive, pypi:NAME[==VERSION] or git+URL[@REF].
@@ -76,6 +84,8 @@ def _examine(
     verbose: bool,
     jobs: int | None,
     no_cache: bool,
+    lock: Path | None,
+    **given: Any,
 ) -> NoReturn:
     from envaudit.audit import audit
 
@@ -83,17 +93,31 @@ def _examine(
     if baseline and len(targets) > 1:
         # Otherwise every target would share in one submission's approval.
         raise UsageError("A baseline belongs to one target.", "Run the command once for each.")
+    options.check_lock_output(lock, targets)
+    dependencies = options.dependency_request(given, lock=lock)
     chosen = audit_options(
-        trial, policy, waivers, baseline, everything=leave_nothing_out, jobs=jobs, no_cache=no_cache
+        trial,
+        dependencies,
+        policy,
+        waivers,
+        baseline,
+        everything=leave_nothing_out,
+        jobs=jobs,
+        no_cache=no_cache,
     )
-    inputs = (policy, waivers, baseline)
+    inputs = (policy, waivers, baseline, dependencies.locked if dependencies else None)
     options.warn_if_submitted(inputs, targets)
     batch = Batch(
-        options.destinations(format_name, output, also, (*targets, *inputs)),
+        options.destinations(format_name, output, also, (*targets, *inputs, lock)),
         several=len(targets) > 1,
         verbose=verbose,
+        lock=lock,
         carried_options=options.carried(
-            policy=policy, waivers=waivers, baseline=baseline, leave_nothing_out=leave_nothing_out
+            dependencies,
+            policy=policy,
+            waivers=waivers,
+            baseline=baseline,
+            leave_nothing_out=leave_nothing_out,
         ),
     )
     for target in targets:

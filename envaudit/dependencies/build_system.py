@@ -2,12 +2,17 @@
 
 from envaudit.dependencies.requirements import parse_declared, spelled
 from envaudit.guest.scenario import Build
+from envaudit.index.errors import UnusableFile
 from envaudit.knowledge.trial import runtime
 from envaudit.model.finding import Gap
 from envaudit.model.snapshot import Project, Snapshot
 from envaudit.sandbox import layout
 
 LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
+
+
+class BuildError(UnusableFile):
+    """Why a source distribution gave no wheel. An installer would stop here."""
 
 
 def build_settings(snapshot: Snapshot, root: str) -> Build:

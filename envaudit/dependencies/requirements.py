@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
@@ -14,21 +14,36 @@ from envaudit.model.errors import UsageError
 from envaudit.model.finding import Gap
 from envaudit.model.record import Record
 
-# uv takes such a name for a file, and `===` compares with any text at all.
+BUILD = "build"
+
+# Installers take such a name for a file, and `===` compares with any text at all.
 _FILE_NAME = re.compile(r".*\.(whl|zip|egg|tar|tgz|tbz|txz|tlz|tar\.\w+)", re.IGNORECASE)
 _PLAIN_VERSIONS = re.compile(r"[\w.*+!<>=~,-]*", re.ASCII)
+# One comparison of a marker, as `packaging` prints it.
+_OPERAND = r"""(?:"[^"]*"|'[^']*'|[\w.]+)"""
+_COMPARISON = re.compile(rf"({_OPERAND}) (?:[<>=!~]+|not in|in) ({_OPERAND})")
+_PYTHONS = [(f"3.{minor}", f"3.{minor}.{patch}") for minor in range(8, 30) for patch in (0, 99)]
 
 
 class Wanted(Record, frozen=True, kw_only=True):
     requirements: tuple[str, ...]
     overrides: tuple[str, ...] = ()
     """The operator's choices, which beat any package's own pins."""
+    others: tuple[tuple[str, str], ...] = ()
+    """Requirements that are examined but not installed, each with `BUILD` or its marker."""
+    project: str | None = None
+    """The submission's name. It meets a requirement on that name itself."""
+    factories: tuple[str, ...] = ()
+    """The frameworks that it has a factory for, which some constraints depend on."""
+    for_build: bool = False
 
 
 @dataclass(frozen=True)
 class Declared:
     requirements: list[Requirement]
     gaps: list[Gap]
+    elsewhere: list[Requirement]
+    """Those for other platforms or Pythons."""
 
 
 def index_requirement(text: str) -> Requirement | None:
@@ -48,9 +63,9 @@ def name_of(requirement: Requirement | str) -> str:
     return canonicalize_name(parsed.name)
 
 
-def spelled(requirement: Requirement, *, versions: bool = True) -> str:
+def spelled(requirement: Requirement) -> str:
     extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
-    return f"{name_of(requirement)}{extras}{requirement.specifier if versions else ''}"
+    return f"{name_of(requirement)}{extras}{requirement.specifier}"
 
 
 def distribution_of(module: str) -> str:
@@ -59,19 +74,44 @@ def distribution_of(module: str) -> str:
 
 
 def parse_declared(declared: Iterable[snapshot.Requirement]) -> Declared:
-    result = Declared([], [])
+    result = Declared([], [], [])
     for entry in declared:
         requirement = index_requirement(entry.text)
         if requirement is None:
             result.gaps.append(_refused(entry))
         elif applies(requirement):
             result.requirements.append(requirement)
+        elif applies_elsewhere(requirement):
+            result.elsewhere.append(requirement)
     return result
 
 
-def applies(requirement: Requirement) -> bool:
+def applies(requirement: Requirement, extra: str = "") -> bool:
+    return requirement.marker is None or _holds(requirement.marker, extra=extra)
+
+
+def applies_elsewhere(requirement: Requirement, extra: str = "") -> bool:
+    """Whether it does not apply here, but could on some platform with Python 3.8 or later."""
+    if applies(requirement, extra):
+        return False
+
+    def loosened(comparison: re.Match[str]) -> str:
+        operands = comparison.groups()
+        is_kept = "extra" in operands or "python_version" in operands
+        is_kept |= "python_full_version" in operands and "<" in comparison[0]
+        return comparison[0] if is_kept else 'os_name != ""'
+
+    # A marker has no `not`, so it holds somewhere only if it does with those parts made true.
+    marker = Marker(_COMPARISON.sub(loosened, str(requirement.marker)))
+    return any(
+        _holds(marker, extra=extra, python_version=version, python_full_version=full)
+        for version, full in (_PYTHONS if "python" in str(marker) else _PYTHONS[:1])
+    )
+
+
+def _holds(marker: Marker, **environment: str) -> bool:
     try:
-        return requirement.marker is None or requirement.marker.evaluate({"extra": ""})
+        return marker.evaluate(environment)
     except (UndefinedComparison, UndefinedEnvironmentName, ValueError):
         return False
 
@@ -87,14 +127,19 @@ def wanted_for(
     chosen = [requirement for requirement in chosen if name_of(requirement) != own]
     named = [r for r in declared.requirements if name_of(r) != own] + chosen
     providers = {name_of(requirement) for requirement in named} | {own}
-    for module in set(imports) & set(runtime().implied):
+    for module in sorted(set(imports) & set(runtime().implied)):
         implied = Requirement(distribution_of(module))
         # `openenv-core` provides `openenv`.
         if not providers & {name_of(implied), f"{name_of(implied)}-core"}:
             named.append(implied)
+    tools = parse_declared(project.build_requirements)
+    others = [(spelled(r), str(r.marker)) for r in declared.elsewhere if name_of(r) != own]
     wanted = Wanted(
-        requirements=tuple(sorted({spelled(requirement) for requirement in named})),
+        # In their own order, since an installer lets the earlier one choose first.
+        requirements=tuple(dict.fromkeys(map(spelled, named))),
         overrides=_overrides(chosen),
+        others=(*others, *((spelled(r), BUILD) for r in tools.requirements + tools.elsewhere)),
+        project=own or None,
     )
     return wanted, declared.gaps + [_refused(source) for source in project.package_sources]
 
@@ -140,7 +185,7 @@ def _refused(entry: snapshot.Requirement) -> Gap:
         path=entry.path,
         line=entry.line,
         kind="dependency-refused",
-        reason=f"The trial ignored `{entry.text[:200]}`: it takes only names and versions.",
+        reason=f"`{entry.text[:200]}` was ignored: only releases from the index are examined.",
         remedy="Name a release from the index with `--with`, or use `--python`.",
     )
 

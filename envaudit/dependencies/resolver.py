@@ -1,227 +1,361 @@
-"""Choosing versions with uv, which may use only wheels, when some releases have none.
+"""Choosing a release of each dependency as pip would, with pip's own resolver library.
 
-uv cannot see a release without a wheel. So each such release gets an empty placeholder wheel. When
-uv picks one, that release is built in the sandbox, the real wheel replaces it, and uv runs again.
+Many environments are years old, and pip would give up on them. Then envaudit makes the smallest
+concession that gets further, resolves again, and says what it conceded.
 """
 
-import platform
-import re
-import shutil
-import zipfile
-from collections import Counter
-from collections.abc import Callable
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Any, NamedTuple
 
-from packaging.requirements import Requirement
+import resolvelib
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+from resolvelib.structs import RequirementInformation
 
-from envaudit.dependencies.cache import PackageCache, Pin, Resolution
-from envaudit.dependencies.requirements import Wanted, name_of, spelled
-from envaudit.dependencies.uv import UvError
-from envaudit.index import client as index
+from envaudit.dependencies.build_system import BuildError
+from envaudit.dependencies.releases import (
+    Release,
+    Releases,
+    is_pinned,
+    matching,
+    runs_here,
+)
+from envaudit.dependencies.requirements import Wanted, applies, index_requirement, name_of
+from envaudit.index.errors import UnusableFile
 from envaudit.knowledge.environments import Constraint
 
-MOST_ROUNDS = 40
+log = logging.getLogger(__name__)
+
+MOST_ROUNDS = 20_000
+MOST_ATTEMPTS = 200
+MOST_RELEASES_READ = 3000
 BUILDS_A_PACKAGE = 2
-MOST_PLACEHOLDERS = 300
 
-_NO_SOLUTION = re.compile(r"No solution found")
-_WITHOUT_WHEELS = re.compile(
-    r"Wheels are required for `([\w.-]+)`"
-    r"|([\w.-]+)(?:\[[\w,.-]+\])?(?:[<>=!~][^ ]*)? ha(?:s|ve) no (?:usable )?wheels"
-)
-_NOT_ON_THE_INDEX = re.compile(r"([\w.-]+)(?:\[[\w,.-]+\])? was not found in the package registry")
-_NEEDS_ANOTHER_PYTHON = re.compile(
-    r"([\w.-]+)(?:\[[\w,.-]+\])?(?:[<>=!~][^ ]*)? (?:depends? on|requires) Python ?([<>=!~][^ ]*\d)"
-)
+_Key = tuple[str, str]
+"""A name and one of its extras, or the empty string for the package itself."""
 
 
-class BuildError(Exception):
-    """Why a release could not be built."""
+class _Need(NamedTuple):
+    key: _Key
+    specifier: SpecifierSet
+
+
+class _Candidate(NamedTuple):
+    key: _Key
+    release: Release
+
+
+_Cause = RequirementInformation[_Need, _Candidate]
+
+
+class _Retry(Exception):
+    """Something was learned or conceded that can change earlier choices."""
+
+
+class Unresolvable(Exception):
+    """No concession is left, or the search takes too long."""
 
 
 @dataclass
-class Resolver:
-    cache: PackageCache
-    build: Callable[[index.IndexFile], Path]
-    """Gives the release's wheel, in the cache."""
+class Resolution:
+    releases: dict[str, Release]
+    extras: dict[str, set[str]]
+    """For each name, the extras that are installed, and the empty string."""
+    requires: dict[str, set[str]]
+    notes: list[str]
+    missing: list[str]
+    substituted: list[str]
+
+
+@dataclass
+class Resolver(resolvelib.AbstractProvider[_Need, _Candidate, _Key]):
+    releases: Releases
     wanted: Wanted
     constraints: list[Constraint]
     """Those with `when_installed` wait until that package turns up."""
-    links: Path
-    """An empty folder for the placeholders and built wheels."""
+    known: frozenset[str]
+
     _seen: set[str] = field(default_factory=set)
-    _overrides: dict[str, str] = field(default_factory=dict)
-    _placeholders: dict[tuple[str, str], tuple[index.IndexFile, Path]] = field(default_factory=dict)
-    _built: dict[tuple[str, str], str] = field(default_factory=dict)
-    _tries: Counter[str] = field(default_factory=Counter)
-    _build_errors: dict[str, str] = field(default_factory=dict)
-    _unpinned: bool = False
-    _missing: list[str] = field(default_factory=list)
+    _read: dict[str, set[Release]] = field(default_factory=lambda: defaultdict(set))
+    _invalid: dict[Release, str] = field(default_factory=dict)
+    _unbuilt: dict[Release, str] = field(default_factory=dict)
+    # The concessions.
+    _unpinned: set[str] = field(default_factory=set)
+    _overrides: dict[str, SpecifierSet] = field(default_factory=dict)
+    _compiled_here: set[str] = field(default_factory=set)
+    _left_out: dict[str, str] = field(default_factory=dict)
 
     def resolve(self) -> Resolution:
-        """Raises `UvError` when nothing more can be tried."""
-        for _ in range(MOST_ROUNDS):
+        self._roots = [Requirement(text) for text in self.wanted.requirements]
+        self._order = {name_of(root): place for place, root in enumerate(self._roots)}
+        self._chosen = {name_of(t): Requirement(t).specifier for t in self.wanted.overrides}
+        for _ in range(MOST_ATTEMPTS):
             constraints = self._active_constraints()
+            needs = self._needs(self._roots, unpinned=self._unpinned)
             try:
-                versions = self._ask(constraints)
-            except UvError as error:
-                if not (_NO_SOLUTION.search(str(error)) and self._relax(str(error))):
-                    raise
+                result = resolvelib.Resolver(self, resolvelib.BaseReporter()).resolve(
+                    needs, max_rounds=MOST_ROUNDS
+                )
+            except _Retry:
                 continue
-            self._seen |= versions.keys()
-            unbuilt = [release for release in versions.items() if release in self._placeholders]
-            if constraints == self._active_constraints() and not unbuilt:
-                return self._resolution(versions, constraints)
-            for release in unbuilt:
-                self._build(release)
-        raise UvError(f"no set of versions was found in {MOST_ROUNDS} rounds")
+            except resolvelib.ResolutionImpossible as conflict:
+                self._concede(list(conflict.causes))
+                continue
+            except resolvelib.ResolutionTooDeep:
+                break
+            self._seen |= {name for name, _ in result.mapping}
+            if constraints == self._active_constraints():
+                return self._resolution(result.mapping.values())
+        raise Unresolvable("the search for versions that fit together takes too long")
+
+    # What resolvelib asks.
+
+    def identify(self, requirement_or_candidate: _Need | _Candidate) -> _Key:
+        return requirement_or_candidate.key
+
+    def narrow_requirement_selection(
+        self,
+        identifiers: Iterable[_Key],
+        resolutions: Any,
+        candidates: Any,
+        information: Any,
+        backtrack_causes: Sequence[_Cause],
+    ) -> Iterable[_Key]:
+        """What caused a conflict is settled first."""
+        blamed = {part.key for cause in backtrack_causes for part in cause if part}
+        keys = list(identifiers)
+        return [key for key in keys if key in blamed] or keys
+
+    def get_preference(
+        self,
+        identifier: _Key,
+        resolutions: Any,
+        candidates: Any,
+        information: Mapping[_Key, Iterator[_Cause]],
+        backtrack_causes: Any,
+    ) -> Any:
+        """pip's order, which decides who gets the newer version when two compete."""
+        specifier = _together(cause.requirement for cause in information[identifier])
+        is_capped = any(s.operator in ("<", "<=", "~=", "==") for s in specifier)
+        place = self._order.get(identifier[0], len(self._roots))
+        return not is_pinned(specifier), not is_capped, place, not specifier, identifier
+
+    def find_matches(
+        self,
+        identifier: _Key,
+        requirements: Mapping[_Key, Iterator[_Need]],
+        incompatibilities: Mapping[_Key, Iterator[_Candidate]],
+    ) -> list[_Candidate]:
+        name = identifier[0]
+        keys = {identifier, (name, "")}
+        specifier = _together(need for key in keys for need in requirements.get(key, ()))
+        for constraint in self._constraints_on({name}):
+            specifier &= Requirement(constraint.requirement).specifier
+        fitting = self._fitting(name, specifier)
+        usable = [release for release in fitting if self._is_usable(name, release)]
+        if fitting and not usable and not self._conflicts_are_to_blame(name, fitting):
+            # An installer would not go back to older dependents for want of a compiler.
+            self._do_without(name, specifier)
+            raise _Retry
+        refused = {candidate.release for candidate in incompatibilities[identifier]}
+        return [_Candidate(identifier, release) for release in usable if release not in refused]
+
+    def is_satisfied_by(self, requirement: _Need, candidate: _Candidate) -> bool:
+        return requirement.specifier.contains(candidate.release.version, prereleases=True)
+
+    def get_dependencies(self, candidate: _Candidate) -> list[_Need]:
+        (name, extra), release = candidate
+        needs = self._needs(filter(_is_on_index, self._requirements(candidate)))
+        itself = _Need((name, ""), SpecifierSet(f"=={release.version}"))
+        return [itself, *needs] if extra else needs
+
+    # Releases and their requirements.
+
+    def _needs(
+        self, requirements: Iterable[Requirement], unpinned: set[str] | None = None
+    ) -> list[_Need]:
+        needs = []
+        for requirement in requirements:
+            name = name_of(requirement)
+            if name in self._left_out or name == self.wanted.project:
+                continue
+            specifier = SpecifierSet() if name in (unpinned or ()) else requirement.specifier
+            specifier = (self._chosen | self._overrides).get(name, specifier)
+            self.releases.prefetch(name, specifier)
+            extras = ["", *sorted(map(canonicalize_name, requirement.extras))]
+            needs += [_Need((name, extra), specifier) for extra in extras]
+        return needs
+
+    def _requirements(self, candidate: _Candidate) -> list[Requirement]:
+        (name, extra), release = candidate
+        self._read[name].add(release)
+        if sum(map(len, self._read.values())) > MOST_RELEASES_READ:
+            raise Unresolvable(f"no versions fit together among {MOST_RELEASES_READ:,} releases")
+        try:
+            metadata = self.releases.metadata(release)
+            if not runs_here(metadata.requires_python):
+                raise UnusableFile(f"it needs Python {metadata.requires_python}")
+            parsed = [Requirement(text) for text in metadata.requirements]
+        except BuildError as error:
+            self._unbuilt[release] = f"{release.file.filename} did not build ({error})"
+        except (UnusableFile, InvalidRequirement, RecursionError) as error:
+            self._invalid[release] = str(error).partition("\n")[0].rstrip(".")
+        else:
+            return [requirement for requirement in parsed if applies(requirement, extra)]
+        log.debug("Passing over %s", release.file.filename)
+        raise _Retry
+
+    def _fitting(self, name: str, specifier: SpecifierSet) -> list[Release]:
+        valid = (r for r in self.releases.installable(name) if r not in self._invalid)
+        return matching(valid, specifier)
+
+    def _is_usable(self, name: str, release: Release) -> bool:
+        if not release.is_source:
+            return True
+        # An old numpy, say, takes minutes to fail to build.
+        if release.lacks_our_wheel and name in self.known and name not in self._compiled_here:
+            return False
+        built = [other for other in self._read[name] if other.is_source]
+        return release not in self._unbuilt and (release in built or len(built) < BUILDS_A_PACKAGE)
+
+    def _conflicts_are_to_blame(self, name: str, fitting: list[Release]) -> bool:
+        """Whether these would have been built, had the search not used up the package's builds."""
+        return not any(r.lacks_our_wheel or r in self._unbuilt for r in fitting) and not any(
+            release in self._unbuilt for release in self._read[name]
+        )
 
     def _active_constraints(self) -> list[Constraint]:
-        overridden = {name_of(text) for text in self.wanted.overrides}
         return [
             constraint
             for constraint in self.constraints
             if constraint.when_installed in (None, *self._seen)
-            and name_of(constraint.requirement) not in overridden
+            and name_of(constraint.requirement) not in self._chosen
         ]
 
-    def _ask(self, constraints: list[Constraint]) -> dict[str, str]:
-        requirements = [
-            spelled(Requirement(text), versions=not self._unpinned)
-            for text in self.wanted.requirements
-        ]
-        overrides = {name_of(text): text for text in self.wanted.overrides} | self._overrides
-        return self.cache.uv.resolve(
-            requirements,
-            f"--find-links={self.links}",
-            constraints=[constraint.requirement for constraint in constraints],
-            overrides=overrides.values(),
-        )
+    def _constraints_on(self, names: set[str]) -> list[Constraint]:
+        return [c for c in self._active_constraints() if name_of(c.requirement) in names]
 
-    def _relax(self, error: str) -> bool:
-        """Make the smallest concession that might let uv succeed. False if none is left."""
-        absent = {canonicalize_name(name) for name in _NOT_ON_THE_INDEX.findall(error)}
-        if absent := absent - self._overrides.keys():
-            for name in sorted(absent):
-                self._leave_out(name, "it is not on the index")
-            return True
-        active = self._active_constraints()
-        blamed = [c for c in active if re.search(rf"\b{name_of(c.requirement)}[<>=]", error)]
-        wheelless = {canonicalize_name(a or b) for a, b in _WITHOUT_WHEELS.findall(error)}
-        wheelless -= {name_of(constraint.requirement) for constraint in blamed}
-        if any([self._do_without_wheel(name) for name in sorted(wheelless)]):  # noqa: C419
-            return True
-        if blamed:
-            self.constraints = [c for c in self.constraints if c not in blamed]
-            return True
-        if not self._unpinned:
-            self._unpinned = True
-            return True
-        for name, python in _NEEDS_ANOTHER_PYTHON.findall(error):
-            if "never" not in self._overrides.get(canonicalize_name(name), ""):
-                self._leave_out(canonicalize_name(name), f"it needs Python {python}")
-                self._unpinned = False  # The pins were not to blame.
-                return True
-        return False
+    # Concessions.
 
-    def _do_without_wheel(self, name: str) -> bool:
-        """One more step for this package: build it, else take the nearest version, else give up."""
-        self._tries[name] += 1
-        if self._tries[name] == 1:
-            files = index.list_files(name)
-            # Compiled code whose release predates this Python takes minutes to fail to build.
-            is_compiled = any(
-                f.kind == "wheel" and not f.filename.endswith("-any.whl") for f in files
-            )
-            if not (is_compiled and self._take_nearest(name)):
-                self._offer_placeholders(files)
-        elif self._tries[name] == 2:
-            self._take_nearest(name)
-        elif self._tries[name] == 3:
-            cause = self._build_errors.get(name, "it has no release for this Python")
-            self._leave_out(name, cause)
-        return self._tries[name] <= 3
-
-    def _take_nearest(self, name: str) -> bool:
-        direct = [Requirement(text) for text in self.wanted.requirements if name_of(text) == name]
-        bounds = [
-            s.version.removesuffix(".*") for r in direct for s in r.specifier if s.operator != "!="
-        ]
-        choices = [(f"{name}>={bound}", "lowest") for bound in bounds] + [(name, "highest")]
-        for requirement, end in choices:
-            try:
-                options = ("--no-deps", f"--resolution={end}", f"--find-links={self.links}")
-                version = self.cache.uv.resolve([requirement], *options)[name]
-            except UvError:
-                continue
-            self._overrides[name] = f"{name}=={version}"
-            return True
-        return False
-
-    def _leave_out(self, name: str, cause: str) -> None:
-        self._overrides[name] = f"{name}; sys_platform == 'never'"
-        self._missing.append(f"The dependency {name} was not installed for the trial: {cause}.")
-
-    def _offer_placeholders(self, files: list[index.IndexFile]) -> None:
-        pure = {file.version for file in files if file.filename.endswith("py3-none-any.whl")}
-        sources = [
-            file
-            for file in files
-            if file.kind == "sdist" and file.version not in pure and not file.yanked
-            if file.supports(platform.python_version())
-        ]
-        for file in sources[-MOST_PLACEHOLDERS:]:
-            self._placeholders[file.project, file.version] = (
-                file,
-                _write_placeholder(file, self.links),
-            )
-
-    def _build(self, release: tuple[str, str]) -> None:
-        name = release[0]
-        source, placeholder = self._placeholders.pop(release)
-        placeholder.unlink()
-        try:
-            wheel = self.build(source)
-        except BuildError as error:
-            self._build_errors[name] = f"{source.filename} did not build ({error})"
+    def _concede(self, causes: list[_Cause]) -> None:
+        contested = {cause.requirement.key[0] for cause in causes}
+        involved = contested | {cause.parent.key[0] for cause in causes if cause.parent}
+        if self._drop_constraints(involved):
+            return
+        for need in sorted((cause.requirement for cause in causes), key=lambda need: need.key):
+            name = need.key[0]
+            if not any(self._is_usable(name, r) for r in self._fitting(name, need.specifier)):
+                self._do_without(name, need.specifier)
+                return
+        pinned = {name_of(root) for root in self._roots if root.specifier}
+        pinned -= self._unpinned | self._chosen.keys()
+        if loosened := (pinned & contested) or (pinned & involved) or pinned:
+            log.debug("Loosening the submission's pins of %s", sorted(loosened))
+            self._unpinned |= loosened
+        elif names := contested - self._overrides.keys():
+            self._overrides[min(names)] = SpecifierSet()
         else:
-            shutil.copyfile(wheel, self.links / wheel.name)
-            self._built[release] = wheel.name
-        # A placeholder needs nothing, so uv would try every one before it reported a real conflict.
-        self._tries[f"build {name}"] += 1
-        if self._tries[f"build {name}"] >= BUILDS_A_PACKAGE:
-            for other in [key for key in self._placeholders if key[0] == name]:
-                self._placeholders.pop(other)[1].unlink()
+            raise Unresolvable(f"no versions of {', '.join(sorted(involved))} fit together")
 
-    def _resolution(self, versions: dict[str, str], constraints: list[Constraint]) -> Resolution:
-        notes = [
-            f"Kept to {constraint.requirement}, because {constraint.why}."
-            for constraint in constraints
-            if name_of(constraint.requirement) in versions
-        ]
-        chosen = {name_of(text) for text in self.wanted.overrides} - self._overrides.keys()
-        unmet = {
-            name_of(requirement): f"{requirement} could not be met"
-            for requirement in map(Requirement, self.wanted.requirements)
-            if name_of(requirement) in versions.keys() - chosen
-            and not requirement.specifier.contains(versions[name_of(requirement)], True)
-        }
-        for name in sorted((unmet.keys() | self._overrides.keys()) & versions.keys()):
-            cause = unmet.get(name, f"A dependency's pin of {name} could not be met")
-            notes.append(f"{cause} on this Python, so the trial used {name} {versions[name]}.")
-        pins = tuple(
-            Pin(name=name, version=version, built_wheel=self._built.get((name, version)))
-            for name, version in sorted(versions.items())
-        )
-        return Resolution(pins=pins, notes=tuple(notes), missing=tuple(self._missing))
+    def _drop_constraints(self, names: set[str]) -> bool:
+        blamed = self._constraints_on(names)
+        self.constraints = [c for c in self.constraints if c not in blamed]
+        return bool(blamed)
+
+    def _do_without(self, name: str, specifier: SpecifierSet) -> None:
+        """No release that fits can be used. Take the nearest, else compile one, else none."""
+        if self._drop_constraints({name}):
+            return
+        releases = self.releases.installable(name)
+        usable = [r for r in self._fitting(name, SpecifierSet()) if self._is_usable(name, r)]
+        if usable:
+            nearest = _nearest([r for r in usable if not r.is_source] or usable, specifier)
+            self._overrides[name] = SpecifierSet(f"=={nearest.version}")
+            log.debug("Taking %s %s in place of %s", name, nearest.version, specifier)
+        elif name not in self._compiled_here and any(r.lacks_our_wheel for r in releases):
+            self._compiled_here.add(name)
+        else:
+            causes = (self._unbuilt.get(r) or self._invalid.get(r) for r in releases)
+            fallback = "its releases are yanked" if releases else self.releases.why_none(name)
+            self._left_out[name] = next(filter(None, causes), fallback)
+
+    # The result.
+
+    def _resolution(self, candidates: Iterable[_Candidate]) -> Resolution:
+        resolution = Resolution({}, defaultdict(set), defaultdict(set), [], [], [])
+        asked: list[tuple[str | None, Requirement]] = [(None, root) for root in self._roots]
+        for candidate in sorted(candidates, key=lambda candidate: candidate.key):
+            name, extra = candidate.key
+            resolution.releases[name] = candidate.release
+            resolution.extras[name].add(extra)
+            asked += [(name, requirement) for requirement in self._requirements(candidate)]
+        specifiers: dict[str, SpecifierSet] = defaultdict(SpecifierSet)
+        for parent, requirement in asked:
+            name = name_of(requirement)
+            if not _is_on_index(requirement):
+                cause = f"{parent} asks for `{str(requirement)[:200]}`, which is not on the index"
+                resolution.missing.append(f"The dependency {name} was left out: {cause}.")
+            elif name in self._left_out:
+                cause = self._left_out[name]
+                resolution.missing.append(f"The dependency {name} was not installed: {cause}.")
+            elif name in resolution.releases and name != parent:
+                resolution.requires[parent or ""].add(name)
+                specifiers[name] &= requirement.specifier
+                self._note_if_unmet(resolution, parent, requirement)
+        for name, release in resolution.releases.items():
+            self._note_if_held_back(resolution, name, release, specifiers[name])
+        return resolution
+
+    def _note_if_unmet(
+        self, resolution: Resolution, parent: str | None, requirement: Requirement
+    ) -> None:
+        name = name_of(requirement)
+        version = resolution.releases[name].version
+        if requirement.specifier.contains(version, prereleases=True):
+            return
+        pin, owner = f"{name}{requirement.specifier}", parent or "the submission"
+        if name in self._chosen.keys() - self._overrides.keys():
+            resolution.notes.append(f"--with chose {name} {version}, but {owner} requires {pin}.")
+        else:
+            whose = f", which {parent} requires," if parent else ""
+            resolution.notes.append(f"{pin}{whose} could not be met, so {version} was used.")
+            resolution.substituted.append(name)
+
+    def _note_if_held_back(
+        self, resolution: Resolution, name: str, release: Release, specifier: SpecifierSet
+    ) -> None:
+        best = next(iter(self._fitting(name, specifier)), release)
+        if best.version <= release.version or name in self._chosen:
+            return
+        if constraints := self._constraints_on({name}):
+            resolution.notes += [f"Kept to {c.requirement}, because {c.why}." for c in constraints]
+        elif not self._is_usable(name, best):
+            cause = self._unbuilt.get(best, f"{best.version} has no wheel for this Python")
+            resolution.notes.append(f"{name} {release.version} was used, because {cause}.")
+            resolution.substituted.append(name)
 
 
-def _write_placeholder(source: index.IndexFile, folder: Path) -> Path:
-    stem = f"{source.project.replace('-', '_')}-{source.version}"
-    wheel = folder / f"{stem}-py3-none-any.whl"
-    with zipfile.ZipFile(wheel, "w") as archive:
-        metadata = f"Metadata-Version: 2.1\nName: {source.project}\nVersion: {source.version}\n"
-        archive.writestr(f"{stem}.dist-info/METADATA", metadata)
-    return wheel
+def _is_on_index(requirement: Requirement) -> bool:
+    return index_requirement(str(requirement)) is not None
+
+
+def _together(needs: Iterable[_Need]) -> SpecifierSet:
+    specifier = SpecifierSet()
+    for need in needs:
+        specifier &= need.specifier
+    return specifier
+
+
+def _nearest(releases: list[Release], specifier: SpecifierSet) -> Release:
+    """The oldest release that is not below what was asked for, or else the newest."""
+    try:
+        bounds = [Version(s.version.removesuffix(".*")) for s in specifier if s.operator != "!="]
+    except InvalidVersion:
+        bounds = []
+    above = [release for release in releases if bounds and release.version >= min(bounds)]
+    return above[-1] if above else releases[0]

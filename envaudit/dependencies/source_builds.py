@@ -1,30 +1,28 @@
 """Building a dependency's source distribution, inside the sandbox."""
 
-import email.parser
+import re
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
+from msgspec.structs import replace
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
-from envaudit.dependencies.build_system import build_settings, build_tool_choices
+from envaudit.dependencies.build_system import BuildError, build_settings, build_tool_choices
+from envaudit.dependencies.cache import PackageCache
+from envaudit.dependencies.releases import LARGEST_FILE, Metadata, open_source, runs_here
 from envaudit.dependencies.requirements import distribution_of, index_requirement
-from envaudit.dependencies.resolver import BuildError
-from envaudit.index import client as index
-from envaudit.intake import open_snapshot
-from envaudit.model.errors import TargetError
+from envaudit.index.client import Index, IndexFile
 from envaudit.model.finding import Finding
-from envaudit.model.limits import MIB, InputLimits, TrialLimits
-from envaudit.model.progress import Progress, silent
+from envaudit.model.limits import MIB, TrialLimits
+from envaudit.model.progress import Progress
 from envaudit.model.snapshot import Snapshot
 from envaudit.monitor.findings import findings_of
 from envaudit.monitor.monitor import Monitor
 from envaudit.monitor.task import Task, run_task
 from envaudit.sandbox import layout
-from envaudit.sandbox.gvisor.runsc import Runsc
-from envaudit.system.files import write_atomically
-from envaudit.system.temporary import temporary_folder
+from envaudit.sandbox.gvisor.runsc import find_runsc
 
 # Builds run compilers and write files. Anything else stops the build from being used.
 _PART_OF_BUILDING = {"trial-process", "trial-write", "trial-memory-file"}
@@ -35,37 +33,40 @@ class SourceBuilder:
 
     def __init__(
         self,
-        runsc: Runsc,
+        index: Index,
+        cache: PackageCache,
         limits: TrialLimits,
-        wheels: Path,
         install_tools: Callable[[tuple[str, ...]], Path],
         findings: list[Finding],
         progress: Progress,
     ) -> None:
-        self._runsc = runsc
+        self._index = index
+        self._cache = cache
         self._limits = limits
-        self._wheels = wheels
         self._install_tools = install_tools
         self._progress = progress
         self._findings = findings
 
-    def wheel_of(self, source: index.IndexFile) -> Path:
-        built = (wheel for wheel in self._wheels.glob("*.whl") if _is_of(wheel.name, source))
-        if wheel := next(built, None):
-            return wheel
-        self._progress(f"Building {source.filename} in the sandbox")
-        with temporary_folder("build") as folder:
-            try:
-                archive = index.download(source, folder, self._limits.disk_mib * MIB)
-                opened = open_snapshot(
-                    str(archive), InputLimits(), everything=True, progress=silent
-                )
-                with opened as snapshot:
-                    return self._build(source, snapshot, folder / "wheel")
-            except (TargetError, index.TooLarge) as error:
-                raise BuildError(error.message) from error
+    def wheel_of(self, source: IndexFile) -> Path:
+        def build(folder: Path) -> None:
+            self._progress(f"Building {source.filename} in the sandbox")
+            with open_source(self._index.fetch(source, LARGEST_FILE)) as snapshot:
+                name = self._build(source, snapshot, folder / "wheel")
+            (folder / "wheel").rename(folder / name)
 
-    def _build(self, source: index.IndexFile, snapshot: Snapshot, output: Path) -> Path:
+        folder = self._cache.folder("wheels", self._index.sha256(source, LARGEST_FILE), build)
+        return next(folder.iterdir())
+
+    def metadata_of(self, source: IndexFile) -> Metadata:
+        """What its wheel requires, and what its build does."""
+        declared = Metadata.declared_in(self._index.fetch(source, LARGEST_FILE))
+        if not runs_here(declared.requires_python):
+            return declared
+        built = _metadata(self.wheel_of(source))
+        return replace(built, build_requirements=declared.build_requirements)
+
+    def _build(self, source: IndexFile, snapshot: Snapshot, output: Path) -> str:
+        """Write the wheel to `output`, and give its file name."""
         choices = build_tool_choices(snapshot.project)[0]
         causes = []
         for tools in choices:
@@ -74,8 +75,7 @@ class SourceBuilder:
             name = monitor.guest.produced
             if name and monitor.breach is None:
                 _check_wheel(output, name, source, self._limits)
-                write_atomically(self._wheels / name, output.read_bytes())
-                return self._wheels / name
+                return name
             problem = next((failed.problem for _, failed in monitor.guest.failures), None)
             causes.append(f"{problem.error}: {problem.text[:200]}" if problem else "it was cut off")
             # A `setup.py` may import, undeclared, what its author happened to have.
@@ -92,9 +92,9 @@ class SourceBuilder:
             mounts={layout.SOURCE: snapshot.root, layout.BUILD_TOOLS: self._install_tools(tools)},
         )
         with output.open("wb") as result:
-            return run_task(self._runsc, task, Monitor(self._limits), result)
+            return run_task(find_runsc(), task, Monitor(self._limits), result)
 
-    def _check_behaviour(self, source: index.IndexFile, monitor: Monitor) -> None:
+    def _check_behaviour(self, source: IndexFile, monitor: Monitor) -> None:
         found = findings_of(monitor, None, during=f"the build of the dependency {source.project}")
         if unusual := [finding for finding in found if finding.rule not in _PART_OF_BUILDING]:
             self._findings += unusual
@@ -103,7 +103,7 @@ class SourceBuilder:
             raise BuildError("not all that its build did was seen")
 
 
-def _is_of(filename: str, source: index.IndexFile) -> bool:
+def _is_of(filename: str, source: IndexFile) -> bool:
     try:
         name, version, _, _ = parse_wheel_filename(filename)
     except InvalidWheelFilename:
@@ -111,19 +111,21 @@ def _is_of(filename: str, source: index.IndexFile) -> bool:
     return "/" not in filename and (name, version) == (source.project, Version(source.version))
 
 
-def _check_wheel(wheel: Path, name: str, source: index.IndexFile, limits: TrialLimits) -> None:
-    """A build may not pose as another package, fill the host's disk, or send uv to a URL."""
+def _check_wheel(wheel: Path, name: str, source: IndexFile, limits: TrialLimits) -> None:
+    """A build may not pose as another package, or fill the host's disk."""
     if not _is_of(name, source):
         raise BuildError(f"it produced {name}")
     try:
         with zipfile.ZipFile(wheel) as archive:
-            if sum(member.file_size for member in archive.infolist()) > limits.disk_mib * MIB:
-                raise BuildError("its wheel is larger than the disk limit")
-            names = [n for n in archive.namelist() if n.endswith(".dist-info/METADATA")]
-            headers = [email.parser.BytesHeaderParser().parsebytes(archive.read(n)) for n in names]
+            size = sum(member.file_size for member in archive.infolist())
+        if size > limits.disk_mib * MIB:
+            raise ValueError("it is larger than the disk limit")
+        _metadata(wheel)
     except Exception as error:  # zipfile passes on the errors of each decompressor.
         raise BuildError(f"its wheel cannot be used: {error}") from error
-    for requirement in (text for h in headers for text in h.get_all("Requires-Dist", ())):
-        needed, _, marker = str(requirement).partition(";")
-        if "extra" not in marker and index_requirement(needed) is None:
-            raise BuildError(f"it requires `{needed[:200]}`, which is not on the index")
+
+
+def _metadata(wheel: Path) -> Metadata:
+    with zipfile.ZipFile(wheel) as archive:
+        (name,) = filter(re.compile(r"[^/]+\.dist-info/METADATA").fullmatch, archive.namelist())
+        return Metadata.parse(archive.read(name))

@@ -6,6 +6,7 @@ import re
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, date
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -41,9 +42,8 @@ from envaudit.index.wheel_metadata import (
     read_metadata,
 )
 from envaudit.model.limits import MIB
-from envaudit.system.cache import cache_root
 
-__all__ = ["Index", "IndexFile", "TooLarge", "newest_release"]
+__all__ = ["Index", "IndexFile", "newest_release", "uploaded_by"]
 
 log = logging.getLogger(__name__)
 
@@ -273,6 +273,18 @@ class Index:
             return self._cache.keep(path, sha256, file.filename)
 
 
+def uploaded_by(files: list[IndexFile], day: date | None) -> list[IndexFile]:
+    """Those that were there at the end of that day, in UTC."""
+    if day is None:
+        return files
+    if files and not any(file.uploaded for file in files):
+        raise IndexFault(
+            f"The index does not say when the files of {files[0].project} were uploaded.",
+            "Leave out --as-of, or use an index that gives upload times.",
+        )
+    return [f for f in files if f.uploaded and f.uploaded.astimezone(UTC).date() <= day]
+
+
 def newest_release(files: Iterable[IndexFile], specifier: SpecifierSet) -> list[IndexFile]:
     """The files of the newest release that fits. A yanked file counts only when it is pinned."""
     pinned = any(item.operator in ("==", "===") and "*" not in item.version for item in specifier)
@@ -334,11 +346,3 @@ def _is_web_page(start: bytes) -> bool:
 
 def _too_large(file: IndexFile, max_bytes: int) -> TooLarge:
     return TooLarge(f"{file.filename} is larger than {max_bytes / MIB:,.0f} MiB.")
-
-
-def list_files(project: str) -> list[IndexFile]:
-    return Index(cache_root() / "index").files(project)
-
-
-def download(file: IndexFile, folder: Path, max_bytes: int) -> Path:
-    return Index(folder).fetch(file, max_bytes)

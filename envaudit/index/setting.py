@@ -93,11 +93,6 @@ def is_public_index(url: str) -> bool:
     return url.rstrip("/") == public_index_url().rstrip("/")
 
 
-def index_setting() -> str:
-    """The default index as the operator wrote it, or empty."""
-    return next(filter(None, map(os.environ.get, _DEFAULT_VARIABLES)), "")
-
-
 def _parse(variable: str, text: str) -> IndexSetting:
     """`text` is `[NAME=]URL` or `[NAME=]FOLDER`."""
     name = None

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import date
 from pathlib import Path
 
 from envaudit.intake.local import take_local
@@ -21,11 +22,17 @@ _ELSEWHERE = "Set TMPDIR to a writable folder with enough space."
 
 @contextmanager
 def open_snapshot(
-    target: str, limits: InputLimits, *, everything: bool = False, progress: Progress = silent
+    target: str,
+    limits: InputLimits,
+    *,
+    everything: bool = False,
+    as_of: date | None = None,
+    progress: Progress = silent,
 ) -> Iterator[Snapshot]:
     """The snapshot of a target, removed again on leaving.
 
-    `everything` keeps the parts of a working checkout that are otherwise left out.
+    `everything` keeps the parts of a working checkout that are otherwise left out. `as_of` chooses
+    among the releases of a `pypi:` target.
     """
     with ExitStack() as stack:
         try:
@@ -34,26 +41,31 @@ def open_snapshot(
             raise TargetError(f"There is no room for a snapshot: {error}.", _ELSEWHERE) from error
         try:
             with timed(log, "Intake"):  # A target can hold credentials, so it is not logged.
-                snapshot = _take(target, workspace, limits, everything, progress)
+                snapshot = _take(target, workspace, limits, everything, as_of, progress)
         except OSError as error:
             raise _unreadable(error, workspace) from error
         log.debug("Took %d files, leaving out %s", len(snapshot.files), snapshot.subject.left_out)
         yield snapshot
 
 
-def digest_target(target: str, limits: InputLimits) -> Subject:
+def digest_target(target: str, limits: InputLimits, as_of: date | None = None) -> Subject:
     """Name and hash a target with nothing left out, as the registry gate does."""
-    with open_snapshot(target, limits, everything=True) as snapshot:
+    with open_snapshot(target, limits, everything=True, as_of=as_of) as snapshot:
         return snapshot.subject
 
 
 def _take(
-    target: str, workspace: Path, limits: InputLimits, everything: bool, progress: Progress
+    target: str,
+    workspace: Path,
+    limits: InputLimits,
+    everything: bool,
+    as_of: date | None,
+    progress: Progress,
 ) -> Snapshot:
     if target.startswith("pypi:"):
         from envaudit.intake.release import take_release  # Slow to import.
 
-        return take_release(target, workspace, limits, progress)
+        return take_release(target, workspace, limits, as_of, progress)
     if is_remote(target):
         from envaudit.intake.git import take_commit
 

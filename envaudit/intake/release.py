@@ -1,6 +1,7 @@
 """The target `pypi:NAME[==VERSION]`."""
 
 import dataclasses
+from datetime import date
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -8,7 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.tags import sys_tags
 from packaging.utils import BuildTag, InvalidWheelFilename, parse_wheel_filename
 
-from envaudit.index.client import Index, IndexFile, newest_release
+from envaudit.index.client import Index, IndexFile, newest_release, uploaded_by
 from envaudit.index.errors import TooLarge, UnknownProject
 from envaudit.intake.local import take_local
 from envaudit.intake.quota import past_limit
@@ -19,12 +20,14 @@ from envaudit.model.snapshot import Snapshot
 from envaudit.system.cache import cache_folder
 
 
-def take_release(target: str, workspace: Path, limits: InputLimits, progress: Progress) -> Snapshot:
+def take_release(
+    target: str, workspace: Path, limits: InputLimits, as_of: date | None, progress: Progress
+) -> Snapshot:
     wanted = _parse(target)
     progress(f"Looking up {wanted.name}")
     index = Index(cache_folder("index") or workspace / "index")
     try:
-        file = _preferred_file(_release(index, wanted))
+        file = _preferred_file(_release(index, wanted, as_of))
         progress(f"Downloading {file.filename}")
         saved = index.fetch(file, limits.file_mib * MIB)
     except UnknownProject as error:
@@ -55,8 +58,8 @@ def _parse(target: str) -> Requirement:
     return wanted
 
 
-def _release(index: Index, wanted: Requirement) -> list[IndexFile]:
-    files = index.files(wanted.name)
+def _release(index: Index, wanted: Requirement, as_of: date | None) -> list[IndexFile]:
+    files = uploaded_by(index.files(wanted.name), as_of)
     if release := newest_release(files, wanted.specifier):
         return release
     versions = list(dict.fromkeys(file.version for file in files if not file.yanked))

@@ -1,10 +1,12 @@
 """What the operator asks about dependencies, the lock, and what a report says of each."""
 
-from datetime import date
+import os
+from datetime import date, datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from envaudit.model.errors import UsageError
 from envaudit.model.record import Record
 
 
@@ -15,6 +17,29 @@ class DependencyRequest(Record, frozen=True, kw_only=True):
     """`--locked`: a `pylock.toml` to use in place of resolving."""
     advisories: str | None = None
     """`--advisories`: a folder, a zip or a URL of OSV records."""
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        as_of: date | str | None,
+        locked: str | os.PathLike[str] | None,
+        advisories: str | os.PathLike[str] | None,
+    ) -> "DependencyRequest":
+        """From what a user gave. Raises `UsageError`."""
+        if as_of and locked:
+            raise UsageError("A lock has its versions already, so --as-of does not apply to it.")
+        if advisories == "":
+            raise UsageError("--advisories is empty.", "Name a folder, a zip or a URL.")
+        try:
+            day = None if as_of is None else datetime.fromisoformat(str(as_of).strip()).date()
+        except ValueError as error:
+            raise UsageError(f"--as-of cannot be {as_of!r}.", "Write YYYY-MM-DD.") from error
+        return cls(
+            as_of=day,
+            locked=None if locked is None else Path(locked),
+            advisories=None if advisories is None else os.fspath(advisories),
+        )
 
 
 class Distribution(Record, frozen=True, kw_only=True):
@@ -95,3 +120,11 @@ class AdvisorySource(Record, frozen=True, kw_only=True):
     """How many of its records are about Python packages and not withdrawn."""
     sha256: str
     """Changes when those records do."""
+
+
+class DependencySummary(Record, frozen=True, kw_only=True):
+    """What the report is to say of the dependencies."""
+
+    dependencies: tuple[ReportedDependency, ...] = ()
+    notes: tuple[str, ...] = ()
+    advisories: AdvisorySource | None = None

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from envaudit.model.dependencies import Lock
 from envaudit.model.finding import Observations
 from envaudit.model.record import Record
 from envaudit.model.vocabulary import Capability, EnvironmentStatus, Phase
@@ -99,6 +100,8 @@ EVERY_PATH = "*"
 
 class TrialOutcome(Record, frozen=True, kw_only=True):
     summary: TrialSummary
+    lock: Lock
+    """What was installed."""
     observations: Observations
     environments: tuple[EnvironmentResult, ...]
     loaded_paths: frozenset[str]

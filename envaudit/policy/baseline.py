@@ -36,7 +36,9 @@ def compare(baseline: Report, report: Report) -> Changes:
     # A static scan cannot say that what an earlier trial saw is gone.
     before = [f for f in baseline.findings if report.trial or f.origin != Origin.TRIAL]
     findings = _finding_differences(before, list(report.findings))
-    with_installed = bool(baseline.trial and report.trial)
+    # Only what both reports know can be compared. One of 0.1 has versions but no hashes.
+    versions = all(each.trial or _locked(each) for each in (baseline, report))
+    hashes = all(any(sha256 for *_, sha256 in _locked(each)) for each in (baseline, report))
     return Changes(
         baseline_name=baseline.subject.name,
         baseline_version=baseline.subject.version,
@@ -45,7 +47,7 @@ def compare(baseline: Report, report: Report) -> Changes:
         capabilities=_differences(_capabilities(before), _capabilities(report.findings)),
         findings=findings,
         dependencies=_differences(
-            _dependencies(baseline, with_installed), _dependencies(report, with_installed)
+            _dependencies(baseline, versions, hashes), _dependencies(report, versions, hashes)
         ),
         unchanged_findings=len(report.findings) - len(findings.new) - len(findings.changed),
     )
@@ -142,13 +144,21 @@ def _capabilities(findings: Iterable[Finding]) -> dict[str, str]:
     }
 
 
-def _dependencies(report: Report, with_installed: bool) -> dict[str, str]:
+def _locked(report: Report) -> list[tuple[str, str, str | None]]:
+    locked = (*report.dependencies, *report.other_dependencies)
+    tried = report.trial.dependencies if report.trial else ()
+    return [(d.name, d.version, d.sha256) for d in locked if d.version] or [
+        (d.name, d.version, None) for d in tried
+    ]
+
+
+def _dependencies(report: Report, versions: bool, hashes: bool) -> dict[str, str]:
     forms: defaultdict[str, list[str]] = defaultdict(list)
     for requirement in sorted(set(report.subject.requirements)):
         forms[requirement_name(requirement)].append(_normal_requirement(requirement))
-    if with_installed and report.trial:
-        for dependency in report.trial.dependencies:
-            forms[normal_name(dependency.name)].append(f"installed {dependency.version}")
+    for name, version, sha256 in _locked(report) if versions else ():
+        file = f" (sha256 {sha256[:16]})" if hashes and sha256 else ""
+        forms[normal_name(name)].append(f"installed {version}{file}")
     return {name: ", ".join(dict.fromkeys(texts)) for name, texts in forms.items()}
 
 

@@ -13,6 +13,7 @@ from envaudit import __version__
 from envaudit.knowledge.catalogue import rule
 from envaudit.knowledge.files import rules_digest
 from envaudit.model.decisions import Waiver
+from envaudit.model.dependencies import DependencySummary
 from envaudit.model.finding import Finding, Gap, Observations
 from envaudit.model.inventory import Declaration, DeclaredEnvironment, Inventory
 from envaudit.model.report import Failure, PolicyIdentity, Report, RuleSummary, Tool
@@ -38,6 +39,7 @@ def judge(
     *,
     inventory: Inventory,
     policy: Policy,
+    dependencies: DependencySummary,
     trial: TrialOutcome | None = None,
     failure: Failure | None = None,
     waivers: Iterable[Waiver] = (),
@@ -45,7 +47,7 @@ def judge(
     baseline: Report | None = None,
 ) -> Report:
     now = datetime.now(UTC).replace(microsecond=0)
-    installed = trial.summary.dependencies if trial else ()
+    installed = tuple(each for each in dependencies.dependencies if each.version)
     findings = [*observations.findings, *refused_sources(policy.sources, snapshot, installed)]
     if policy.pickles == "reject":
         findings += refused_pickles(snapshot, inventory.pickles)
@@ -86,6 +88,10 @@ def judge(
         waivers=waiver_status,
         project=snapshot.project.name,
         failure=failure,
+        dependencies=tuple(d for d in dependencies.dependencies if d.needed_for is None),
+        other_dependencies=tuple(d for d in dependencies.dependencies if d.needed_for),
+        dependency_notes=dependencies.notes,
+        advisories=dependencies.advisories,
     )
     return replace(report, changes=compare(baseline, report)) if baseline else report
 

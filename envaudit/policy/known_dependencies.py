@@ -1,28 +1,18 @@
-"""Dependencies are not scanned, so those that the operator does not know need review."""
+"""The gate names each direct dependency that is not on the registry's list."""
 
+from collections.abc import Set
+
+from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
 
 from envaudit.knowledge.catalogue import rule
-from envaudit.knowledge.files import load
 from envaudit.model.finding import Finding, Observations
 from envaudit.model.names import normal_name
-from envaudit.model.record import Record
 from envaudit.model.snapshot import Project
-from envaudit.policy.settings import RegistryPolicy
+from envaudit.model.vocabulary import Action
 
 
-class _KnownFile(Record, frozen=True, forbid_unknown_fields=True):
-    known: dict[str, tuple[str, ...]]
-
-
-def shipped_names() -> list[str]:
-    groups = load("known_dependencies.toml", _KnownFile).known
-    return [name for names in groups.values() for name in names]
-
-
-def unknown_dependencies(project: Project, policy: RegistryPolicy) -> Observations:
-    listed = shipped_names() if policy.known_dependencies is None else policy.known_dependencies
-    known = {normal_name(name) for name in (*listed, *policy.extra_known_dependencies)}
+def unknown_dependencies(project: Project, known: Set[str], scanned: Set[str]) -> Observations:
     declared = [*project.requirements, *project.build_requirements]
     parsed = [(item, _parse(item.text)) for item in declared]
 
@@ -45,11 +35,14 @@ def unknown_dependencies(project: Project, policy: RegistryPolicy) -> Observatio
         shown = name or item.text[:200]
         use = "Building it needs" if item in project.build_requirements else "It depends on"
         finding = rule("unknown-dependency").finding(
-            f"{use} {shown}, which is not scanned and is not on the registry's list.",
+            f"{use} {shown}, which is not on the registry's list"
+            + ("." if name in scanned else " and was not scanned."),
             identity=(name or item.text,),
             path=item.path,
             line=item.line,
         )
+        if name in scanned:
+            finding = replace(finding, action=Action.NOTE, action_reason="Its code was scanned.")
         findings.setdefault(shown, finding)
     return Observations(findings=tuple(findings.values()))
 

@@ -6,7 +6,9 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
+from envaudit.knowledge.dependencies import known_libraries
 from envaudit.model.limits import InputLimits, TrialLimits
+from envaudit.model.names import normal_name
 from envaudit.model.record import Record
 from envaudit.model.vocabulary import Action, Capability
 
@@ -50,9 +52,14 @@ class RegistryPolicy(Record, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     """The oldest gVisor release whose trial counts, such as `20250113` or `20250113.0`."""
     approval_days: Annotated[int, Meta(gt=0, le=36_500)] = 365
     known_dependencies: tuple[Text, ...] | None = None
-    """The direct dependencies that need no review. If not given, the list that envaudit ships."""
+    """The libraries that are trusted, and so not scanned. By default, those envaudit lists."""
     extra_known_dependencies: tuple[Text, ...] = ()
     """Additions to `known_dependencies`."""
+
+    @property
+    def known(self) -> frozenset[str]:
+        listed = known_libraries() if self.known_dependencies is None else self.known_dependencies
+        return frozenset(map(normal_name, (*listed, *self.extra_known_dependencies)))
 
 
 class Policy(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -7,11 +7,11 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from envaudit.knowledge.catalogue import rule
+from envaudit.model.dependencies import ReportedDependency
 from envaudit.model.finding import Finding
 from envaudit.model.inventory import PickleFile
 from envaudit.model.names import normal_name, requirement_name
 from envaudit.model.snapshot import Snapshot, Subject
-from envaudit.model.trial import Dependency
 from envaudit.policy.settings import Sources
 
 _PATTERN = re.compile(
@@ -34,7 +34,7 @@ def source_pattern_fault(pattern: str) -> str | None:
 
 
 def refused_sources(
-    sources: Sources, snapshot: Snapshot, installed: tuple[Dependency, ...]
+    sources: Sources, snapshot: Snapshot, installed: tuple[ReportedDependency, ...]
 ) -> list[Finding]:
     subject, project = snapshot.subject, snapshot.project
     # A name that the submission gives itself can get it blocked, but never allowed.
@@ -57,7 +57,9 @@ def refused_sources(
     places = {name: (path, line) for name, _, path, line in uses}
     for dependency in installed:
         name = normal_name(dependency.name)
-        uses.append((name, [("pypi", name, dependency.version)], *places.get(name, (None, None))))
+        files: list[_Origin] = [("sha256", dependency.sha256 or "", None)]
+        files.append(("pypi", name, dependency.version))
+        uses.append((name, files, *places.get(name, (None, None))))
     refused: dict[str, Finding] = {}
     for name, used, path, line in uses:
         if pattern := _first_match(sources.blocked, used):

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from envaudit import __version__
 from envaudit.knowledge.files import rules_digest
+from envaudit.model.dependencies import DependencyRequest, ReportedDependency
 from envaudit.model.errors import EnvauditError, SandboxError, TargetError
 from envaudit.model.report import Report
 from envaudit.model.snapshot import SubjectKind
@@ -54,6 +55,7 @@ class Admission:
     policy: Policy
     trial: TrialRequest | None
     again: bool = False
+    dependencies: DependencyRequest | None = None
 
     @cached_property
     def terms(self) -> Terms:
@@ -63,6 +65,7 @@ class Admission:
             rules_sha256=rules_digest(),
             policy_sha256=self.policy.digest,
             trial_request_sha256=hashlib.sha256(request).hexdigest() if self.trial else None,
+            dependency_request_sha256=_request_digest(self.dependencies or DependencyRequest()),
         )
 
     def already_settled(self, identity: Identity) -> Settled | None:
@@ -164,10 +167,9 @@ class Admission:
             approval_days=self.policy.registry.approval_days,
             gvisor_version=trial.gvisor_version if trial else None,
             trial_options=trial.options if trial else (),
-            dependencies=tuple(
-                ResolvedDependency(name=dependency.name, version=dependency.version)
-                for dependency in (trial.dependencies if trial else ())
-            ),
+            dependencies=tuple(map(_resolved, report.dependencies)),
+            other_dependencies=tuple(map(_resolved, report.other_dependencies)),
+            advisories_sha256=report.advisories.sha256 if report.advisories else None,
             report_sha256=hashlib.sha256(content).hexdigest(),
             tried=tried_in(report),
         )
@@ -194,6 +196,29 @@ class Admission:
         with suppress(Refusal):
             return _open_points(report) <= _open_points(read_report(self.registry.store, admitted))
         return False
+
+
+def _resolved(dependency: ReportedDependency) -> ResolvedDependency:
+    return ResolvedDependency(
+        name=dependency.name,
+        version=dependency.version or "",
+        sha256=dependency.sha256,
+        filename=dependency.filename,
+        url=dependency.url,
+        examined=dependency.examined,
+    )
+
+
+def _request_digest(request: DependencyRequest) -> str | None:
+    """Of what the lock and the advisories hold, so that a new advisory has the gate look again."""
+    if request == DependencyRequest():
+        return None
+    from envaudit.dependencies.advisories import load_advisories
+    from envaudit.dependencies.pylock import read_pylock
+
+    locked = read_pylock(request.locked) if request.locked else None
+    advisories = request.advisories and load_advisories(request.advisories).source.sha256
+    return hashlib.sha256(msgspec.json.encode((request.as_of, locked, advisories))).hexdigest()
 
 
 def _open_points(report: Report) -> set[tuple[str, str]]:

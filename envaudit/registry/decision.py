@@ -39,11 +39,19 @@ class Terms(Record, frozen=True, kw_only=True):
     policy_sha256: str
     trial_request_sha256: str | None
     """None when there was no trial."""
+    dependency_request_sha256: str | None = None
+    """None without `--as-of`, `--locked` and `--advisories`."""
 
 
 class ResolvedDependency(Record, frozen=True, kw_only=True):
+    """The records of 0.1 have only the name and the version."""
+
     name: str
     version: str
+    sha256: Sha256 | None = None
+    filename: str | None = None
+    url: str | None = None
+    examined: str | None = None
 
 
 class Tried(Record, frozen=True, kw_only=True):
@@ -77,6 +85,8 @@ class Vetting(Record, frozen=True, kw_only=True):
     report_sha256: Sha256
     tried: Tried | None = None
     """None for a static scan, and in the records of 0.1."""
+    other_dependencies: tuple[ResolvedDependency, ...] = ()
+    advisories_sha256: str | None = None
 
 
 class Decision(Record, frozen=True, kw_only=True):

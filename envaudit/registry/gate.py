@@ -1,10 +1,12 @@
 """A batch: each target is looked up, vetted by a worker if need be, and recorded."""
 
+import logging
 import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
+from envaudit.model.dependencies import DependencyRequest
 from envaudit.model.errors import EnvauditError, TargetError, UsageError
 from envaudit.model.names import is_remote
 from envaudit.model.progress import Progress
@@ -21,6 +23,8 @@ from envaudit.registry.registry import Registry
 from envaudit.system.temporary import clear_abandoned
 from envaudit.worker.job import Failed, Job, Result
 
+log = logging.getLogger(__name__)
+
 _EXIT_CODES = {Status.APPROVED: 0, Status.REJECTED: 1, Status.REVOKED: 1, Status.REVIEW: 3}
 
 
@@ -28,6 +32,7 @@ _EXIT_CODES = {Status.APPROVED: 0, Status.REJECTED: 1, Status.REVOKED: 1, Status
 class GateOptions:
     policy: Policy
     trial: TrialRequest | None
+    dependencies: DependencyRequest | None = None
     again: bool = False
     jobs: int | None = None
     scheduler: str | None = None
@@ -64,13 +69,16 @@ class Gate:
         self, registry: Registry, targets: Sequence[str], options: GateOptions, progress: Progress
     ) -> None:
         self._registry, self._targets, self._options = registry, targets, options
-        self._admission = Admission(registry, options.policy, options.trial, options.again)
+        self._admission = Admission(
+            registry, options.policy, options.trial, options.again, options.dependencies
+        )
         self._progress = progress
         self._waiting: dict[int, Identity] = {}
         self._done = 0
 
     def run(self) -> Generator[Outcome, None, None]:
         """Outcomes as they come. Only a failure of the store or the cluster ends the batch."""
+        log.debug("Vetting under %s", self._admission.terms)  # Also fails early on a bad input.
         self._sweep()
         try:
             with closing(self._pool()) as pool:
@@ -92,10 +100,11 @@ class Gate:
 
     def _look_up(self, number: int) -> Settled | EnvauditError | None:
         target = self._targets[number]
+        as_of = self._options.dependencies.as_of if self._options.dependencies else None
         self._say(number, "Hashing")
         try:
             check_outside_target(target, self._registry.key.path, self._registry.store.root)
-            identity = identify(target, self._options.policy.input)
+            identity = identify(target, self._options.policy.input, as_of)
             if settled := self._admission.already_settled(identity):
                 return settled
         except Exception as error:
@@ -134,6 +143,7 @@ class Gate:
             folder=os.getcwd(),
             policy=options.policy,
             trial=options.trial,
+            dependencies=options.dependencies,
             for_gate=True,
             key_file_sha256=self._registry.key.file_sha256,
             jobs=options.jobs if alone else 1,

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from datetime import date
 from typing import NamedTuple
 
 from envaudit.model.errors import TargetError, UsageError
@@ -22,7 +23,7 @@ class Identity(NamedTuple):
     folder: bool
 
 
-def identify(target: str, limits: InputLimits) -> Identity:
+def identify(target: str, limits: InputLimits, as_of: date | None = None) -> Identity:
     if os.path.isfile(target) and not is_remote(target):  # An archive need not be unpacked.
         try:
             with open(target, "rb") as stream:
@@ -33,7 +34,7 @@ def identify(target: str, limits: InputLimits) -> Identity:
 
     from envaudit.intake import digest_target
 
-    subject = digest_target(target, limits)
+    subject = digest_target(target, limits, as_of)
     return Identity(subject.sha256, folder=subject.kind is SubjectKind.FOLDER)
 
 

@@ -9,6 +9,7 @@ from envaudit.render.display import Display
 from envaudit.render.outline import changes, trial, verdict
 from envaudit.render.outline.code import code_lines, flagged_code
 from envaudit.render.outline.commands import next_commands
+from envaudit.render.outline.dependencies import dependency_facts
 from envaudit.render.outline.findings import (
     Fact,
     FindingGroup,
@@ -52,6 +53,7 @@ def document(reports: Sequence[Report], display: Display) -> str:
         _write_gaps(page, report)
         _write_waivers(page, report)
         _write_notes(page, report)
+        _write_dependencies(page, report)
         _write_trial(page, report)
         _write_ending(page, report)
     if len(reports) > 1:
@@ -134,6 +136,12 @@ def _write_capabilities(page: Page, report: Report) -> None:
             (", ".join(["", *others]), FAINT),
             lead=(f"  {capability:<14}", "" if tally.state == "note" else "bold"),
         )
+
+
+def _write_dependencies(page: Page, report: Report) -> None:
+    if facts := dependency_facts(report, verbose=page.display.verbose):
+        page.heading("Dependencies")
+        write_facts(page, facts)
 
 
 def _write_trial(page: Page, report: Report) -> None:

@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+import msgspec
+
 from envaudit.dependencies.build_system import build_tool_choices
-from envaudit.dependencies.cache import Resolution
+from envaudit.dependencies.installer import Installer
 from envaudit.dependencies.requirements import (
     Wanted,
     applies,
@@ -11,15 +13,12 @@ from envaudit.dependencies.requirements import (
     name_of,
     spelled,
     undeclared_build_tool,
-    wanted_for,
 )
 from envaudit.guest.scenario import Scenario
-from envaudit.model.finding import Gap, Observations
-from envaudit.model.inventory import Inventory
-from envaudit.model.limits import TrialLimits
+from envaudit.model.dependencies import Lock
+from envaudit.model.finding import Observations
 from envaudit.model.progress import Progress
-from envaudit.model.snapshot import Snapshot
-from envaudit.model.trial import TrialOutcome, TrialRequest
+from envaudit.model.trial import TrialOutcome
 from envaudit.monitor.findings import findings_of
 from envaudit.monitor.monitor import Monitor
 from envaudit.monitor.task import Task, run_task
@@ -30,33 +29,20 @@ from envaudit.trial.results.corroboration import corroborate
 from envaudit.trial.results.environments import environment_results
 from envaudit.trial.results.gaps import gaps_of
 from envaudit.trial.results.summary import summarise
-from envaudit.trial.runner import ProgressMonitor, Runner, open_runner
+from envaudit.trial.runner import ProgressMonitor, Runner
 
-__all__ = ["corroborate", "run_trial"]
+__all__ = ["Plan", "corroborate", "run_trial"]
 
 MOST_RESTARTS = 2
 MOST_UNDECLARED_TOOLS = 3
-BRING_YOUR_OWN = "Name an interpreter that has the dependencies with `--python`."
 
 
-def run_trial(
-    snapshot: Snapshot,
-    inventory: Inventory,
-    request: TrialRequest,
-    limits: TrialLimits,
-    progress: Progress,
-) -> TrialOutcome:
-    plan = Plan(snapshot, inventory, request, limits)
-    wanted, gaps = wanted_for(snapshot.project, plan.imports, request.requirements)
-    tool_choices, tool_gaps = build_tool_choices(snapshot.project)
-    with open_runner(request, limits, progress) as runner:
-        monitors, resolution = _run_until_installed(runner, plan, wanted, tool_choices, progress)
+def run_trial(plan: Plan, installer: Installer, progress: Progress) -> TrialOutcome:
+    snapshot, runner = plan.snapshot, Runner(installer, plan.request)
+    wanted, gaps = plan.wanted()
+    monitors, lock = _run_until_installed(runner, plan, wanted, progress)
     monitor = monitors[-1]
-    gaps = [] if request.python else gaps + tool_gaps
-    gaps += [
-        Gap(path=None, kind="dependency-missing", reason=text, remedy=BRING_YOUR_OWN)
-        for text in resolution.missing
-    ]
+    gaps = [] if plan.request.python else gaps
     results = environment_results(plan, monitor)
     # What an earlier run did still counts: the second may be the one that behaves.
     findings = {
@@ -66,9 +52,10 @@ def run_trial(
     for finding in last:
         findings.pop(finding.fingerprint, None)
     return TrialOutcome(
-        summary=summarise(plan, monitor, runner.runsc, resolution),
+        summary=summarise(plan, monitor, runner.runsc, lock),
+        lock=lock,
         observations=Observations(
-            findings=(*runner.installer.findings, *findings.values(), *last),
+            findings=(*installer.findings, *findings.values(), *last),
             gaps=(*gaps, *gaps_of(plan, monitors, results)),
         ),
         environments=tuple(results),
@@ -79,21 +66,17 @@ def run_trial(
 
 
 def _run_until_installed(
-    runner: Runner,
-    plan: Plan,
-    wanted: Wanted,
-    tool_choices: list[tuple[str, ...]],
-    progress: Progress,
-) -> tuple[list[Monitor], Resolution]:
+    runner: Runner, plan: Plan, wanted: Wanted, progress: Progress
+) -> tuple[list[Monitor], Lock]:
     """Run once, and again if the build failed with today's tools or named more requirements."""
     monitors: list[Monitor] = []
+    tool_choices = build_tool_choices(plan.snapshot.project)[0]
     requirements_known = False
     while True:
         mounts = {plan.root: plan.snapshot.root}
         if plan.builds:
-            tools = runner.installer.install(Wanted(requirements=tool_choices[0]))
-            mounts[layout.BUILD_TOOLS] = tools.folder
-        python = runner.install(wanted, plan.factories)
+            mounts[layout.BUILD_TOOLS] = runner.installer.build_tools(tool_choices[0])
+        python = runner.install(wanted)
         scenario = plan.scenario(list(python.packages))
         task = runner.task("exercise", scenario, python, mounts)
         monitor = ProgressMonitor(plan, progress, serves_model=plan.serves_model)
@@ -107,12 +90,11 @@ def _run_until_installed(
         elif problem and tool_choices[1:]:
             tool_choices = tool_choices[1:]
         elif build and not monitor.breach and further:
-            requirements = tuple(sorted({*wanted.requirements, *further}))
-            wanted = Wanted(requirements=requirements, overrides=wanted.overrides)
+            wanted = msgspec.structs.replace(wanted, requirements=wanted.requirements + further)
             requirements_known = True
         else:
             _go_on_after_hangs(runner.runsc, task, scenario, monitor)
-            return monitors, python.resolution
+            return monitors, python.lock
 
 
 def _go_on_after_hangs(runsc: Runsc, task: Task, scenario: Scenario, monitor: Monitor) -> None:

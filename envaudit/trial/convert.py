@@ -11,6 +11,7 @@ from typing import IO, Annotated, Literal
 
 import msgspec
 
+from envaudit.dependencies.installer import Installer, dependency_cache
 from envaudit.dependencies.requirements import wanted_for
 from envaudit.guest.scenario import PickleToConvert
 from envaudit.knowledge.pickles import listed_packages
@@ -28,7 +29,7 @@ from envaudit.monitor.task import run_task
 from envaudit.trial.plan import Plan
 from envaudit.trial.results.advice import advise, describe
 from envaudit.trial.results.gaps import evidence_gaps
-from envaudit.trial.runner import ProgressMonitor, open_runner
+from envaudit.trial.runner import ProgressMonitor, Runner
 
 Format = Literal["json", "npz"]
 
@@ -70,7 +71,8 @@ def convert(
     imports = plan.imports | ({"numpy"} if format_name == "npz" else set())
     wanted, _ = wanted_for(snapshot.project, imports, request.requirements)
     libraries = listed_packages() - sys.stdlib_module_names
-    with open_runner(request, limits, progress) as runner, tempfile.TemporaryFile() as result:
+    with dependency_cache() as cache, tempfile.TemporaryFile() as result:
+        runner = Runner(Installer(folder=cache, limits=limits, progress=progress), request)
         python = runner.install(wanted)
         settings: PickleToConvert = {
             "packages": list(python.packages),

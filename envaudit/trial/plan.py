@@ -6,10 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from envaudit.dependencies.build_system import build_settings
+from msgspec.structs import replace
+
+from envaudit.dependencies.build_system import build_settings, build_tool_choices
+from envaudit.dependencies.requirements import Wanted, wanted_for
 from envaudit.guest.scenario import DeclaredCallable, Pickle, Scenario, SourceFile
 from envaudit.knowledge.environments import frameworks
 from envaudit.knowledge.trial import any_of, runtime
+from envaudit.model.finding import Gap
 from envaudit.model.inventory import Declaration, DeclaredEnvironment, Inventory, PickleFile
 from envaudit.model.limits import MIB, TrialLimits
 from envaudit.model.snapshot import FileKind, Snapshot, SubjectKind
@@ -69,6 +73,13 @@ class Plan:
     def factories(self) -> set[str]:
         """The frameworks for which the submission has a factory function."""
         return {e.framework for e in self.declared if e.declaration is Declaration.FACTORY}
+
+    def wanted(self) -> tuple[Wanted, list[Gap]]:
+        """The packages to install, and the gaps for requirements that are not on the index."""
+        project = self.snapshot.project
+        wanted, gaps = wanted_for(project, self.imports, self.request.requirements)
+        wanted = replace(wanted, factories=tuple(sorted(self.factories)))
+        return wanted, gaps + build_tool_choices(project)[1]
 
     @cached_property
     def serves_model(self) -> bool:

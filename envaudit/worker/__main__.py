@@ -4,7 +4,6 @@ It reads a job from its first line of input, and writes progress and then the re
 JSON. When its input closes, because its parent asks or is dead, it cleans up and ends.
 """
 
-import dataclasses
 import logging
 import os
 import signal
@@ -18,12 +17,10 @@ from types import FrameType
 import msgspec
 
 from envaudit.model.errors import UsageError
-from envaudit.model.finding import Observations
 from envaudit.model.progress import Progress
 from envaudit.model.report import Report
 from envaudit.model.snapshot import Snapshot
 from envaudit.model.text import encodable
-from envaudit.policy.known_dependencies import unknown_dependencies
 from envaudit.system.temporary import temporary_folder
 from envaudit.worker.job import Failed, Finished, Job, Logged, Message, Working
 
@@ -62,35 +59,32 @@ def main() -> None:
 
 
 def _vet(job: Job, progress: Progress) -> Report:
-    from envaudit.audit import AuditOptions, audit_snapshot
-    from envaudit.intake import open_snapshot
+    from envaudit.audit import AuditOptions, audit_snapshot, open_target
 
     with suppress(OSError):  # A cluster's worker may lack the folder, and not need it.
         os.chdir(job.folder)
     options = AuditOptions(
         policy=job.policy,
         trial=job.trial,
+        dependencies=job.dependencies,
         examine_everything=job.for_gate,
+        for_gate=job.for_gate,
         jobs=job.jobs,
         use_cache=job.use_cache,
         progress=progress,
     )
-    with open_snapshot(
-        job.target, job.policy.input, everything=options.examine_everything, progress=progress
-    ) as snapshot:
-        return audit_snapshot(_at_the_gate(snapshot, job) if job.for_gate else snapshot, options)
+    with open_target(job.target, options) as snapshot:
+        _refuse_signing_key(snapshot, job)
+        return audit_snapshot(snapshot, options)
 
 
-def _at_the_gate(snapshot: Snapshot, job: Job) -> Snapshot:
+def _refuse_signing_key(snapshot: Snapshot, job: Job) -> None:
     for file in snapshot.files.values():
         if file.sha256 == job.key_file_sha256:
             raise UsageError(
                 f"{file.path} in the target is the signing key, which no sandbox may see.",
                 "If anyone else has had this target, replace the key.",
             )
-    dependencies = unknown_dependencies(snapshot.project, job.policy.registry)
-    observations = Observations.merge([snapshot.observations, dependencies])
-    return dataclasses.replace(snapshot, observations=observations)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from envaudit.model.dependencies import DependencyRequest
 from envaudit.model.errors import EnvauditError, SandboxError, TargetError, UsageError
 from envaudit.model.record import Record
 from envaudit.model.report import Report
@@ -22,6 +23,7 @@ class Job(Record, frozen=True, kw_only=True):
     """Where a relative target starts."""
     policy: Policy
     trial: TrialRequest | None
+    dependencies: DependencyRequest | None = None
     for_gate: bool = False
     key_file_sha256: str | None = None
     jobs: int | None = None

@@ -12,7 +12,7 @@ from envaudit.model.vocabulary import Capability
 from envaudit.render import text
 from envaudit.render.display import Display
 from envaudit.render.html import charts
-from envaudit.render.outline import changes, code, commands, findings, trial, verdict
+from envaudit.render.outline import changes, code, commands, dependencies, findings, trial, verdict
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _LONGEST_TEXT = 4000
@@ -41,6 +41,7 @@ def _template() -> jinja2.Template:
         "charts": charts,
         "code": code,
         "commands": commands,
+        "dependencies": dependencies,
         "findings": findings,
         "text": text,
         "trial": trial,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from envaudit.model.report import Report
 from envaudit.model.vocabulary import Action, Scope, Verdict
 from envaudit.render.display import Display
+from envaudit.render.outline.dependencies import are_left_out
 from envaudit.render.outline.verdict import open_findings, open_gaps
 from envaudit.render.text import count, inert
 
@@ -39,11 +40,12 @@ def next_commands(
         return [NextCommand("Read why this is rejected, and how its author can mend it", line)]
 
     is_static = report.scope is Scope.STATIC
-    verb = "scan" if is_static else "vet"
     commands = [
-        command(f"Try to close {count(gaps, 'gap')}", verb, *options)
+        command(f"Try to close {count(gaps, 'gap')}", "vet", *options)
         for options, gaps in _retries(report)
     ]
+    if is_static and are_left_out(report):
+        commands.append(command("Scan its dependencies too", "scan", "--dependencies"))
     if is_static:
         commands.append(command("Try it in gVisor as well", "vet"))
     if report.verdict is Verdict.REVIEW:

@@ -11,11 +11,10 @@ from envaudit.render.text import count, listing, quantity
 _TRIAL_CAVEAT = (
     "A trial cannot prove that code is safe: it may wait for later, or behave well because it has "
     "noticed the sandbox. Steps and coverage are reported from inside the sandbox, where the "
-    "submission could alter them. Dependencies were watched as they ran, but not scanned."
+    "submission could alter them."
 )
 _STATIC_CAVEAT = (
-    "A static scan cannot see what code decides as it runs, or the memory and time that it takes. "
-    "Dependencies were not scanned."
+    "A static scan cannot see what code decides as it runs, or the memory and time that it takes."
 )
 _PRESSING_SHARE = 0.5
 _MOST_USES = 3
@@ -24,7 +23,8 @@ _MOST_USES = 3
 def caveat(report: Report) -> str:
     if not report.subject.sha256:
         return ""
-    return _TRIAL_CAVEAT if report.trial else _STATIC_CAVEAT
+    text = _TRIAL_CAVEAT if report.trial else _STATIC_CAVEAT
+    return text + " Dependencies were not scanned." * report.tool.version.startswith("0.1.")
 
 
 def stepped(report: Report) -> str:

@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Iterator
 
-from envaudit.dependencies.cache import Resolution
 from envaudit.knowledge.catalogue import rule
+from envaudit.model.dependencies import Lock
 from envaudit.model.inventory import Declaration
 from envaudit.model.limits import MIB, TrialLimits
 from envaudit.model.snapshot import FileKind
@@ -30,7 +30,7 @@ MOST_NOTES_OF_A_KIND = 5
 _DEFINITION = re.compile(rb"^[ \t]*(?:async[ \t]+)?def[ \t]", re.MULTILINE)
 
 
-def summarise(plan: Plan, monitor: Monitor, runsc: Runsc, resolution: Resolution) -> TrialSummary:
+def summarise(plan: Plan, monitor: Monitor, runsc: Runsc, lock: Lock) -> TrialSummary:
     return TrialSummary(
         gvisor_version=runsc.version,
         gvisor_outdated=runsc.outdated,
@@ -40,15 +40,15 @@ def summarise(plan: Plan, monitor: Monitor, runsc: Runsc, resolution: Resolution
         options=tuple(_options(plan.request)),
         events=monitor.usage.events,
         dependencies=tuple(
-            Dependency(name=pin.name, version=pin.version, built_from_source=bool(pin.built_wheel))
-            for pin in resolution.pins
+            Dependency(name=each.name, version=each.version, built_from_source=each.is_source)
+            for each in lock.distributions
         ),
         resources=tuple(_resources(monitor, plan.limits)),
         timeline=_timeline(monitor),
         coverage=_coverage(plan, monitor),
         pickles=tuple(_pickles(plan, monitor)),
         notes=(
-            *resolution.notes,
+            *lock.notes,
             *_failed_calls(monitor),
             *_failed_neighbours(plan, monitor),
             *_left_alone(plan),
