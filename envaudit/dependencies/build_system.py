@@ -32,6 +32,6 @@ def build_settings(snapshot: Snapshot, root: str) -> Build:
 def build_tool_choices(project: Project) -> tuple[list[tuple[str, ...]], list[Gap]]:
     """The sets of build requirements to try in turn."""
     declared = parse_declared(project.build_requirements)
-    if project.build_requirements or project.backend_path:
+    if any(not item.conditional for item in project.build_requirements) or project.backend_path:
         return [tuple(sorted(set(map(spelled, declared.requirements))))], declared.gaps
     return list(runtime().build_tools), []

@@ -79,7 +79,7 @@ def parse_declared(declared: Iterable[snapshot.Requirement]) -> Declared:
         requirement = index_requirement(entry.text)
         if requirement is None:
             result.gaps.append(_refused(entry))
-        elif applies(requirement):
+        elif applies(requirement) and not entry.conditional:
             result.requirements.append(requirement)
         elif applies_elsewhere(requirement):
             result.elsewhere.append(requirement)

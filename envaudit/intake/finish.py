@@ -6,7 +6,7 @@ from envaudit.intake.metadata import read_project
 from envaudit.intake.tree import Tree
 from envaudit.model.errors import TargetError
 from envaudit.model.finding import Observations
-from envaudit.model.snapshot import Snapshot, Subject
+from envaudit.model.snapshot import Snapshot, Subject, SubjectKind
 
 
 def finish(tree: Tree, subject: Subject) -> Snapshot:
@@ -16,7 +16,11 @@ def finish(tree: Tree, subject: Subject) -> Snapshot:
         raise TargetError(f"There is nothing to examine in {subject.target!r}.", "Check the path.")
     tree.make_readable()
     files = dict(sorted(tree.files.items()))
-    project, gaps = read_project(tree.root, files, subject.name.partition(".")[0])
+    # Installers go by the suffix: they would build a zip that only looks like a wheel inside.
+    file_name = subject.distribution or subject.name
+    is_wheel = subject.kind is SubjectKind.WHEEL and file_name.endswith(".whl")
+    root_name = subject.name.partition(".")[0]
+    project, gaps = read_project(tree.root, files, root_name, is_wheel=is_wheel)
     required = (item.text for item in project.requirements if item.extra is None)
     return Snapshot(
         root=tree.root,

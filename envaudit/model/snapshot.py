@@ -63,6 +63,9 @@ class Requirement(Record, frozen=True, kw_only=True):
     path: str
     line: int | None = None
     extra: str | None = None
+    conditional: bool = False
+    """A `setup.py` asks for it only in some cases. It is checked like any other, but the trial
+    installs it only if the build there asks for it."""
 
 
 class EntryPoint(Record, frozen=True, kw_only=True):

@@ -23,7 +23,7 @@ FORMS = {
     },
     "sdist": {
         "PKG-INFO": CORE,
-        "setup.py": "from setuptools import setup\nsetup(**read_settings())",
+        "setup.py": "from setuptools import setup\nsetup(version=read_version())",
         "maze.egg-info/entry_points.txt": "[gymnasium.envs]\n__root__ = maze:register\n",
     },
     "pyproject": {

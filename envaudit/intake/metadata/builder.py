@@ -16,11 +16,18 @@ from envaudit.model.text import decode_submitted
 _MAX_BYTES = 2 * MIB
 _MAX_ITEM_LENGTH = 2000
 _MAX_ITEMS = 10_000
+_MAX_GAPS = 20
 _MAX_SEARCHED = 256 * MIB  # After searching this much text, give no more line numbers.
+
+UNREAD_REQUIREMENTS = "unread-requirements"
 
 
 class MetadataError(Exception):
     """A packaging file is too large, or does not have the shape that its format asks for."""
+
+    def __init__(self, cause: str, line: int | None = None) -> None:
+        super().__init__(cause)
+        self.line = line
 
 
 @dataclass
@@ -37,6 +44,10 @@ class ProjectBuilder:
     build_requirements: list[Requirement] = field(default_factory=list)
     buildable: bool = False
     build_backend: str | None = None
+    runs_setup_py: bool = True
+    """False under a back end, such as Poetry's, that takes no requirements from the script."""
+    states_dependencies: bool = False
+    """`[project]` lists `dependencies`, which setuptools then puts before `install_requires`."""
     backend_path: list[str] = field(default_factory=list)
     build_scripts: list[str] = field(default_factory=list)
     package_sources: list[Requirement] = field(default_factory=list)
@@ -91,11 +102,29 @@ class ProjectBuilder:
         count = len(self.requirements) + len(self.build_requirements) + len(self.package_sources)
         if len(text) > _MAX_ITEM_LENGTH or count > _MAX_ITEMS:
             raise MetadataError("its requirements are implausibly long")
-        if line is None and self._searched < _MAX_SEARCHED:
-            self._searched += len(self.text(path))
-            line = _line_of(written_as or text, self.text(path))
+        line = line or self.line_of(written_as or text, path)
         extra = extra and reportable(extra)
         return Requirement(text=reportable(text), path=path, line=line, extra=extra)
+
+    def line_of(self, written: str, path: str) -> int | None:
+        if self._searched >= _MAX_SEARCHED:
+            return None
+        self._searched += len(self.text(path))
+        return _line_of(written, self.text(path))
+
+    def add_unread(self, path: str, line: int | None, reason: str) -> None:
+        """Record that there may be more requirements than could be read."""
+        places = [(gap.path, gap.line) for gap in self.gaps if gap.kind == UNREAD_REQUIREMENTS]
+        if (path, line) not in places and len(places) < _MAX_GAPS:
+            gap = Gap(
+                path=path,
+                line=line,
+                kind=UNREAD_REQUIREMENTS,
+                reason=f"{reportable(reason)} There may be requirements that were not checked.",
+                remedy="Vet a built wheel, or ask the author to write the requirements out, with "
+                "environment markers for those that only some platforms need.",
+            )
+            self.gaps.append(gap)
 
     def require(self, texts: Iterable[str], path: str, extra: str | None = None) -> None:
         for text in texts:
@@ -113,6 +142,11 @@ class ProjectBuilder:
     def add_build_script(self, relative: str, start: str | None = None) -> None:
         if (path := self.locate(relative, start)) and path in self.files:
             self.build_scripts.append(path)
+
+    def add_build_module(self, module: str) -> None:
+        for start in (*self.backend_path, *self.import_roots, self.folder) if module else ():
+            for ending in (".py", "/__init__.py"):
+                self.add_build_script(module.replace(".", "/") + ending, start)
 
     def add_entry_points(self, group: str, lines: Iterable[str], path: str) -> None:
         """Each line is `name = value`."""

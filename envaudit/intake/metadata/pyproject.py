@@ -6,8 +6,15 @@ import re
 from envaudit.intake.metadata.builder import ProjectBuilder, lines_of, table, tables
 from envaudit.intake.metadata.core import read_entry_points
 from envaudit.intake.metadata.poetry import read_poetry
-from envaudit.intake.metadata.requirements import read_requirements
+from envaudit.intake.metadata.requirements import read_named_files
 from envaudit.model.names import leading_name
+
+# The back ends that take requirements only from the settings that are read here.
+_SETUPTOOLS = re.compile(r"setuptools\.build_meta(?::__legacy__)?|")
+_DECLARATIVE = re.compile(
+    r"hatchling\.build|poetry(?:\.core)?\.masonry\.api|flit(?:_core)?\.buildapi|uv_build"
+    r"|pdm\.(?:backend|pep517\.api)|maturin|mesonpy|scikit_build_core\.build"
+)
 
 
 def read_pyproject(builder: ProjectBuilder, path: str) -> None:
@@ -27,7 +34,9 @@ def read_pyproject(builder: ProjectBuilder, path: str) -> None:
 
     _read_project(builder, project, path)
     read_poetry(builder, table(tool, "poetry"), path)
-    _read_setuptools(builder, table(tool, "setuptools"))
+    _read_setuptools(builder, table(tool, "setuptools"), path)
+    _read_hatch_and_flit(builder, project, tool, path)
+    _check_backend(builder, document, path)
     _read_layout(builder, tool)
     _read_build_scripts(builder, tool)
     _read_tool_sources(builder, tool, path)
@@ -47,7 +56,7 @@ def _read_project(builder: ProjectBuilder, project: dict[str, object], path: str
         builder.add_entry_points(group, lines, path)
 
 
-def _read_setuptools(builder: ProjectBuilder, settings: dict[str, object]) -> None:
+def _read_setuptools(builder: ProjectBuilder, settings: dict[str, object], path: str) -> None:
     for package, folder in table(settings, "package-dir").items():
         builder.add_package_folder(package, str(folder))
     for folder in lines_of(table(settings, "packages", "find").get("where")):
@@ -58,10 +67,51 @@ def _read_setuptools(builder: ProjectBuilder, settings: dict[str, object]) -> No
         *table(dynamic, "optional-dependencies").items(),
     ]
     for extra, source in sources:
-        for path in builder.existing(lines_of(table(source).get("file"))):
-            read_requirements(builder, path, extra)
-    for path in builder.existing(lines_of(table(dynamic, "entry-points").get("file"))):
-        read_entry_points(builder, path)
+        read_named_files(builder, lines_of(table(source).get("file")), path, extra)
+    for listed in builder.existing(lines_of(table(dynamic, "entry-points").get("file"))):
+        read_entry_points(builder, listed)
+
+
+def _read_hatch_and_flit(
+    builder: ProjectBuilder, project: dict[str, object], tool: dict[str, object], path: str
+) -> None:
+    builder.require(lines_of(table(tool, "flit", "metadata").get("requires")), path)
+    hooks = table(tool, "hatch", "metadata", "hooks")
+    if "requirements_txt" in hooks:
+        hook = table(hooks, "requirements_txt")
+        names = hook.get("files", hook.get("filename", "requirements.txt"))
+        if "dependencies" in lines_of(project.get("dynamic")):
+            read_named_files(builder, lines_of(names), path)
+    build = table(tool, "hatch", "build")
+    for owner in (build, table(build, "targets", "wheel")):
+        for settings in (owner, *table(owner, "hooks").values()):
+            builder.require_for_build(lines_of(table(settings).get("dependencies")), path)
+
+
+def _check_backend(builder: ProjectBuilder, document: dict[str, object], path: str) -> None:
+    """Leave a gap if the back end decides the requirements in a way that is not read."""
+    project, tool = table(document, "project"), table(document, "tool")
+    backend = builder.build_backend or ""
+    is_setuptools = _SETUPTOOLS.fullmatch(backend) and not builder.backend_path
+    is_declarative = _DECLARATIVE.fullmatch(backend) and not builder.backend_path
+    is_dynamic = "dependencies" in lines_of(project.get("dynamic"))
+    builder.runs_setup_py = not is_declarative
+    builder.states_dependencies = "dependencies" in project and not is_dynamic
+    if not is_dynamic:
+        # Without `[project]`, the standard leaves every field to the back end.
+        is_read = bool(project or is_setuptools or is_declarative)
+    elif is_setuptools:
+        is_read = "file" in table(tool, "setuptools", "dynamic", "dependencies") or bool(
+            builder.existing(["setup.py", "setup.cfg"])
+        )
+    elif is_declarative and backend.startswith("hatchling"):
+        hooks = table(tool, "hatch", "metadata", "hooks").keys() - {"fancy-pypi-readme", "vcs"}
+        is_read = hooks == {"requirements_txt"}
+    else:
+        is_read = bool(is_declarative) and backend.startswith("poetry")
+    if not is_read:
+        line = builder.line_of("dependencies" if is_dynamic else backend or "backend-path", path)
+        builder.add_unread(path, line, "The requirements are left to the build back end.")
 
 
 def _read_layout(builder: ProjectBuilder, tool: dict[str, object]) -> None:
@@ -100,15 +150,13 @@ def _read_build_scripts(builder: ProjectBuilder, tool: dict[str, object]) -> Non
     modules.append(str(table(pdm, "version").get("getter", "")).partition(":")[0])
     for command in table(tool, "setuptools", "cmdclass").values():
         modules.append(re.split(r"[.:](?=\w+$)", str(command))[0])
-    for module in filter(None, modules):
-        for start in (*builder.backend_path, *builder.import_roots, builder.folder):
-            for ending in (".py", "/__init__.py"):
-                builder.add_build_script(module.replace(".", "/") + ending, start)
+    for module in modules:
+        builder.add_build_module(module)
 
 
 def _read_tool_sources(builder: ProjectBuilder, tool: dict[str, object], path: str) -> None:
     """The settings that send uv, Poetry and PDM to other indexes and to URLs."""
-    _read_uv(builder, table(tool, "uv"), path)
+    read_uv_settings(builder, table(tool, "uv"), path)
     for name in ("poetry", "pdm"):
         _add_indexes(builder, table(tool, name).get("source"), path)
 
@@ -120,10 +168,10 @@ def _add_indexes(builder: ProjectBuilder, indexes: object, path: str) -> None:
 
 
 def read_uv_toml(builder: ProjectBuilder, path: str) -> None:
-    _read_uv(builder, builder.toml(path), path)
+    read_uv_settings(builder, builder.toml(path), path)
 
 
-def _read_uv(builder: ProjectBuilder, settings: dict[str, object], path: str) -> None:
+def read_uv_settings(builder: ProjectBuilder, settings: dict[str, object], path: str) -> None:
     for section in (settings, table(settings, "pip")):
         for option in ("index-url", "extra-index-url", "find-links"):
             for url in lines_of(section.get(option)):

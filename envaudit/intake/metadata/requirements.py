@@ -28,6 +28,25 @@ def read_requirements(builder: ProjectBuilder, path: str, extra: str | None = No
                 builder.requirements.append(builder.requirement(text, path, extra, line=number))
 
 
+def read_named_files(
+    builder: ProjectBuilder, names: list[str], path: str, extra: str | None = None
+) -> None:
+    """Read the requirements files that the settings in `path` name."""
+    for name in names:
+        if found := builder.existing([name]):
+            read_requirements(builder, found[0], extra)
+        elif extra is None:
+            reason = f"The requirements come from `{name[:200]}`, which is not in the submission."
+            builder.add_unread(path, builder.line_of(name, path), reason)
+
+
+def included_file(builder: ProjectBuilder, text: str, path: str) -> str | None:
+    """The file of the submission that a line `-r NAME` in `path` stands for."""
+    other = _INCLUDE.fullmatch(text)
+    included = other and builder.locate(other[1], posixpath.dirname(path))
+    return included if included and included in builder.files else None
+
+
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
     parts: list[str] = []
     for number, line in enumerate([*text.splitlines(), ""], 1):
