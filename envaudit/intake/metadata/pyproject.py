@@ -14,6 +14,7 @@ _SETUPTOOLS = re.compile(r"setuptools\.build_meta(?::__legacy__)?|")
 _DECLARATIVE = re.compile(
     r"hatchling\.build|poetry(?:\.core)?\.masonry\.api|flit(?:_core)?\.buildapi|uv_build"
     r"|pdm\.(?:backend|pep517\.api)|maturin|mesonpy|scikit_build_core\.build"
+    r"|poetry_dynamic_versioning\.backend"
 )
 
 

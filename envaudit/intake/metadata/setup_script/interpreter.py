@@ -171,8 +171,9 @@ class Interpreter:
                 results.append(operation(*(value for value, _ in combination)))
         if len(results) > 1 and all(is_exact(r) and r == results[0] for r in results):
             # Lists that the script can still reach are not one list just because they are equal.
-            held = {id(part) for part in self.library.parts([f.scopes for f in self._frames])}
-            if not any(isinstance(r, list) and id(r) in held for r in results):
+            scopes = [frame.scopes for frame in self._frames]
+            held = self.library.parts(scopes) if isinstance(results[0], list) else []
+            if set(map(id, held)).isdisjoint(map(id, results)):
                 return results[0]
         if overall is None and any(isinstance(value, Either) for value in values):
             for _, needed in combinations[0]:
