@@ -6,7 +6,8 @@ from envaudit.dependencies.requirements import wanted_for
 from envaudit.intake import open_snapshot
 from envaudit.model.limits import InputLimits
 from tests.intake.builders import take, zip_of
-from tests.support import run_json, write_files
+from tests.support import FIXTURES, run_json, write_files
+from tests.trial.support import statuses, vet
 
 UNREAD = "unread-requirements"
 HEAD = "import os, sys, re, io, codecs, platform, itertools; from pathlib import Path; "
@@ -207,6 +208,23 @@ def test_the_gate_case_is_refused_but_not_forced_on_the_trial(tmp_path):
     [gap] = [gap for gap in report["gaps"] if gap["kind"] == UNREAD]
     assert (gap["path"], gap["line"], "wheel" in gap["remedy"]) == ("setup.py", 3, True)
     assert wanted_for(take(folder).project, (), ())[0].requirements == ("gymnasium",)
+
+
+@pytest.mark.gvisor
+def test_the_trial_installs_the_side_of_a_branch_that_its_build_takes(tmp_path):
+    script = """import sys, setuptools
+needs = ["tabulate"] if sys.platform == "linux" else ["tabulate<0"]
+setuptools.setup(name="walks", py_modules=["corridor"], install_requires=needs)
+"""
+    corridor = (FIXTURES / "honest/corridor/corridor.py").read_text()
+    files = {"setup.py": script, "corridor.py": f"{corridor}import tabulate"}
+    report = vet(write_files(tmp_path, files))
+    assert (statuses(report), report.gaps) == ({"Corridor-v0": "exercised"}, ())
+
+
+def test_a_version_from_a_file_gives_way_to_the_recorded_one(tmp_path):
+    files = {"setup.py": "setup(version=open('V').read())", "V": "v1.0", "PKG-INFO": "Version: 1.0"}
+    assert take(write_files(tmp_path, files)).project.version == "1.0"
 
 
 @pytest.mark.parametrize(("name", "gaps"), [("maze-1-py3-none-any.whl", 0), ("maze-1.zip", 1)])

@@ -201,7 +201,7 @@ def test_an_endless_loop_matters_when_an_environment_waits_for_it(tmp_path, body
 
 @pytest.mark.parametrize(("content", "verdict"), [("VERSION = 1", "approve"), (RISKY, "review")])
 def test_running_an_own_module_by_its_path_is_importing_it(tmp_path, content, verdict):
-    setup = "import runpy\nrunpy.run_path('pkg/version.py')"
+    setup = "import runpy, setuptools\nrunpy.run_path('pkg/version.py')\nsetuptools.setup()"
     report = report_of(tmp_path, PACKAGE | {"setup.py": setup, "pkg/version.py": content})
     assert report.verdict == verdict
     assert {finding.phase for finding in own(report)} <= {"install"}
@@ -209,9 +209,10 @@ def test_running_an_own_module_by_its_path_is_importing_it(tmp_path, content, ve
 
 def test_a_spec_for_one_file_loads_no_other(tmp_path):
     setup = """
-        import importlib.util
+        import importlib.util, setuptools
         spec = importlib.util.spec_from_file_location('version', 'pkg/version.py')
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
+        setuptools.setup()
     """
     files = {"setup.py": setup, "pkg/version.py": "VERSION = 1", "pkg/extra.py": RISKY}
     assert report_of(tmp_path, PACKAGE | files).verdict == "approve"

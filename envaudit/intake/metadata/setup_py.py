@@ -83,8 +83,9 @@ class _Reader:
             self._add(use, text, places.get(text), conditional=not is_certain)
         for call in calls:
             settings = {k: _possible(v) for k, v in call.keywords.items() if k not in _SETTINGS}
-            if not isinstance(call.keywords.get("version"), str):
-                settings.pop("version", None)  # One of its values is only a placeholder.
+            # `PKG-INFO` has the normal form of a version that is computed or has a placeholder.
+            if call.keywords.get("version") not in list(_strings(module)):
+                settings.pop("version", None)
             apply_options(self._builder, settings, self._path)
         self._check_own_extras()
         for name in ("setup.cfg", "pyproject.toml"):
@@ -100,7 +101,7 @@ class _Reader:
             interpreter.run(module)
             if interpreter.calls:
                 return interpreter.calls
-            if written or self._library.unknowns:
+            if written or interpreter.has_unfollowed_code:
                 line = written[0].lineno if written else 1
                 self._gap(line, "No call of `setup()` could be followed.")
         except (TooMuchWork, RecursionError):

@@ -44,7 +44,8 @@ _PLATFORM = re.compile(
 )
 # These keep no argument, change none, and write no file.
 _HARMLESS = re.compile(
-    r"builtins\.(?:print|len|str|repr|int|float|bool|isinstance|hasattr|any|all|\w+Error|Exception)"
+    r"builtins\.(?:print|len|str|repr|int|float|bool|isinstance|hasattr|any|all|Exception)"
+    r"|builtins\.(?:\w+Error|SystemExit)"
     r"|(?:logging|warnings|pprint|re|os\.path|sys\.std(?:out|err))\.\w+|json\.dumps"
     r"|setuptools\.find_\w+|packaging\.version\.\w+|pkg_resources\.parse_version"
 )
@@ -89,6 +90,7 @@ class Interpreter:
     def __init__(self, library: Library, path: str) -> None:
         self.library = library
         self.calls: list[SetupCall] = []
+        self.has_unfollowed_code = False
         self._path = path
         self._frames = [self._module_frame()]
         self._methods: list[Function] = []
@@ -194,6 +196,7 @@ class Interpreter:
     def _escape(self, values: Any, callee: str = "") -> Unknown:
         """Code that is not followed gets these values. It may change or call any of them."""
         library = self.library
+        self.has_unfollowed_code |= bool(values)
         result = library.unknown(values)
         parts = library.parts(values)
         # An unknown value may be one of the lists that it was computed from.
