@@ -10,7 +10,6 @@ from envaudit.fix import FixedSource, UnfixableError
 _MENTIONS_EVAL = re.compile(rb"(?:(?<![\w.])|(?<=builtins\.))eval\b")
 _MENTIONS_LIBRARY = re.compile(rb"\b(?:yaml|torch)\b")
 _MENTIONS_LOAD = re.compile(rb"\b(?:full_|unsafe_)?load(?:_all)?\b")
-_TOO_DEEP = "It nests too deeply to be rewritten."
 
 
 def fix_source(content: bytes, *, assume_literals: bool = False) -> FixedSource:
@@ -20,21 +19,19 @@ def fix_source(content: bytes, *, assume_literals: bool = False) -> FixedSource:
 
     from envaudit.fix.rewrites import transform
 
-    with warnings.catch_warnings(action="ignore"):
-        _refuse_deep_nesting(content)
-        try:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            _check_depth(content)
             return transform(content, assume_literals=assume_literals)
-        except RecursionError as error:
-            raise UnfixableError(_TOO_DEEP) from error
+    except (RecursionError, MemoryError) as error:
+        raise UnfixableError("It nests too deeply to be rewritten.") from error
 
 
-def _refuse_deep_nesting(content: bytes) -> None:
-    """Python's parser has limits on depth. LibCST's would overflow its stack."""
+def _check_depth(content: bytes) -> None:
+    """Python's parser raises an error on deep nesting, where LibCST's would overflow its stack."""
     try:
         ast.parse(content)
-    except (RecursionError, MemoryError) as error:
-        raise UnfixableError(_TOO_DEEP) from error
     except (SyntaxError, ValueError) as error:
         # Other errors may be syntax newer than this Python, which LibCST knows.
         if "too many" in str(error):
-            raise UnfixableError(_TOO_DEEP) from error
+            raise RecursionError from error

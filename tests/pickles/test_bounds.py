@@ -75,7 +75,19 @@ LEAVES_A_GAP = {
         b"\x80\x04" + call(name("os", "path.os." * 400 + "system"), ECHO) + pickle.STOP,
         "more than 240 characters",
     ),
-    "long-path": (opened("/" * 300 + "root/.ssh/id_rsa"), "too long to check as a path"),
+    "long-path": (opened("/" * 300 + "root/.ssh/id_rsa"), "a string too long to check"),
+    "long-attribute": (
+        call(name("builtins", "getattr"), OS, long_text("a" * 300)) + pickle.STOP,
+        "a string too long to check",
+    ),
+    "long-entry-point": (
+        name("gym.envs.registration", "EnvSpec")
+        + b")\x81}"
+        + text("entry_point")
+        + long_text("os:" + "a" * 300)
+        + b"sb.",
+        "a string too long to check",
+    ),
     "many-decodings": (decoded_again_and_again(17), "more than 16 calls"),
     "many-arguments": (
         call(call(name("operator", "methodcaller"), text("execl"), *[ECHO] * 300), OS) + b".",

@@ -80,6 +80,12 @@ def test_a_failure_of_fickling_loses_nothing(tmp_path):
     assert finding.evidence[0].startswith("fickling: could not read")
 
 
+def test_what_fickling_prints_stays_out_of_the_report(tmp_path):
+    content = call(name("builtins", "str"), text("os")) + text("system") + b"\x93."
+    exit_code, report = run_json("scan", write_files(tmp_path, {"a.pkl": content}), "--no-cache")
+    assert (exit_code, report["findings"][0]["rule"]) == (3, "pickle-unknown-global")
+
+
 def test_fickling_is_taught_the_opcodes_that_it_lacks(tmp_path):
     floats = pickle.dumps([1.5, hostile.Echo()], 0)
     buffers = pickle.dumps([bytearray(b"a"), hostile.Echo()], 5)

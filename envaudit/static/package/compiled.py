@@ -16,7 +16,7 @@ from envaudit.model.vocabulary import Phase
 from envaudit.static.caps import Cap, Effect
 from envaudit.static.package.submission import Submission, line_at
 
-_COMPARED = Cap(bytecode.MAX_BYTES, Effect.CAUTIOUS, "Large bytecode counts as unverified.")
+_COMPARED = Cap(bytecode.MAX_BYTES, Effect.DEFERRED, "Large bytecode counts as unverified.")
 _EXTENSION = re.compile(r"(.*?)(?:\.[^/.]*)?\.(?:so|pyd)")
 _COMPILED_SOURCE = (
     r".*\.(c|cc|cpp|cxx|h|hpp|cu|pyx|pxd|rs|go|f|f90|zig|s)|CMakeLists\.txt|meson\.build"

@@ -1,6 +1,5 @@
 """Dockerfile, Compose and `task.toml` settings that reach out of the container to the host."""
 
-import math
 import posixpath
 import re
 import sys
@@ -83,7 +82,7 @@ def _document(
     try:
         values = read(text, file.path)
     except RecursionError:
-        _NESTING.exceeded(math.inf, file.path)
+        _NESTING.hit(file.path)
         return
     except ValueError as error:
         reason = f"{_UNREAD}{error}."

@@ -18,7 +18,7 @@ from envaudit.model.vocabulary import Phase, Severity
 from envaudit.static.caps import Cap, Effect
 from envaudit.static.package.submission import LINE_NUMBERS, TEXT_SIZE, Submission, line_at
 
-_PTH_START = Cap(2 * MIB, Effect.CAUTIOUS, "A longer .pth file is a gap, if `site` can decode it.")
+_PTH_START = Cap(2 * MIB, Effect.DEFERRED, "A longer .pth file is a gap, if `site` can decode it.")
 _IMPORT_LINE = re.compile(r"(?<![^\n\v\f\x1c-\x1e\x85\u2028\u2029])import[ \t]")  # As `splitlines`.
 _PATH_LINE = re.compile(r"^[^#\s]", re.MULTILINE)
 _HOOK_AS_VALUE = re.compile(r"""=\s*["'][./]{0,2}([\w.-]+\.pth|(?:site|user)customize\.py)["']""")

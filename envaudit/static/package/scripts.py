@@ -16,9 +16,7 @@ from envaudit.static.package.submission import Submission, size_cap, without_nul
 _INSTALLED_COMMAND = re.compile(r"(?:.*/)?[^/]+\.data/scripts/")
 _TASK_FOLDERS = ("environment", "solution", "steps", "tests")
 _ONE_SCRIPT = size_cap(MIB // 8, "Only the first {limit} bytes of this script were searched.")
-_ALL_SCRIPTS = size_cap(
-    MIB, "This script was not searched to its end: scripts share {limit} bytes."
-)
+_ALL_SCRIPTS = size_cap(MIB, "This script was searched in part: all scripts share {limit} bytes.")
 _COMMENT_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _FILE_NAME = re.compile(r"[\w.+-]+")
 
@@ -34,11 +32,10 @@ def check(submission: Submission) -> Iterator[Finding]:
         searched = len(_ALL_SCRIPTS.first(range(spent + len(content)), file.path)) - spent
         spent += searched
         text, is_cut = _text(content[:searched]), searched < file.size
-        shell.record_long_commands(text, file.path)
         phase = started.get(file.path) or submission.phase_of(file.path)
         is_in_task = _is_in_task(submission, file.path)
-        excused = []
-        for match in shell.find_behaviours(text):
+        excused = []  # What a set-up script that only people run may honestly do.
+        for match in shell.find_behaviours(text, file.path):
             if match.behaviour.honest_for_people and (is_in_task or file.path not in started):
                 excused.append(match)
                 continue

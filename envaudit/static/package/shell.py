@@ -40,11 +40,13 @@ class BehaviourMatch(NamedTuple):
     command: str
 
 
-def find_behaviours(script: str) -> Iterator[BehaviourMatch]:
-    """The first line that shows each behaviour."""
+def find_behaviours(
+    script: str, path: str | None = None, line: int | None = None
+) -> Iterator[BehaviourMatch]:
+    """The first line that shows each behaviour. A gap names `path`, and `line` if given."""
     open_behaviours = list(script_behaviours())
     downloaded: set[str] = set()
-    for number, command in _windows(script):
+    for number, command in _windows(script, path, line):
         labelled = _PATH.sub(_label, _HOME.sub("~", command))
         shown = [item for item in open_behaviours if item.pattern.search(labelled)]
         downloaded |= _saved_files(command)
@@ -55,20 +57,16 @@ def find_behaviours(script: str) -> Iterator[BehaviourMatch]:
         open_behaviours = [item for item in open_behaviours if item not in shown]
 
 
-def record_long_commands(script: str, path: str | None = None) -> None:
-    """Leave a gap where padding may have kept `find_behaviours` from seeing fetched text run."""
-    for number, command in _commands(script):
-        words = list(_SOURCE_OR_RUNNER.finditer(command))
-        if any(word["source"] for word in words):
-            _WHOLE_COMMAND.exceeded(len(command), path, number)
-        for first, second in pairwise(words):
-            if {first.lastgroup, second.lastgroup} == {"source", "runner"}:
-                _PATTERN_REACH.exceeded(second.start() - first.end(), path, number)
-
-
-def _windows(script: str) -> Iterator[tuple[int, str]]:
+def _windows(script: str, path: str | None, line: int | None) -> Iterator[tuple[int, str]]:
     """Long commands come in overlapping windows, since the patterns are slow on long text."""
     for number, command in _commands(script):
+        # Padding can part a download from what runs it, so that no pattern sees both.
+        words = list(_SOURCE_OR_RUNNER.finditer(command))
+        if any(word["source"] for word in words):
+            _WHOLE_COMMAND.exceeded(len(command), path, line or number)
+        for first, second in pairwise(words):
+            if {first.lastgroup, second.lastgroup} == {"source", "runner"}:
+                _PATTERN_REACH.exceeded(second.start() - first.end(), path, line or number)
         for start in range(0, max(1, len(command) - _WINDOW_STEP), _WINDOW_STEP):
             yield number, command[start : start + 2 * _WINDOW_STEP]
 

@@ -20,19 +20,12 @@ from typing import IO, Final
 from envaudit.model.limits import MIB
 from envaudit.static.caps import Cap, Effect
 from envaudit.static.pickles.compression import BZ2, DEFLATE, LZMA, Unpacker
-from envaudit.static.pickles.limits import (
-    LimitReached,
-    Quota,
-    ReadError,
-    Unreadable,
-    enforce,
-    input_limit,
-)
+from envaudit.static.pickles.limits import LimitReached, Quota, ReadError, ReadLimit, Unreadable
 from envaudit.static.pickles.signatures import TAR_CHECKSUM, TAR_MAGIC
 
-_ZIP_DIRECTORY = input_limit(16 * MIB, "an archive's index or header is over {limit} bytes")
-_TAR_HEADER = input_limit(16 * 1024, "an archive's index or header is over {limit} bytes")
-_START_OF_BOMB = Cap(MIB, Effect.CAUTIOUS, "The rest of a member is left to the limit's gap.")
+_ZIP_DIRECTORY = ReadLimit(16 * MIB, "an archive's index or header is over {limit} bytes")
+_TAR_HEADER = ReadLimit(16 * 1024, "an archive's index or header is over {limit} bytes")
+_START_OF_BOMB = Cap(MIB, Effect.DEFERRED, "The rest of a member is left to the limit's gap.")
 _FIELD_CONTEXT = Cap(512, Effect.HARMLESS, "A field whose name is far off is named by its key.")
 
 # These choose between memory and a file. No result depends on them.
@@ -106,7 +99,7 @@ def _map(file: IO[bytes]) -> memoryview:
 class _ViewFile(io.RawIOBase):
     """A view as a file, without the copy that `BytesIO` makes."""
 
-    def __init__(self, data: memoryview, longest_read: Cap) -> None:
+    def __init__(self, data: memoryview, longest_read: ReadLimit) -> None:
         """zipfile and tarfile read an index or a header whole, however long it claims to be."""
         self._data = data
         self._longest_read = longest_read
@@ -125,7 +118,7 @@ class _ViewFile(io.RawIOBase):
     def read(self, size: int | None = -1) -> bytes:
         end = None if size is None or size < 0 else self._position + size
         content = self._data[self._position : end]
-        enforce(self._longest_read, len(content))
+        self._longest_read.enforce(len(content))
         self._position += len(content)
         return bytes(content)
 

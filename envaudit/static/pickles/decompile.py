@@ -4,11 +4,11 @@ Only its parser and analyses are used here. `fickling.load` and `fickling.loads`
 """
 
 import ast
-import contextlib
 import io
 import sys
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field
 from functools import cache
 from types import FrameType
@@ -77,7 +77,7 @@ class Decompiler:
             result.opinion = [f"fickling: could not read this pickle {cause}"]
         return result
 
-    @contextlib.contextmanager
+    @contextmanager
     def _bounded(self) -> Iterator[None]:
         before = self._calls
 
@@ -88,7 +88,9 @@ class Decompiler:
                 raise _TooLarge
 
         previous = sys.gettrace()
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+        # fickling prints its warnings, even to stdout, where they would spoil a JSON report.
+        sink = io.StringIO()
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(sink), redirect_stderr(sink):
             sys.settrace(count)
             try:
                 yield

@@ -15,7 +15,7 @@ from envaudit.model.snapshot import SnapshotFile
 from envaudit.model.vocabulary import Capability, Phase, Severity
 from envaudit.static.caps import Cap, Effect, recording
 from envaudit.static.pickles.decompile import Decompiled
-from envaudit.static.pickles.limits import Unreadable, enforce, input_limit
+from envaudit.static.pickles.limits import ReadLimit, Unreadable
 from envaudit.static.pickles.objects import Global, shorten
 
 Route = tuple[str, ...]
@@ -25,7 +25,7 @@ _TOO_MANY = "It has more than {limit} findings of one rule, and the rest are not
 _FINDINGS_OF_PICKLE = Cap(50, Effect.GAP, _TOO_MANY, kind="too-many-findings")
 _FINDINGS_OF_FILE = Cap(100, Effect.GAP, _TOO_MANY, kind="too-many-findings")
 _OWN_NAMES = Cap(100, Effect.HARMLESS, "Further own names get no note. Their modules are loadable.")
-_DRAFTS = input_limit(15_000, "it does more than {limit} things that need a finding")
+_DRAFTS = ReadLimit(15_000, "it does more than {limit} things that need a finding")
 _IMPORTS = Cap(999, Effect.CAUTIOUS, "A name that is imported so often counts as handed on.")
 _CODE_NAMES = Cap(1000, Effect.HARMLESS, "Only the first names in bytecode are listed.")
 _SHOWN_NAMES = Cap(12, Effect.HARMLESS, "Further names are in the evidence, not in the message.")
@@ -92,7 +92,7 @@ class PickleSummary:
     """It does something that text or an image would not happen to spell."""
 
     def add(self, draft: Draft) -> Draft:
-        enforce(_DRAFTS, len(self.drafts))
+        _DRAFTS.enforce(len(self.drafts))
         return self.drafts.setdefault((draft.rule, draft.subject), draft)
 
     def add_code_names(self, names: list[str]) -> None:

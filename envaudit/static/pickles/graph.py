@@ -8,7 +8,7 @@ what a pickle does with the objects that it has built needs no further check.
 import base64
 import re
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, Final, NamedTuple
 
@@ -34,12 +34,12 @@ from envaudit.static.pickles.objects import (
     show_items,
 )
 
-_NAME_SIZE = Cap(2500, Effect.CAUTIOUS, "A name is cut, at a length that `names` makes a gap.")
+_NAME_SIZE = Cap(2500, Effect.DEFERRED, "A name is cut, at a length that `names` makes a gap.")
 _MODULES = Cap(1000, Effect.HARMLESS, "The inventory lists only the first modules.")
 _BYTECODE_SIZE = Cap(MIB, Effect.HARMLESS, "Only the first names in bytecode are listed.")
 _DECODINGS = Cap(16, Effect.GAP, "It unpickles bytes that pass through more than {limit} calls.")
 _ARGUMENTS = Cap(254, Effect.GAP, "It makes a call with too many arguments to check.")
-_PATH_SIZE = Cap(256, Effect.GAP, "It gives a file function a string too long to check as a path.")
+_CHECKED_STRING = Cap(256, Effect.GAP, "It gives a string too long to check as a path or a name.")
 _PATH_ARGUMENTS: Final = 2  # A file function takes a path, or a source and a destination.
 
 _EFFECTS = {
@@ -138,6 +138,7 @@ class ObjectGraph:
             return check(self, result, offset) if check else result
         except _Unchecked as error:
             if resolved.permission is Permission.CHECKED:
+                _record_long_strings(result.arguments)
                 self._report_unchecked(result, str(error), offset)
             return result
 
@@ -452,6 +453,7 @@ class ObjectGraph:
                 if not is_code and maker.behaviour is not Behaviour.PARTIAL:
                     raise _Unchecked("its entry point is computed")
             elif value is not None and type(value) is not Global:
+                _record_long_strings([value])
                 raise _Unchecked("its entry point cannot be worked out")
 
 
@@ -522,10 +524,15 @@ def _harm_to_files(api: str, call: CallResult) -> tuple[Capability, str] | None:
     return None
 
 
+def _record_long_strings(values: Iterable[object]) -> None:
+    """Such a string stays in the file, where no check sees what it names."""
+    for value in values:
+        if type(value) is Blob and value.encoding:
+            _CHECKED_STRING.exceeded(len(value.content))
+
+
 def _path(value: object) -> str:
     """A string, or the strings given to a call such as `Path` or `expanduser`."""
     parts = value.arguments if type(value) is CallResult else (value,)
-    for part in parts:
-        if type(part) is Blob and part.encoding:
-            _PATH_SIZE.exceeded(len(part.content))
+    _record_long_strings(parts)
     return "/".join(part for part in parts if type(part) is str)

@@ -36,35 +36,36 @@ class LimitReached(ReadError):
     """A cap stopped the reading. Its gap is already recorded."""
 
 
-def input_limit(limit: int, reason: str, setting: str | None = None) -> Cap:
-    """A cap at which reading stops. `setting` is the field of `InputLimits` that raises it."""
-    remedy = "Ask the author to save it in smaller parts."
-    if setting:
-        reason += f" (the limit input.{setting})"
-        remedy = f"If it is honest, raise {setting} under [input] in the policy."
-    reason = f"It was not read to its end: {reason}."
-    return Cap(limit, Effect.GAP, reason, kind="input-limit", remedy=remedy)
+class ReadLimit(Cap):
+    """A cap at which reading stops. `setting` is the field of the policy that raises it."""
+
+    def __init__(self, limit: int, reason: str, setting: str | None = None) -> None:
+        remedy = "Ask the author to save it in smaller parts."
+        if setting:
+            reason += f" (the limit input.{setting})"
+            remedy = f"If it is honest, raise {setting} under [input] in the policy."
+        reason = f"It was not read to its end: {reason}."
+        super().__init__(limit, Effect.GAP, reason, kind="input-limit", remedy=remedy)
+
+    def enforce(self, amount: int) -> None:
+        if self.exceeded(amount):
+            raise LimitReached
 
 
-def enforce(cap: Cap, amount: int) -> None:
-    if cap.exceeded(amount):
-        raise LimitReached
-
-
-_DEPTH = input_limit(63, "containers are nested more than {limit} deep")  # Scanning recurses.
+_DEPTH = ReadLimit(63, "containers are nested more than {limit} deep")  # Scanning recurses.
 
 
 class _Allowance:
     """What one file may spend for its size, and a grace beyond it that all files share."""
 
     def __init__(self, grace: int, reason: str) -> None:
-        self._grace = input_limit(grace, reason, "expansion_ratio")
+        self._grace = ReadLimit(grace, reason, "expansion_ratio")
         self._grace_spent = 0
         self.for_file = 0
 
     def spend(self, amount: int) -> None:
         if amount > self.for_file:
-            enforce(self._grace, self._grace_spent + amount - self.for_file)
+            self._grace.enforce(self._grace_spent + amount - self.for_file)
             self._grace_spent += amount - self.for_file
             amount = self.for_file
         self.for_file -= amount
@@ -77,13 +78,13 @@ class Quota:
         self._ratio = limits.expansion_ratio
         self._unpacked = self._members = 0
         reason = "containers are nested more than {limit} deep"
-        self._nesting = input_limit(limits.nesting, reason, "nesting")
+        self._nesting = ReadLimit(limits.nesting, reason, "nesting")
         reason = "containers hold more than {limit} members"
-        self._member_count = input_limit(limits.files, reason, "files")
+        self._member_count = ReadLimit(limits.files, reason, "files")
         reason = f"it unpacks to more than {limits.file_mib} MiB"
-        self._member_size = input_limit(limits.file_mib * MIB, reason, "file_mib")
+        self._member_size = ReadLimit(limits.file_mib * MIB, reason, "file_mib")
         reason = f"containers unpack to more than {limits.total_mib} MiB in all"
-        self._total_size = input_limit(limits.total_mib * MIB, reason, "total_mib")
+        self._total_size = ReadLimit(limits.total_mib * MIB, reason, "total_mib")
         reason = f"it unpacks to more than {self._ratio} times its size"
         self._expansion = _Allowance(_GRACE_BYTES, reason)
         self.opcodes = _Allowance(_GRACE_OPCODES, "it unpacks to too many opcodes for its size")
@@ -95,14 +96,14 @@ class Quota:
 
     def enter(self, depth: int) -> None:
         """Count a member that lies inside `depth` containers."""
-        enforce(_DEPTH, depth)
-        enforce(self._nesting, depth)
+        _DEPTH.enforce(depth)
+        self._nesting.enforce(depth)
         self._members += 1
-        enforce(self._member_count, self._members)
+        self._member_count.enforce(self._members)
 
     def unpack(self, size: int, member_size: int) -> None:
         """Count `size` more bytes of a member, which then has `member_size`."""
-        enforce(self._member_size, member_size)
-        enforce(self._total_size, self._unpacked + size)
+        self._member_size.enforce(member_size)
+        self._total_size.enforce(self._unpacked + size)
         self._expansion.spend(size)
         self._unpacked += size

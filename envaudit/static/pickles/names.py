@@ -13,12 +13,12 @@ from envaudit.model.finding import Location
 from envaudit.model.vocabulary import Capability
 from envaudit.static.caps import Cap, Effect
 from envaudit.static.index import SourceIndex
-from envaudit.static.pickles.limits import enforce, input_limit
+from envaudit.static.pickles.limits import ReadLimit
 
-_NAMES = input_limit(10_000, "it imports more than {limit} different names")
+_NAMES = ReadLimit(10_000, "it imports more than {limit} different names")
 _NAME_LENGTH = Cap(240, Effect.GAP, "It imports a name of more than {limit} characters.")
 _NAME_PARTS = Cap(12, Effect.GAP, "It imports a name of more than {limit} parts.")
-_FOLLOWED_PARTS = Cap(12, Effect.CAUTIOUS, "A name with more parts is a gap, or is only text.")
+_FOLLOWED_PARTS = Cap(12, Effect.DEFERRED, "A name with more parts is a gap, or is only text.")
 
 _DOTTED_NAME = re.compile(r"\w{1,99}(?:\.\w+)+\.?")
 _CLASS_FACTORIES = {"collections.namedtuple", "typing.NamedTuple"}
@@ -61,7 +61,7 @@ class NameResolver:
 
     def _resolve(self, written_module: str, written_name: str) -> ResolvedName:
         self.count += 1
-        enforce(_NAMES, self.count)
+        _NAMES.enforce(self.count)
         module, name = modern_name(written_module, written_name)
         api = f"{module}.{name}" if name else module
         entry = allowlist().get((module, name))

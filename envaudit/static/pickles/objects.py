@@ -8,9 +8,7 @@ from dataclasses import dataclass, field
 
 from envaudit.static.caps import Cap, Effect
 
-KEPT_ITEMS = Cap(
-    255, Effect.CAUTIOUS, "A long sequence is known only in part, and passes no check."
-)
+KEPT_ITEMS = Cap(255, Effect.DEFERRED, "A long sequence is known only in part.")
 _SHOWN_TEXT = Cap(120, Effect.HARMLESS, "A name or a string is shown in part.")
 _SHOWN_BYTES = Cap(400, Effect.HARMLESS, "Only the start of a long string is decoded to show it.")
 _SHOWN_ITEMS = Cap(4, Effect.HARMLESS, "Only the first items are shown.")
@@ -20,6 +18,7 @@ _CHECKED_KEYS = frozenset(
     {"entry_point", "vector_entry_point", "dtype", "shape", "numpy_array_alignment_bytes"}
 )
 """What is looked up in the state of a gym spec or of a joblib array."""
+_KEPT_TYPES = (str, int)
 
 OPAQUE = object()
 """Something whose content was not kept."""
@@ -64,9 +63,6 @@ class PartialList:
                 items, self.first, self.complete = KEPT_ITEMS.first(self.first + items), [], False
             self.first += [item if type(item) in _KEPT_TYPES else OPAQUE for item in items]
         return self
-
-
-_KEPT_TYPES = (str, int)
 
 
 @dataclass(slots=True, eq=False, repr=False)

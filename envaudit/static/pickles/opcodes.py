@@ -13,7 +13,7 @@ from typing import Final
 
 from envaudit.static.caps import Cap, Effect
 from envaudit.static.pickles.graph import ObjectGraph
-from envaudit.static.pickles.limits import Ambiguous, Quota, Unreadable, enforce, input_limit
+from envaudit.static.pickles.limits import Ambiguous, Quota, ReadLimit, Unreadable
 from envaudit.static.pickles.objects import (
     KEPT_ITEMS,
     OPAQUE,
@@ -33,14 +33,12 @@ _OCTAL_BASE: Final = 8
 _FOUR_GIB: Final = 1 << 32  # No pickler writes a frame so long.
 _STRIDE: Final = 64 * 1024  # Opcodes between two checks of the limits.
 
-_LIVE_OBJECTS = input_limit(4_000_000, "it holds more than {limit} objects open at once")
-_WHOLE_MEMO = Cap(20_000, Effect.CAUTIOUS, "A large memo keeps only what seems to be fetched.")
-_FETCHES = Cap(2_000_000, Effect.CAUTIOUS, "Later fetches from the memo are not foreseen.")
-_DROPPED_ENTRIES = input_limit(
-    0, "its memo is too large to keep, and is not used as writers use it"
-)
+_LIVE_OBJECTS = ReadLimit(4_000_000, "it holds more than {limit} objects open at once")
+_WHOLE_MEMO = Cap(20_000, Effect.DEFERRED, "A large memo keeps only what seems to be fetched.")
+_FETCHES = Cap(2_000_000, Effect.DEFERRED, "Later fetches from the memo are not foreseen.")
+_DROPPED_ENTRIES = ReadLimit(0, "its memo is too large to keep, and is not used as writers use it")
 _NUMBER_SIZE = Cap(98, Effect.CAUTIOUS, "A long number is unknown, and so passes no check.")
-_STRING_SIZE = Cap(256, Effect.CAUTIOUS, "A long string stays in the file, and passes no check.")
+_STRING_SIZE = Cap(256, Effect.DEFERRED, "A long string stays in the file, and passes no check.")
 
 _NEWLINE = re.compile(b"\n")
 # Whatever looks like LONG_BINGET or GET, wherever it lies. BINGET only reaches index 255.
@@ -89,7 +87,7 @@ class Memo:
                 self._kept[index] = value
             return
         if index not in self._kept:
-            enforce(_DROPPED_ENTRIES, self.size - len(self._kept))
+            _DROPPED_ENTRIES.enforce(self.size - len(self._kept))
             self.size += 1
         self._kept[index] = value
 
@@ -98,7 +96,7 @@ class Memo:
             return self._kept[index]
         except KeyError:
             if index <= self._highest:
-                enforce(_DROPPED_ENTRIES, self.size - len(self._kept))
+                _DROPPED_ENTRIES.enforce(self.size - len(self._kept))
             raise Unreadable("it fetches a memo entry that is not there") from None
 
 
@@ -223,7 +221,7 @@ class Machine:
             blocks = sys.getallocatedblocks()
             self._unmeasured, self._blocks_at_start = 0, self._blocks_at_start or blocks
             live = max(blocks - self._blocks_at_start, len(self.stack), len(self._marks))
-            enforce(_LIVE_OBJECTS, live)
+            _LIVE_OBJECTS.enforce(live)
 
     def _unusual(self, reason: str, offset: int) -> None:
         self.anomaly = self.anomaly or Unreadable(reason, offset)

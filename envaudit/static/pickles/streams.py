@@ -12,23 +12,14 @@ from envaudit.model.inventory import PickleLoader
 from envaudit.static.caps import Cap, Effect
 from envaudit.static.pickles.findings import Rule
 from envaudit.static.pickles.graph import NestedPickle, ObjectGraph
-from envaudit.static.pickles.limits import (
-    Ambiguous,
-    Quota,
-    ReadError,
-    Unreadable,
-    enforce,
-    input_limit,
-)
+from envaudit.static.pickles.limits import Ambiguous, Quota, ReadError, ReadLimit, Unreadable
 from envaudit.static.pickles.names import NameResolver
 from envaudit.static.pickles.objects import CallResult, Global, PartialDict, PartialList
 from envaudit.static.pickles.opcodes import Fetches, Machine, Memo
 
-_RESTARTS = Cap(4, Effect.CAUTIOUS, "The rest of a damaged stream is left to the damage's gap.")
-_NPY_HEADER = Cap(
-    256 * 1024, Effect.CAUTIOUS, "A long .npy header counts as damage, which is a gap."
-)
-_ARRAY_DEPTH = input_limit(16, "object arrays are nested more than {limit} deep")
+_RESTARTS = Cap(4, Effect.DEFERRED, "The rest of a damaged stream is left to the damage's gap.")
+_NPY_HEADER = Cap(256 * 1024, Effect.DEFERRED, "A long .npy header counts as damage.")
+_ARRAY_DEPTH = ReadLimit(16, "object arrays are nested more than {limit} deep")
 
 _START_COST: Final = 12  # Starting on a pickle takes about as long as this many opcodes.
 _PUTS_BY_CHANCE: Final = 2  # Other data can spell this many memo entries in order.
@@ -211,7 +202,7 @@ class Reading:
             return start + size
         self.is_pickle = True
         self._array_depth += 1
-        enforce(_ARRAY_DEPTH, self._array_depth)
+        _ARRAY_DEPTH.enforce(self._array_depth)
         end, _ = yield from self._pickle(start)
         self._array_depth -= 1
         return end

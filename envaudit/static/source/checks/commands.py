@@ -199,7 +199,8 @@ def check_script(hit: Hit, scripts: list[str], lines: list[str]) -> bool:
     for text in dict.fromkeys(scripts + lines):
         if is_one_of("elsewhere", text):
             continue
-        for shown in find_behaviours(_KEY_FOR_ITS_CLIENT.sub("", text)):
+        script = _KEY_FOR_ITS_CLIENT.sub("", text)
+        for shown in find_behaviours(script, hit.unit.module.path, hit.span.line):
             if text in run_by_shell or shown.behaviour.rule in _NEED_NO_SHELL:
                 seen.setdefault(shown.behaviour.rule, shown.behaviour.does)
     for name, (rule, capability) in _RULES.items():
