@@ -97,6 +97,14 @@ def test_dense_code_that_is_no_table_is_refused_in_under_a_gib(tmp_path, start):
     assert {gap["path"] for gap in report["gaps"]} == {"a.py"}
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Reads /proc.")
+def test_evaluating_a_million_records_stays_under_a_gib(tmp_path):
+    code = table("{{1:2}},") + "open(T[0][1])"
+    report, peak = scan_with_peak(write_files(tmp_path / "a", {"a.py": code}))
+    assert 0 < peak < 1024 * MIB
+    assert [gap["kind"] for gap in report["gaps"]] == ["source-too-deep"]
+
+
 ROW = "1, -2.5e-3, 'é.py', b'x', None, (1, {'k': [True]}), # a comment, with 'quotes\n" * 40
 PAIRS = "".join(f"'k{n}': [{n}, 'a/b{n}.txt'], " for n in range(100))
 

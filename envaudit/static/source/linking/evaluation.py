@@ -68,7 +68,8 @@ _LEVELS_ON_A_STACK: Final = 400
 FRAMES_NEEDED = _LEVELS_ON_A_STACK * 16
 """The recursion limit under which evaluation must run."""
 _CATCH_UP_AT: Final = 100
-# What a new thread, and a computed text, cost on the work meter.
+# What threads, containers and texts cost on the work meter, which so bounds memory too.
+_STEPS_FOR_A_CONTAINER: Final = 2
 _STEPS_FOR_A_STACK: Final = 50
 _CHARACTERS_A_STEP: Final = 64
 _DEPTH = too_deep(40_000, reason="Its names depend on each other too deeply to be resolved.")
@@ -424,6 +425,7 @@ class Evaluator:
         return reduce(lambda left, right: self.fold(apply, [left, right]), operands)
 
     def _sequence(self, frame: Frame, node: f.Sequence) -> Values:
+        self._meter.spend(_STEPS_FOR_A_CONTAINER)
         cells = [self.within(frame, item) for item in node.items]
         kinds = list(map(type, node.items))
         if f.Each not in kinds:
@@ -436,6 +438,7 @@ class Evaluator:
         return (ListValue(tuple(cells[:known]), union(cells[known:])),)
 
     def _mapping(self, frame: Frame, node: f.Mapping) -> Values:
+        self._meter.spend(_STEPS_FOR_A_CONTAINER)
         entries: dict[Any, Values] = {}
         rest = []
         for key, value in zip(node.keys, node.values, strict=True):
