@@ -270,9 +270,11 @@ class Evaluator:
             self._stack_end -= _LEVELS_ON_A_STACK
 
     def fold(self, function: Callable[..., Any], arguments: list[Values]) -> Values:
-        """As `folding.fold`. Long results count as work, which bounds memory too."""
-        values = folding.fold(function, arguments)
+        """As `folding.fold`. Long or many results count as work, which bounds memory too."""
+        values = UNKNOWN if self._meter.is_spent else folding.fold(function, arguments)
         self._meter.spend(sum(map(len, map(text_of, values))) // _CHARACTERS_A_STEP)
+        if PRECISION.get() is WIDE:
+            self._meter.spend(len(values))
         return values
 
     def can_enter(self, frame: Frame) -> bool:
