@@ -29,7 +29,7 @@ from envaudit.dependencies.requirements import (
 )
 from envaudit.dependencies.resolver import Resolution, Resolver, Unresolvable
 from envaudit.index.client import Index, IndexFile
-from envaudit.index.errors import IndexFault, UnknownProject, UnusableFile
+from envaudit.index.errors import IndexFault, UnconfirmedAbsence, UnknownProject, UnusableFile
 from envaudit.index.setting import is_offline
 from envaudit.knowledge.environments import Constraint
 from envaudit.model.dependencies import DependencyRequest, Distribution, Lock
@@ -53,7 +53,7 @@ class Locker:
             everything = (*wanted.requirements, *sorted(only.keys() - asked))
             wanted, constraints = replace(wanted, requirements=everything, overrides=()), []
         as_of = partial(self._as_of, wanted)
-        with closing(Releases(self.index, as_of, self.read_source, only)) as releases:
+        with closing(Releases(self.index, self.known, as_of, self.read_source, only)) as releases:
             try:
                 resolution = Resolver(releases, wanted, constraints, self.known).resolve()
                 others, unfound = self._others(wanted, resolution, releases)
@@ -88,7 +88,7 @@ class Locker:
                 continue
             try:
                 listed = [f for f in self.index.files(locked.name) if f.filename == locked.filename]
-            except UnknownProject:
+            except (UnknownProject, UnconfirmedAbsence):
                 listed = []
             if not listed:  # Any file can be called numpy.
                 self.known -= {locked.name}
@@ -130,7 +130,7 @@ class Locker:
                 pending += _not_needed_here(metadata, resolution.extras[name])
         others: dict[str, Distribution] = {}
         unfound, seen = [], set()
-        with closing(Releases(self.index, partial(self._as_of, wanted))) as releases:
+        with closing(Releases(self.index, self.known, partial(self._as_of, wanted))) as releases:
             while pending:
                 requirement, why = pending.popleft()
                 name = name_of(requirement)

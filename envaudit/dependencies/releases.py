@@ -21,7 +21,7 @@ from packaging.version import Version
 
 from envaudit.dependencies.requirements import index_requirement, spelled
 from envaudit.index.client import Index, IndexFile, uploaded_by
-from envaudit.index.errors import UnknownProject, UnusableFile
+from envaudit.index.errors import UnconfirmedAbsence, UnknownProject, UnusableFile
 from envaudit.intake import open_snapshot
 from envaudit.model.dependencies import Distribution
 from envaudit.model.errors import TargetError
@@ -81,12 +81,13 @@ class Releases:
     def __init__(
         self,
         index: Index,
+        known: frozenset[str],
         as_of: Callable[[str], date | None],
         read_source: Callable[[IndexFile], Metadata] | None = None,
         only: Mapping[str, IndexFile] | None = None,
     ) -> None:
         """`read_source` builds a source distribution. With `only`, no other files exist."""
-        self._index, self._read_source = index, read_source
+        self._index, self._known, self._read_source = index, known, read_source
         self._as_of, self._only = as_of, only
         self._pool = ThreadPoolExecutor(PARALLEL_REQUESTS)
         self._answers: dict[Hashable, Future[Any]] = {}
@@ -147,6 +148,10 @@ class Releases:
         try:
             return uploaded_by(self._index.files(name), self._as_of(name))
         except UnknownProject:
+            return []
+        except UnconfirmedAbsence:
+            if name in self._known:  # An index without numpy is more likely a wrong URL.
+                raise
             return []
 
     def _once(self, key: Hashable, work: Callable[[], T]) -> T:

@@ -193,6 +193,8 @@ class Resolver(resolvelib.AbstractProvider[_Need, _Candidate, _Key]):
 
     def _requirements(self, candidate: _Candidate) -> list[Requirement]:
         (name, extra), release = candidate
+        if not self._is_usable(name, release):  # Its package's builds have been used up since.
+            raise _Retry
         self._read[name].add(release)
         if sum(map(len, self._read.values())) > MOST_RELEASES_READ:
             raise Unresolvable(f"no versions fit together among {MOST_RELEASES_READ:,} releases")

@@ -7,6 +7,10 @@ class IndexFault(EnvauditError):
     """The index, the network or the cache failed. This says nothing about a submission."""
 
 
+class UnconfirmedAbsence(IndexFault):
+    """A 404 from a server that has given no sign of being an index, nor of being anything else."""
+
+
 class UnknownProject(EnvauditError):
     """The indexes work, and none has a project of this name."""
 

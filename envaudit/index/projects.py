@@ -16,7 +16,7 @@ from packaging.version import Version
 
 from envaudit.index import pages
 from envaudit.index.cache import DownloadCache
-from envaudit.index.errors import IndexFault
+from envaudit.index.errors import IndexFault, UnconfirmedAbsence
 from envaudit.index.pages import IndexFile, NotAnIndexPage
 from envaudit.index.setting import IndexSetting, index_strategy, public_index_url
 from envaudit.index.transport import (
@@ -159,6 +159,9 @@ class _WebIndex:
             except RequestFailure as failure:
                 if failure.transient:
                     raise
+        cause = f"{origin_of(self._url(''))} has no page for it, and no sign of being an index"
+        remedy = f"{CHECK_THE_URL} If it is right, check the credentials, or give the index a root"
+        remedy += " page that links to its projects."
         try:
             if self._setting.url and self._root_page()[0] is not None:
                 return
@@ -167,11 +170,10 @@ class _WebIndex:
                 return
             if not failure.is_not_found:
                 raise
-        raise RequestFailure(
-            f"{origin_of(self._url(''))} has no page for it, and no sign of being an index",
-            f"{CHECK_THE_URL} If it is right, check the credentials, or give the index a root page "
-            "that links to its projects.",
-        )
+            if not served:
+                message = f"A project's releases could not be listed: {cause}."
+                raise UnconfirmedAbsence(message, remedy) from None
+        raise RequestFailure(cause, remedy)
 
     def _is_absent_from_bucket(self, project: str, failure: BadStatus) -> bool:
         """S3 answers 403 for a missing key. A root page without the name settles which it is."""

@@ -1,13 +1,17 @@
 """The Python that runs inside the sandbox. It is found by its files, and never started here."""
 
+import importlib
+import os
 import re
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from envaudit.model.errors import SandboxError, UsageError
 
 OLDEST = (3, 8)  # Audit hooks came with 3.8.
+_LINKED_MODULES = ("_bz2", "_ctypes", "_lzma", "_sqlite3", "_ssl", "_uuid", "pyexpat", "zlib")
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,24 @@ class Interpreter:
         """Its libraries and headers: what a sandbox is shown of it, besides the executable."""
         names = sorted({"lib", "include", self.standard_library.parent.name})
         return [self.prefix / name for name in names if (self.prefix / name).is_dir()]
+
+    @property
+    def libraries(self) -> dict[str, Path]:
+        """Those that it finds only through LD_LIBRARY_PATH, by name. Their folders stay hidden."""
+        folders = [Path(name) for name in os.environ.get("LD_LIBRARY_PATH", "").split(":")]
+        # A relative folder may be the submission's.
+        files = [file for f in reversed(folders) if f.is_absolute() for file in f.glob("lib*.so*")]
+        if not files:
+            return {}
+        for module in _LINKED_MODULES:
+            with suppress(ImportError):
+                importlib.import_module(module)
+        loaded = Path("/proc/self/maps").read_text("utf-8", "replace")
+        return {
+            file.name: file.resolve()
+            for file in files
+            if file.is_file() and (f" {file.resolve()}\n" in loaded or "libpython3" in file.name)
+        }
 
 
 def own_interpreter() -> Interpreter:

@@ -49,6 +49,7 @@ def python_spec(
     name = interpreter.standard_library.name
     python = f"{layout.PYTHON}/bin/{name}"
     folders = {f"{layout.PYTHON}/{folder.name}": folder for folder in interpreter.folders}
+    folders |= {f"{layout.PYTHON}/libs/{n}": file for n, file in interpreter.libraries.items()}
     search_path = [f"{layout.PYTHON}/bin", *layout.PROGRAM_FOLDERS, f"{layout.PACKAGES}/bin"]
     code = f"import sys; sys.path.append({layout.HARNESS!r})\n{code}"
     return SandboxSpec(
@@ -60,6 +61,6 @@ def python_spec(
         variables={
             **(variables or {}),
             "PATH": ":".join(search_path),
-            "LD_LIBRARY_PATH": f"{layout.PYTHON}/lib",
+            "LD_LIBRARY_PATH": f"{layout.PYTHON}/lib:{layout.PYTHON}/libs",
         },
     )

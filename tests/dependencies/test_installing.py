@@ -1,6 +1,14 @@
 """Getting dependencies without running any of them on the host."""
 
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
 import venv
+from pathlib import Path
 
 import pytest
 from packaging.tags import sys_tags
@@ -282,3 +290,31 @@ def test_the_packages_of_another_interpreter_are_scanned(tmp_path):
     assert [(d.name, d.version, d.sha256) for d in report.dependencies] == [("helper", "1.0", None)]
     assert [f.action for f in report.findings if f.package == "helper"] == ["review"]
     assert ["absent was not examined" in gap.reason for gap in report.gaps] == [True]
+
+
+@pytest.mark.gvisor
+def test_an_interpreter_that_needs_ld_library_path(tmp_path, index_server):
+    real = Path(sys.executable).resolve()
+    program = real.read_bytes()
+    # A copy that links to one of its libraries under a name that only the variable leads to.
+    name = re.search(rb"lib(python3[\w.]+|m\.so\.6)(?=\0)", program)[0]
+    loaded = Path("/proc/self/maps").read_bytes()
+    library = Path(os.fsdecode(re.search(rb"/\S+/" + re.escape(name), loaded)[0]))
+    renamed = b"libq" + name[4:]
+    python = tmp_path / "prefix/bin" / real.name
+    write_files(tmp_path / "hidden", {renamed.decode(): library.read_bytes()})
+    write_files(python.parent, {real.name: program.replace(name + b"\0", renamed + b"\0")})
+    python.chmod(0o755)
+    (tmp_path / "prefix/lib").symlink_to(real.parents[1] / "lib")
+    assert subprocess.run([python, "-V"], capture_output=True).returncode
+
+    index_server.add_wheel("walls", "1.0")
+    write_files(tmp_path / "env", {"requirements.txt": "walls"})
+    vet_step(tmp_path / "env", "import walls")
+    shutil.rmtree(cache_root() / "dependencies")
+    start = f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})"
+    start += "; from envaudit.cli import main; main()"
+    variables = os.environ | {"LD_LIBRARY_PATH": str(tmp_path / "hidden")}
+    command = [python, "-c", start, "vet", tmp_path / "env", "--env=bare:Env", "--format=json"]
+    result = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=300)
+    assert json.loads(result.stdout)["environments"][0]["status"] == "exercised", result.stderr

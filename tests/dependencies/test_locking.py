@@ -323,3 +323,10 @@ def test_an_outage_does_not_replace_the_gates_decision(index, needing, tmp_path)
     index.fail("*", 503)
     assert site.gate(needing("a"), "--again")[0] == 4
     assert (len(site.records()), site.verify(needing("a")).approved) == (1, True)
+
+
+def test_a_bare_index_is_believed_unless_it_lacks_a_known_library(index, needing):
+    index.fail("/simple/", 404)
+    assert [gap.kind for gap in lock(needing("a")).gaps] == ["dependency-missing"]
+    with pytest.raises(envaudit.EnvauditError, match="no sign of being an index"):
+        lock(needing("numpy"))

@@ -114,14 +114,16 @@ def test_new_rules_vet_again(site, monkeypatch):
     assert not site.record(target).earlier
 
 
-def test_a_new_version_shows_its_changes_and_inherits_nothing(site):
+def test_a_new_version_shows_its_changes_and_inherits_nothing(index_server, site):
+    index_server.add_wheel("numpy", "2.0")
+    index_server.add_wheel("maze-helper", "1.0")
     first = site.record(project(site, "1.0", DOUBTFUL)).decision.submission.sha256
     site.registry().approve(first, reviewer="reviewer", reason="Only echo.")
     code, (line,) = site.gate(project(site, "1.1", DOUBTFUL, ["numpy", "maze-helper>=1"]))
     report = line["report"]
     assert code == 3
     still_open = {f["capability"] for f in report["findings"] if f["action"] == "review"}
-    assert still_open == {"process", "dynamic-code"}
+    assert still_open == {"process"}
     assert report["changes"]["baseline_version"] == "1.0"
     (new,) = report["changes"]["findings"]["new"]
     assert "maze-helper" in new["summary"]
@@ -143,8 +145,17 @@ def test_a_new_version_shows_its_changes_and_inherits_nothing(site):
 )
 def test_which_dependencies_need_review(declared, policy, unknown):
     needs = tuple(Requirement(text=text, extra=extra, path="METADATA") for text, extra in declared)
-    found = unknown_dependencies(Project(name="maze", requirements=needs), RegistryPolicy(**policy))
-    assert len(found.findings) == unknown
+    project, known = Project(name="maze", requirements=needs), RegistryPolicy(**policy).known
+    found = unknown_dependencies(project, known, scanned=set()).findings
+    assert [finding.action for finding in found] == ["review"] * unknown
+
+
+def test_a_policy_can_keep_unknown_dependencies_for_review(index_server, site):
+    index_server.add_wheel("maze-helper", "1.0")
+    target = project(site, "1.0", HONEST, ["maze-helper"])
+    assert site.gate(target)[0] == 0
+    site.set_policy("[actions.rules]\nunknown-dependency = 'review'")
+    assert site.gate(target)[0] == 3
 
 
 def test_a_static_result_is_not_signed_unless_the_policy_says_so(site):

@@ -54,7 +54,9 @@ def publish(folder, members, checksum=None):
 
 
 @pytest.mark.gvisor
-def test_setup_installs_the_pinned_release(tmp_path, mirror, bare_machine):
+@pytest.mark.parametrize("folder", [PINNED_RELEASE, "20260921"])
+def test_setup_installs_the_pinned_release(tmp_path, mirror, bare_machine, folder):
+    mirror = mirror.parents[1] / folder / mirror.name
     publish(mirror, {"./runsc": wrapper(), "gvisor-bin/sidecar": "x", "gvisor-bin/../../out": "x"})
     assert run("setup", env=bare_machine).returncode == 0
     installed = {p.name for p in (tmp_path / "cache/gvisor").rglob("*") if p.is_file()}

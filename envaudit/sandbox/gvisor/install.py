@@ -99,7 +99,16 @@ def _make_runnable(staged: Path) -> Runsc:
 
 def _from_upstream(work: Path, staged: Path) -> None:
     base = os.environ.get("ENVAUDIT_GVISOR_MIRROR", RELEASES).rstrip("/")
-    url = f"{base}/{PINNED_RELEASE}/{platform.machine()}/{ARCHIVE}"
+    try:
+        _from_url(f"{base}/{PINNED_RELEASE}/{platform.machine()}/{ARCHIVE}", work, staged)
+    except _Unavailable:
+        if base == RELEASES:
+            raise
+        day = PINNED_RELEASE.partition(".")[0]  # A mirror that was made for 0.1 has this folder.
+        _from_url(f"{base}/{day}/{platform.machine()}/{ARCHIVE}", work, staged)
+
+
+def _from_url(url: str, work: Path, staged: Path) -> None:
     archive = work / ARCHIVE
     try:
         with urllib.request.urlopen(f"{url}.sha512", timeout=SILENCE_SECONDS) as response:
