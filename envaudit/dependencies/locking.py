@@ -21,6 +21,7 @@ from envaudit.dependencies.releases import (
 )
 from envaudit.dependencies.requirements import (
     BUILD,
+    CONDITION,
     Wanted,
     applies,
     applies_elsewhere,
@@ -175,10 +176,13 @@ def _not_needed_here(metadata: Metadata, extras: set[str]) -> Iterator[tuple[Req
     for requirement in filter(None, map(index_requirement, metadata.requirements)):
         if any(applies_elsewhere(requirement, extra) for extra in extras):
             yield requirement, str(requirement.marker)
+    for requirement in filter(None, map(index_requirement, metadata.conditional)):
+        if any(applies(requirement, e) or applies_elsewhere(requirement, e) for e in extras):
+            yield requirement, CONDITION
 
 
 def _needed_anywhere(metadata: Metadata, extras: set[str]) -> Iterator[Requirement]:
-    texts = (*metadata.requirements, *metadata.build_requirements)
+    texts = (*metadata.requirements, *metadata.build_requirements, *metadata.conditional)
     for requirement in filter(None, map(index_requirement, texts)):
         if any(applies(requirement, e) or applies_elsewhere(requirement, e) for e in extras):
             yield requirement

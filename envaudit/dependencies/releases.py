@@ -40,15 +40,18 @@ class Metadata(Record, frozen=True, kw_only=True):
     """As in `Requires-Dist`, so those of an extra carry a marker."""
     requires_python: str | None = None
     build_requirements: tuple[str, ...] = ()
+    conditional: tuple[str, ...] = ()
+    """Those that its `setup.py` asks for only in some cases."""
 
     @classmethod
     def declared_in(cls, source: Path) -> "Metadata":
         """What a source distribution says without being built."""
         with open_source(source) as snapshot:
             project = snapshot.project
-        parsed = ((index_requirement(item.text), item.extra) for item in project.requirements)
+        parsed = [(r, item) for item in project.requirements if (r := index_requirement(item.text))]
         return cls(
-            requirements=tuple(_for_extra(r, extra) for r, extra in parsed if r),
+            requirements=tuple(_for_extra(r, i.extra) for r, i in parsed if not i.conditional),
+            conditional=tuple(_for_extra(r, i.extra) for r, i in parsed if i.conditional),
             requires_python=project.requires_python,
             build_requirements=tuple(item.text for item in project.build_requirements),
         )

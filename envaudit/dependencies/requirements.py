@@ -15,6 +15,7 @@ from envaudit.model.finding import Gap
 from envaudit.model.record import Record
 
 BUILD = "build"
+CONDITION = "a condition in setup.py"
 
 # Installers take such a name for a file, and `===` compares with any text at all.
 _FILE_NAME = re.compile(r".*\.(whl|zip|egg|tar|tgz|tbz|txz|tlz|tar\.\w+)", re.IGNORECASE)
@@ -30,7 +31,7 @@ class Wanted(Record, frozen=True, kw_only=True):
     overrides: tuple[str, ...] = ()
     """The operator's choices, which beat any package's own pins."""
     others: tuple[tuple[str, str], ...] = ()
-    """Requirements that are examined but not installed, each with `BUILD` or its marker."""
+    """Requirements that are examined but not installed, each with what needs it."""
     project: str | None = None
     """The submission's name. It meets a requirement on that name itself."""
     factories: tuple[str, ...] = ()
@@ -43,7 +44,7 @@ class Declared:
     requirements: list[Requirement]
     gaps: list[Gap]
     elsewhere: list[Requirement]
-    """Those for other platforms or Pythons."""
+    """Those for other platforms or Pythons, or that `setup.py` asks for only in some cases."""
 
 
 def index_requirement(text: str) -> Requirement | None:
@@ -81,7 +82,7 @@ def parse_declared(declared: Iterable[snapshot.Requirement]) -> Declared:
             result.gaps.append(_refused(entry))
         elif applies(requirement) and not entry.conditional:
             result.requirements.append(requirement)
-        elif applies_elsewhere(requirement):
+        elif applies(requirement) or applies_elsewhere(requirement):
             result.elsewhere.append(requirement)
     return result
 
@@ -133,7 +134,9 @@ def wanted_for(
         if not providers & {name_of(implied), f"{name_of(implied)}-core"}:
             named.append(implied)
     tools = parse_declared(project.build_requirements)
-    others = [(spelled(r), str(r.marker)) for r in declared.elsewhere if name_of(r) != own]
+    others = [
+        (spelled(r), str(r.marker or CONDITION)) for r in declared.elsewhere if name_of(r) != own
+    ]
     wanted = Wanted(
         # In their own order, since an installer lets the earlier one choose first.
         requirements=tuple(dict.fromkeys(map(spelled, named))),

@@ -63,7 +63,9 @@ class SourceBuilder:
         if not runs_here(declared.requires_python):
             return declared
         built = _metadata(self.wheel_of(source))
-        return replace(built, build_requirements=declared.build_requirements)
+        return replace(
+            declared, requirements=built.requirements, requires_python=built.requires_python
+        )
 
     def _build(self, source: IndexFile, snapshot: Snapshot, output: Path) -> str:
         """Write the wheel to `output`, and give its file name."""

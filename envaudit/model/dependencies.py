@@ -57,7 +57,7 @@ class Distribution(Record, frozen=True, kw_only=True):
     requires: tuple[str, ...] = ()
     """The names of the distributions in the same lock that it needs."""
     needed_for: str | None = None
-    """For one of a lock's `others`: `build`, or the marker under which it is installed."""
+    """For one of a lock's `others`: `build`, or the marker or condition that asks for it."""
 
     @property
     def is_source(self) -> bool:
@@ -108,7 +108,7 @@ class ReportedDependency(Record, frozen=True, kw_only=True):
     url: str | None = None
     direct: bool = True
     needed_for: str | None = None
-    """In `other_dependencies`: `build`, or the environment marker under which it is installed."""
+    """In `other_dependencies`: `build`, or the marker or condition that asks for it."""
 
 
 class AdvisorySource(Record, frozen=True, kw_only=True):

@@ -330,3 +330,18 @@ def test_a_bare_index_is_believed_unless_it_lacks_a_known_library(index, needing
     assert [gap.kind for gap in lock(needing("a")).gaps] == ["dependency-missing"]
     with pytest.raises(envaudit.EnvauditError, match="no sign of being an index"):
         lock(needing("numpy"))
+
+
+def test_what_setup_py_asks_for_only_in_some_cases_is_scanned(index, tmp_path):
+    index.add_wheel("helper", "1.0", {"start.pth": "import os; os.system('echo')"})
+    setup = """\
+import sys
+from setuptools import setup
+needs = []
+if sys.platform == "win32":
+    needs.append("helper")
+setup(name="maze", install_requires=needs)
+"""
+    report = lock(write_files(tmp_path, {"setup.py": setup}))
+    assert (report.dependencies, [d.name for d in report.other_dependencies]) == ((), ["helper"])
+    assert "helper" in {f.package for f in report.findings if f.action != "note"}
