@@ -6,6 +6,7 @@ each other in a cycle, the order of evaluation shows in the results, and so in f
 """
 
 import hashlib
+import math
 import posixpath
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -73,7 +74,7 @@ _STEPS_FOR_A_CONTAINER: Final = 2
 _STEPS_FOR_A_STACK: Final = 50
 _CHARACTERS_A_STEP: Final = 64
 _DEPTH = too_deep(40_000, reason="Its names depend on each other too deeply to be resolved.")
-_WIDE_STEPS = Cap(100_000, Effect.DEFERRED, "A second try at a value takes {limit} steps.")
+_WIDE_STEPS = Cap(50_000, Effect.DEFERRED, "A second try at a value takes {limit} steps.")
 _NAME = Cap(150, Effect.CAUTIOUS, "A dotted name of over {limit} characters counts as computed.")
 _NEEDED = cut_short(0, reason="A value here is too long, or has too many forms, to be worked out.")
 _NO_NUMBERS = f.Each(f.Operation("Literal", (hashlib.sha256(b"[]").hexdigest(),)))
@@ -274,7 +275,7 @@ class Evaluator:
         values = UNKNOWN if self._meter.is_spent else folding.fold(function, arguments)
         self._meter.spend(sum(map(len, map(text_of, values))) // _CHARACTERS_A_STEP)
         if PRECISION.get() is WIDE:
-            self._meter.spend(len(values))
+            self._meter.spend(min(math.prod(map(len, arguments)), WIDE.constants.setting))
         return values
 
     def can_enter(self, frame: Frame) -> bool:
