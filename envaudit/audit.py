@@ -99,8 +99,6 @@ def _with_dependencies(
     The scan comes last because the submission's build may name further requirements.
     """
     # These are slow to import, and a plain scan needs none of them.
-    from envaudit.dependencies.advisories import load_advisories
-    from envaudit.dependencies.installed import InstalledPackages
     from envaudit.dependencies.installer import Installer, dependency_cache
     from envaudit.policy.known_dependencies import unknown_dependencies
     from envaudit.static.dependencies import examine_dependencies
@@ -109,7 +107,11 @@ def _with_dependencies(
 
     policy, progress, known = options.policy, options.progress, options.policy.registry.known
     request = options.dependencies or DependencyRequest()
-    advisories = load_advisories(request.advisories) if request.advisories else None
+    advisories = None
+    if request.advisories:  # First, so that a wrong path fails before any long work.
+        from envaudit.dependencies.advisories import load_advisories
+
+        advisories = load_advisories(request.advisories)
     plan = Plan(snapshot, scan.inventory, options.trial or TrialRequest(), policy.trial)
     with dependency_cache() as cache, temporary_folder("installed") as scratch:
         installer = Installer(
@@ -132,6 +134,8 @@ def _with_dependencies(
             wanted, gaps = plan.wanted()
             lock, own = installer.lock(wanted), scan.observations()
         if plan.request.python:
+            from envaudit.dependencies.installed import InstalledPackages
+
             installed = InstalledPackages(plan.request.python, known, scratch)
             lock, files_of = installed.lock(plan.wanted()[0]), installed.files_of
         with timed(log, "The scan of the dependencies"):

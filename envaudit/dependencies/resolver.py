@@ -311,6 +311,8 @@ class Resolver(resolvelib.AbstractProvider[_Need, _Candidate, _Key]):
                 self._note_if_unmet(resolution, parent, requirement)
         for name, release in resolution.releases.items():
             self._note_if_held_back(resolution, name, release, specifiers[name])
+            if release.file.yanked:
+                resolution.notes.append(f"{name} {release.version} is pinned, but has been yanked.")
         return resolution
 
     def _note_if_unmet(

@@ -86,6 +86,7 @@ def test_a_yanked_release_counts_only_when_pinned(index, needing):
     index.add_wheel("a", "1.0")
     index.add_wheel("a", "2.0", yanked=True)
     assert [versions(lock(needing(text)))["a"] for text in ("a", "a==2.0")] == ["1.0", "2.0"]
+    assert "has been yanked" in lock(needing("a==2.0")).dependency_notes[0]
 
 
 def test_a_known_library_is_not_downloaded(index, needing):
