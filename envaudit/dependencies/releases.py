@@ -71,7 +71,7 @@ class Release:
     file: IndexFile
     """The one of its files that an installer would take."""
     lacks_our_wheel: bool = False
-    """It is compiled code whose wheels are all for other Pythons or platforms."""
+    """It has no wheel for this Python, and this or a later release shows that it is compiled."""
 
     @property
     def is_source(self) -> bool:
@@ -230,10 +230,11 @@ def _installable(files: Iterable[IndexFile]) -> list[Release]:
             compiled.add(version)
         if (fit := _fit(file)) and runs_here(file.requires_python):
             ranked.setdefault(version, []).append(((not file.yanked, *fit), file))
-    releases = []
+    releases, newest_compiled = [], max(compiled, default=None)
     for version in sorted(ranked, reverse=True):
         file = max(ranked[version], key=lambda choice: choice[0])[1]
-        releases.append(Release(version, file, file.kind == "sdist" and version in compiled))
+        is_compiled = newest_compiled is not None and version <= newest_compiled
+        releases.append(Release(version, file, file.kind == "sdist" and is_compiled))
     return sorted(releases, key=lambda release: release.file.priority)
 
 

@@ -25,7 +25,7 @@ from envaudit.dependencies.releases import (
     matching,
     runs_here,
 )
-from envaudit.dependencies.requirements import Wanted, applies, index_requirement, name_of
+from envaudit.dependencies.requirements import Wanted, applies, name_of
 from envaudit.index.errors import UnusableFile
 from envaudit.knowledge.environments import Constraint
 
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 MOST_ROUNDS = 20_000
 MOST_ATTEMPTS = 200
-MOST_RELEASES_READ = 3000
+MOST_TRIES = 10_000  # Of a release, in one attempt. A hundred packages take a few hundred.
 BUILDS_A_PACKAGE = 2
 
 _Key = tuple[str, str]
@@ -84,9 +84,13 @@ class Resolver(resolvelib.AbstractProvider[_Need, _Candidate, _Key]):
     _read: dict[str, set[Release]] = field(default_factory=lambda: defaultdict(set))
     _invalid: dict[Release, str] = field(default_factory=dict)
     _unbuilt: dict[Release, str] = field(default_factory=dict)
+    _parsed: dict[_Candidate, list[Requirement]] = field(default_factory=dict)
+    _matches: dict[tuple[str, SpecifierSet], list[Release]] = field(default_factory=dict)
+    _tries: int = 0
     # The concessions.
     _unpinned: set[str] = field(default_factory=set)
-    _overrides: dict[str, SpecifierSet] = field(default_factory=dict)
+    _relaxed: dict[tuple[str, SpecifierSet], SpecifierSet] = field(default_factory=dict)
+    """What stands in for a pin that cannot be met. Other pins of the same name still hold."""
     _compiled_here: set[str] = field(default_factory=set)
     _left_out: dict[str, str] = field(default_factory=dict)
 
@@ -96,7 +100,7 @@ class Resolver(resolvelib.AbstractProvider[_Need, _Candidate, _Key]):
         self._chosen = {name_of(t): Requirement(t).specifier for t in self.wanted.overrides}
         for _ in range(MOST_ATTEMPTS):
             constraints = self._active_constraints()
-            needs = self._needs(self._roots, unpinned=self._unpinned)
+            needs, self._tries = self._needs(self._roots, unpinned=self._unpinned), 0
             try:
                 result = resolvelib.Resolver(self, resolvelib.BaseReporter()).resolve(
                     needs, max_rounds=MOST_ROUNDS
@@ -107,7 +111,10 @@ class Resolver(resolvelib.AbstractProvider[_Need, _Candidate, _Key]):
                 self._concede(list(conflict.causes))
                 continue
             except resolvelib.ResolutionTooDeep:
-                break
+                if self._order.keys() <= self._unpinned:
+                    break
+                self._unpinned |= self._order.keys()
+                continue
             self._seen |= {name for name, _ in result.mapping}
             if constraints == self._active_constraints():
                 return self._resolution(result.mapping.values())
@@ -153,14 +160,15 @@ class Resolver(resolvelib.AbstractProvider[_Need, _Candidate, _Key]):
     ) -> list[_Candidate]:
         name = identifier[0]
         keys = {identifier, (name, "")}
-        specifier = _together(need for key in keys for need in requirements.get(key, ()))
+        needs = [need for key in keys for need in requirements.get(key, ())]
+        specifier = _together(needs)
         for constraint in self._constraints_on({name}):
             specifier &= Requirement(constraint.requirement).specifier
         fitting = self._fitting(name, specifier)
         usable = [release for release in fitting if self._is_usable(name, release)]
         if fitting and not usable and not self._conflicts_are_to_blame(name, fitting):
             # An installer would not go back to older dependents for want of a compiler.
-            self._do_without(name, specifier)
+            self._do_without(name, needs)
             raise _Retry
         refused = {candidate.release for candidate in incompatibilities[identifier]}
         return [_Candidate(identifier, release) for release in usable if release not in refused]
@@ -170,7 +178,10 @@ class Resolver(resolvelib.AbstractProvider[_Need, _Candidate, _Key]):
 
     def get_dependencies(self, candidate: _Candidate) -> list[_Need]:
         (name, extra), release = candidate
-        needs = self._needs(filter(_is_on_index, self._requirements(candidate)))
+        self._tries += 1
+        if self._tries > MOST_TRIES:
+            raise resolvelib.ResolutionTooDeep(MOST_ROUNDS)
+        needs = self._needs(r for r in self._requirements(candidate) if not r.url)
         itself = _Need((name, ""), SpecifierSet(f"=={release.version}"))
         return [itself, *needs] if extra else needs
 
@@ -185,19 +196,21 @@ class Resolver(resolvelib.AbstractProvider[_Need, _Candidate, _Key]):
             if name in self._left_out or name == self.wanted.project:
                 continue
             specifier = SpecifierSet() if name in (unpinned or ()) else requirement.specifier
-            specifier = (self._chosen | self._overrides).get(name, specifier)
-            self.releases.prefetch(name, specifier)
+            specifier = self._chosen.get(name, specifier)
+            specifier = self._relaxed.get((name, specifier), specifier)
+            if not self._read[name]:
+                self.releases.prefetch(name, specifier)
             extras = ["", *sorted(map(canonicalize_name, requirement.extras))]
             needs += [_Need((name, extra), specifier) for extra in extras]
         return needs
 
     def _requirements(self, candidate: _Candidate) -> list[Requirement]:
         (name, extra), release = candidate
+        if candidate in self._parsed:
+            return self._parsed[candidate]
         if not self._is_usable(name, release):  # Its package's builds have been used up since.
             raise _Retry
         self._read[name].add(release)
-        if sum(map(len, self._read.values())) > MOST_RELEASES_READ:
-            raise Unresolvable(f"no versions fit together among {MOST_RELEASES_READ:,} releases")
         try:
             metadata = self.releases.metadata(release)
             if not runs_here(metadata.requires_python):
@@ -207,14 +220,18 @@ class Resolver(resolvelib.AbstractProvider[_Need, _Candidate, _Key]):
             self._unbuilt[release] = f"{release.file.filename} did not build ({error})"
         except (UnusableFile, InvalidRequirement, RecursionError) as error:
             self._invalid[release] = str(error).partition("\n")[0].rstrip(".")
+            self._matches.clear()
         else:
-            return [requirement for requirement in parsed if applies(requirement, extra)]
+            self._parsed[candidate] = [r for r in parsed if applies(r, extra)]
+            return self._parsed[candidate]
         log.debug("Passing over %s", release.file.filename)
         raise _Retry
 
     def _fitting(self, name: str, specifier: SpecifierSet) -> list[Release]:
-        valid = (r for r in self.releases.installable(name) if r not in self._invalid)
-        return matching(valid, specifier)
+        if (name, specifier) not in self._matches:
+            valid = (r for r in self.releases.installable(name) if r not in self._invalid)
+            self._matches[name, specifier] = matching(valid, specifier)
+        return self._matches[name, specifier]
 
     def _is_usable(self, name: str, release: Release) -> bool:
         if not release.is_source:
@@ -252,15 +269,15 @@ class Resolver(resolvelib.AbstractProvider[_Need, _Candidate, _Key]):
         for need in sorted((cause.requirement for cause in causes), key=lambda need: need.key):
             name = need.key[0]
             if not any(self._is_usable(name, r) for r in self._fitting(name, need.specifier)):
-                self._do_without(name, need.specifier)
+                self._do_without(name, [need])
                 return
         pinned = {name_of(root) for root in self._roots if root.specifier}
         pinned -= self._unpinned | self._chosen.keys()
         if loosened := (pinned & contested) or (pinned & involved) or pinned:
             log.debug("Loosening the submission's pins of %s", sorted(loosened))
             self._unpinned |= loosened
-        elif names := contested - self._overrides.keys():
-            self._overrides[min(names)] = SpecifierSet()
+        elif pins := [cause.requirement for cause in causes if cause.requirement.specifier]:
+            self._relax(min(pins, key=lambda need: (need.key, str(need.specifier))), SpecifierSet())
         else:
             raise Unresolvable(f"no versions of {', '.join(sorted(involved))} fit together")
 
@@ -269,16 +286,24 @@ class Resolver(resolvelib.AbstractProvider[_Need, _Candidate, _Key]):
         self.constraints = [c for c in self.constraints if c not in blamed]
         return bool(blamed)
 
-    def _do_without(self, name: str, specifier: SpecifierSet) -> None:
+    def _relax(self, need: _Need, stand_in: SpecifierSet) -> None:
+        """`need` may itself stand in for a pin."""
+        name = need.key[0]
+        log.debug("Taking %s%s in place of %s", name, stand_in, need.specifier)
+        earlier = [k for k, used in self._relaxed.items() if (k[0], used) == (name, need.specifier)]
+        self._relaxed |= dict.fromkeys([(name, need.specifier), *earlier], stand_in)
+
+    def _do_without(self, name: str, needs: list[_Need]) -> None:
         """No release that fits can be used. Take the nearest, else compile one, else none."""
         if self._drop_constraints({name}):
             return
         releases = self.releases.installable(name)
         usable = [r for r in self._fitting(name, SpecifierSet()) if self._is_usable(name, r)]
         if usable:
-            nearest = _nearest([r for r in usable if not r.is_source] or usable, specifier)
-            self._overrides[name] = SpecifierSet(f"=={nearest.version}")
-            log.debug("Taking %s %s in place of %s", name, nearest.version, specifier)
+            nearest = _nearest([r for r in usable if not r.is_source] or usable, _together(needs))
+            for need in needs:
+                if not need.specifier.contains(nearest.version, prereleases=True):
+                    self._relax(need, SpecifierSet(f"=={nearest.version}"))
         elif name not in self._compiled_here and any(r.lacks_our_wheel for r in releases):
             self._compiled_here.add(name)
         else:
@@ -299,7 +324,7 @@ class Resolver(resolvelib.AbstractProvider[_Need, _Candidate, _Key]):
         specifiers: dict[str, SpecifierSet] = defaultdict(SpecifierSet)
         for parent, requirement in asked:
             name = name_of(requirement)
-            if not _is_on_index(requirement):
+            if requirement.url:
                 cause = f"{parent} asks for `{str(requirement)[:200]}`, which is not on the index"
                 resolution.missing.append(f"The dependency {name} was left out: {cause}.")
             elif name in self._left_out:
@@ -323,7 +348,7 @@ class Resolver(resolvelib.AbstractProvider[_Need, _Candidate, _Key]):
         if requirement.specifier.contains(version, prereleases=True):
             return
         pin, owner = f"{name}{requirement.specifier}", parent or "the submission"
-        if name in self._chosen.keys() - self._overrides.keys():
+        if name in self._chosen and self._chosen[name].contains(version, prereleases=True):
             resolution.notes.append(f"--with chose {name} {version}, but {owner} requires {pin}.")
         else:
             whose = f", which {parent} requires," if parent else ""
@@ -342,10 +367,6 @@ class Resolver(resolvelib.AbstractProvider[_Need, _Candidate, _Key]):
             cause = self._unbuilt.get(best, f"{best.version} has no wheel for this Python")
             resolution.notes.append(f"{name} {release.version} was used, because {cause}.")
             resolution.substituted.append(name)
-
-
-def _is_on_index(requirement: Requirement) -> bool:
-    return index_requirement(str(requirement)) is not None
 
 
 def _together(needs: Iterable[_Need]) -> SpecifierSet:

@@ -346,3 +346,22 @@ setup(name="maze", install_requires=needs)
     report = lock(write_files(tmp_path, {"setup.py": setup}))
     assert (report.dependencies, [d.name for d in report.other_dependencies]) == ((), ["helper"])
     assert "helper" in {f.package for f in report.findings if f.action != "note"}
+
+
+def test_a_pin_that_gives_way_leaves_the_others_in_force(index, needing):
+    index.add_wheel("numpy", "1.0", tag="cp27-cp27mu-manylinux1_x86_64")
+    for version in ("1.5", "2.0"):
+        index.add_wheel("numpy", version)
+        index.add_wheel("scipy", version, requires=[f"numpy>={version}"])
+    assert versions(lock(needing("numpy==1.0", "scipy"))) == {"numpy": "1.5", "scipy": "1.5"}
+
+
+def test_dependencies_that_contradict_each_other_still_give_a_lock(index, needing):
+    for version, name, pin in (("1.0", "a", "numpy<2"), ("2.0", "b", "numpy>=2")):
+        index.add_wheel("numpy", version)
+        index.add_wheel(name, "1.0", requires=[pin])
+    report = lock(needing("a", "b"))
+    assert versions(report)["numpy"] == "2.0"
+    assert report.dependency_notes == (
+        "numpy<2, which a requires, could not be met, so 2.0 was used.",
+    )
