@@ -128,8 +128,7 @@ def _with_dependencies(
         if options.trial:
             with timed(log, "The trial"):
                 trial = run_trial(plan, installer, progress)
-            lock = trial.lock
-            own = corroborate(scan.observations(also_loaded=trial.loaded_paths), trial)
+            lock, own = trial.lock, scan.observations(also_loaded=trial.loaded_paths)
         else:
             wanted, gaps = plan.wanted()
             lock, own = installer.lock(wanted), scan.observations()
@@ -145,13 +144,15 @@ def _with_dependencies(
                 files_of,
                 policy.input,
                 also_loaded=trial.loaded_paths if trial else frozenset(),
-                loaded_in_trial=frozenset(),
+                loaded_in_trial=trial.loaded_in_packages if trial else frozenset(),
                 jobs=options.jobs,
                 use_cache=options.use_cache,
                 progress=progress,
             )
     listed = locked_dependencies(lock)
-    parts = [own, theirs, Observations(gaps=(*gaps, *lock_gaps(lock)))]
+    static = Observations.merge([own, theirs])
+    seen = corroborate(static, trial) if trial else static
+    parts = [seen, Observations(gaps=(*gaps, *lock_gaps(lock)))]
     if advisories:
         found = advisories.findings((*lock.distributions, *lock.others))
         found += advisories.findings_for_submission(snapshot.project.name, snapshot.project.version)

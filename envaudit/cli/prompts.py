@@ -4,8 +4,8 @@ import sys
 
 from envaudit.cli.console import write_output
 from envaudit.model.finding import Gap
+from envaudit.model.frames import code_of
 from envaudit.model.text import place
-from envaudit.policy.frames import code_of
 from envaudit.policy.review import Item, Review, kind_of
 from envaudit.render import Display
 from envaudit.render.terminal import render_finding, render_gap

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from envaudit.model.decisions import Changes, Difference, Differences
 from envaudit.model.finding import Finding
+from envaudit.model.frames import code_of
 from envaudit.model.names import normal_name, requirement_name
 from envaudit.model.report import Report
 from envaudit.model.vocabulary import Action, Capability, Origin, Phase, Verdict
-from envaudit.policy.frames import code_of
 from envaudit.policy.verdict import verdict_of
 
 

@@ -15,6 +15,7 @@ from envaudit.knowledge.files import rules_digest
 from envaudit.model.decisions import Waiver
 from envaudit.model.dependencies import DependencySummary
 from envaudit.model.finding import Finding, Gap, Observations
+from envaudit.model.frames import with_frames
 from envaudit.model.inventory import Declaration, DeclaredEnvironment, Inventory
 from envaudit.model.report import Failure, PolicyIdentity, Report, RuleSummary, Tool
 from envaudit.model.snapshot import Snapshot, Subject, SubjectKind
@@ -22,7 +23,6 @@ from envaudit.model.text import encodable
 from envaudit.model.trial import EnvironmentResult, TrialOutcome
 from envaudit.model.vocabulary import EnvironmentStatus, Scope
 from envaudit.policy.baseline import accept_unchanged, compare
-from envaudit.policy.frames import with_frames
 from envaudit.policy.grants import Grants
 from envaudit.policy.identity import distinguish_findings, identify_gaps
 from envaudit.policy.settings import Policy

@@ -7,6 +7,7 @@ from envaudit.model.inventory import Inventory
 from envaudit.model.limits import InputLimits
 from envaudit.model.progress import Progress
 from envaudit.model.snapshot import Snapshot
+from envaudit.model.vocabulary import Phase
 from envaudit.static.package import paths_named_by_data, scan_package
 from envaudit.static.pickles import scan_pickles
 from envaudit.static.source import analyse_source
@@ -31,6 +32,11 @@ class StaticScan:
             pickles=self._pickles.files,
             imports=self._source.external_imports,
         )
+
+    def loadable(self, also_loaded: Set[str] = frozenset()) -> list[str]:
+        """The files that something can load."""
+        loaded, files = also_loaded | self._named, self._snapshot.files
+        return [path for path in files if self._source.phase_of(path, loaded) is not Phase.UNUSED]
 
     def observations(self, also_loaded: Set[str] = frozenset()) -> Observations:
         """The findings and gaps, given further paths that are known to be loadable."""

@@ -1,7 +1,9 @@
 """The examination of locked dependencies: what in them runs when the submission is used.
 
-`installation` lays the submission and its dependencies out as one tree, and `examination` scans
-that tree and says of each result which package it is in.
+1. `installation` lays the submission and its dependencies out as one tree.
+2. `examination` links the files that `selection` picks as one program. `reach` then works out
+   what can run, from the submission's code and from `starts`.
+3. `results` keeps what was reached, and ties it to its package.
 """
 
 import hashlib
@@ -21,8 +23,9 @@ from envaudit.model.progress import Progress
 from envaudit.model.snapshot import Snapshot
 from envaudit.model.trial import EVERY_PATH
 from envaudit.static.cache import Cache, snapshot_key
-from envaudit.static.dependencies.examination import examine
+from envaudit.static.dependencies.examination import Examination
 from envaudit.static.dependencies.installation import Archive, Installation, unpack
+from envaudit.static.dependencies.results import results_of
 from envaudit.system.temporary import temporary_folder
 
 log = logging.getLogger(__name__)
@@ -68,7 +71,7 @@ def examine_dependencies(
         root = stack.enter_context(temporary_folder("dependencies"))
         installation = Installation(snapshot, archives, root)
         used = _opened(installation.installed.keys(), loaded_in_trial)
-        seen, is_repeatable = examine(
+        examination = Examination(
             installation,
             lock,
             limits,
@@ -78,8 +81,8 @@ def examine_dependencies(
             use_cache=use_cache,
             progress=progress,
         )
-    seen = Observations.merge([seen, Observations(gaps=tuple(unread))])
-    if is_repeatable:
+        seen = Observations.merge([results_of(examination), Observations(gaps=tuple(unread))])
+    if examination.source.is_repeatable:
         cache.put(f"{key} installed", msgspec.msgpack.encode(list(installation.installed)))
         cache.put(f"{key} {sorted(used)!a}", msgspec.msgpack.encode(seen))
         cache.trim()

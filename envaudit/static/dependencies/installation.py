@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from envaudit.index.errors import UnusableFile
 from envaudit.intake import open_snapshot
 from envaudit.model.dependencies import Distribution, DistributionFiles
 from envaudit.model.errors import EnvauditError, TargetError
-from envaudit.model.finding import Observations
+from envaudit.model.finding import Location, Observations
 from envaudit.model.limits import InputLimits
 from envaudit.model.snapshot import Snapshot, SnapshotFile, SubjectKind
 
@@ -29,6 +30,9 @@ from envaudit.model.snapshot import Snapshot, SnapshotFile, SubjectKind
 _WHEEL_DATA = re.compile(
     r"[^/]+\.data/(?:(purelib|platlib|data/lib(?:64)?/(?:python[^/]*/)?site-packages)/)?", re.I
 )
+
+
+_MODULE = re.compile(r"([^.]+)(?:\.py[cw]?|(?:\.[^/]*)?\.(?:so|pyd))", re.I)
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +142,37 @@ class Installation:
         members = (Member(archive, path) for path in paths)
         return [self.paths[member] for member in members if member in self.paths]
 
+    def locate(self, location: Location) -> Location:
+        """From a place in the tree to the same place in the submission or in its package."""
+        member = self.members.get(location.path)
+        return replace(location, path=member.path, package=member.package) if member else location
+
+    def installed_path(self, path: str) -> str | None:
+        archive, inside = self.members[path]
+        return archive.installed_path(inside) if archive else None
+
+    def rivals_of(self, path: str) -> list[str]:
+        """The other files that would be installed in the place of this file of a wheel."""
+        archive = self.members[path].archive
+        if archive is None or not archive.is_wheel:
+            return []
+        return [p for p in self.installed.get(self.installed_path(path) or "", ()) if p != path]
+
+    @cached_property
+    def modules(self) -> list[str]:
+        """The files that some import can name."""
+        own = [path for path, member in self.members.items() if member.archive is None]
+        installed = [(name, path) for name, paths in self.installed.items() for path in paths]
+        return [
+            *(path for path in own if module_name(posixpath.basename(path))),
+            *(path for name, path in installed if module_name(name)),
+        ]
+
+    @cached_property
+    def top_level_modules(self) -> set[str]:
+        """Those of the dependencies."""
+        return {name.partition(".")[0] for name in map(module_name, self.installed) if name}
+
     def _add_archive(self, archive: Archive) -> None:
         # No import can name this folder, because of the hyphen.
         stem = f"{self.folder}/{archive.distribution.name}-files"
@@ -174,6 +209,12 @@ class Installation:
                 f"The dependencies could not be unpacked: {error.strerror}.",
                 "Set TMPDIR to a writable folder with enough space.",
             ) from error
+
+
+def module_name(path: str) -> str | None:
+    """The dotted name that imports a file of site-packages, if it is source or machine code."""
+    found = _MODULE.fullmatch(path)
+    return found[1].replace("/", ".").removesuffix(".__init__") if found else None
 
 
 def _link_or_copy(source: Path, destination: Path) -> None:

@@ -1,6 +1,7 @@
 """The result of analysing a submission's source, and the questions that it answers."""
 
 import atexit
+import dataclasses
 import gc
 import logging
 import sys
@@ -18,9 +19,9 @@ from envaudit.model.vocabulary import Phase
 from envaudit.static import hidden_text, second_opinion
 from envaudit.static.cache import Cache, snapshot_key
 from envaudit.static.caps import Cap, Effect, recording
-from envaudit.static.source.conclusions import conclude, resolve_name
+from envaudit.static.source.conclusions import Linked, conclude, resolve_name
 from envaudit.static.source.linking.evaluation import FRAMES_NEEDED, Evaluator
-from envaudit.static.source.linking.program import Program
+from envaudit.static.source.linking.program import Dependencies, Program
 from envaudit.static.source.linking.uses import closure
 from envaudit.static.source.reading.reader import SourceReader
 from envaudit.static.source.summary import Draft, Resolution, Summary
@@ -118,7 +119,7 @@ class SourceAnalysis:
         with self._reading() as reader:
             program = self._program = self._program_from(reader)
             self._progress("Following names and calls")
-            summary = conclude(self._snapshot, program, reader.start_checks())
+            summary, _ = conclude(self._snapshot, program, reader.start_checks())
         self._keep(key, summary, program)
         self._cache.trim()
         return summary
@@ -126,7 +127,7 @@ class SourceAnalysis:
     @contextmanager
     def _reading(self) -> Iterator[SourceReader]:
         reader = SourceReader(self._snapshot, self._cache, self._jobs, self._progress)
-        with _tuned_interpreter(), closing(reader):
+        with tuned_interpreter(), closing(reader):
             yield reader
         self._is_repeatable = reader.is_repeatable
 
@@ -152,7 +153,7 @@ class SourceAnalysis:
             if encoded := self._cache.get(key):
                 self._resolutions[key] = msgspec.msgpack.decode(encoded, type=Resolution)
             else:
-                with _tuned_interpreter(), recording() as recorder:
+                with tuned_interpreter(), recording() as recorder:
                     self._resolutions[key] = resolve_name(self._evaluator, module, qualified_name)
                 self._later_gaps |= dict.fromkeys(recorder.gaps)
                 # After a gap nothing is cached, so that a repeat scan meets the same gap.
@@ -166,8 +167,45 @@ class SourceAnalysis:
             self._cache.put(key, msgspec.msgpack.encode(result))
 
 
+class LinkedAnalysis(SourceAnalysis):
+    """The analysis of a submission together with dependencies, which keeps the linked program."""
+
+    linked: Linked
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        dependencies: Dependencies,
+        cache: Cache,
+        jobs: int | None,
+        progress: Progress,
+    ) -> None:
+        self._tree, self._dependencies = snapshot, dependencies
+        read = {p: file for p, file in snapshot.files.items() if p not in dependencies.unread}
+        super().__init__(dataclasses.replace(snapshot, files=read), cache, jobs, progress)
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether neither a crash nor the clock had a part in the results."""
+        return self._is_repeatable and not self.linked.context.program.meter.is_spent
+
+    def _summarise(self) -> Summary:
+        tree = self._tree
+        self._key += " with dependencies"
+        with self._reading() as reader:
+            program = Program(reader.facts(), tree.files, tree.project, self._dependencies)
+            self._progress("Following names and calls into the dependencies")
+            summary, self.linked = conclude(tree, program, reader.start_checks())
+        self._program = program
+        self._is_repeatable = self.is_repeatable
+        return summary
+
+    def _keep(self, key: str, result: Summary | Resolution, program: Program) -> None:
+        """Only each file's facts are cached, since the rest depends on which files were read."""
+
+
 @contextmanager
-def _tuned_interpreter() -> Iterator[None]:
+def tuned_interpreter() -> Iterator[None]:
     """Raise the recursion limit, and pause the collector: linking frees almost nothing."""
     was_collecting, frames = gc.isenabled(), sys.getrecursionlimit()
     gc.disable()

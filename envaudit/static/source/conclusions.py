@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -36,15 +37,26 @@ _RUN_FILES = (Capability.PROCESS, Capability.DYNAMIC_CODE, Capability.NATIVE)
 _FILE_NAME = re.compile(r"[\w.+-]+")
 
 
+class Linked(NamedTuple):
+    """What a summary was made from, for those who have further questions."""
+
+    context: Context
+    discovery: Discovery
+    uses: Uses
+    reach: Reach
+    hits: list[Hit]
+    source_map: "SourceMap"
+
+
 def conclude(
     snapshot: Snapshot, program: Program, wait_for_checks: Callable[[], dict[str, FileChecks]]
-) -> Summary:
+) -> tuple[Summary, Linked]:
     with recording() as recorder, timed(log, "Linking and checking the source"):
         conclusion = _Conclusion(snapshot, program)
         drafts = conclusion.drafts()
     with timed(log, "Waiting for bandit and the hidden-text checks"):
         checks = dict(sorted(wait_for_checks().items()))
-    return conclusion.summary(drafts, checks, recorder.gaps)
+    return conclusion.summary(drafts, checks, recorder.gaps), conclusion.linked()
 
 
 def resolve_name(evaluator: Evaluator, module: str, qualified_name: str) -> Resolution:
@@ -98,6 +110,11 @@ class _Conclusion:
             self._by_module = self._uses.with_alternatives(self._by_module, program.shadows)
             self._phases = self._file_phases()
         self._on_import: dict[Module, frozenset[Unit]] = {}
+
+    def linked(self) -> Linked:
+        return Linked(
+            self._context, self._discovery, self._uses, self._reach, self._hits, self._source_map
+        )
 
     def drafts(self) -> list[Draft]:
         return [self._draft(hit) for hit in self._hits]

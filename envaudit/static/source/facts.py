@@ -191,6 +191,8 @@ class Scope(Struct, gc=False, omit_defaults=True):
     line: int
     parameters: list[Parameter] = []
     bases: list[Expr] = []
+    class_keywords: list[Expr] = []
+    """What follows a class's bases, such as its metaclass."""
     decorators: list[Expr] = []
     bindings: dict[str, list[Binding]] = {}
     calls: list[int] = []

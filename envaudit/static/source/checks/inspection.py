@@ -87,21 +87,23 @@ class Inspection:
             if meter.spend(_STEPS_FOR_A_CHECK):
                 note(context, site, api)
         # A finding at a call makes one for the alias or client behind it needless. Clients go last.
-        explained: set[tuple[Module, object]] = set()
+        explained: set[tuple[Module | Unit, object]] = set()
         for site, api in sorted(sites, key=lambda pair: pair[1].handle):
-            module, before = site.unit.module, len(context.hits)
-            is_explained = api.handle and (module, (site.unit, site.number)) in explained
+            code, before = site.unit.reviewed_with, len(context.hits)
+            is_explained = api.handle and (code, (site.unit, site.number)) in explained
             if not is_explained and meter.spend(_STEPS_FOR_A_CHECK):
                 _CHECKS[api.use](context, site, api)
             if is_explained or _needs_review(context.hits[before:]):
-                explained.add((module, site.callee.made_at))
+                explained.add((code, site.callee.made_at))
                 if site.call.deferred or not _is_named_directly(site):
-                    explained.add((module, site.callee.name.replace("()", "")))
+                    explained.add((code, site.callee.name.replace("()", "")))
         explained |= {
-            (hit.unit.module, hit.api) for hit in self._given_away if _needs_review([hit])
+            (hit.unit.reviewed_with, hit.api) for hit in self._given_away if _needs_review([hit])
         }
         context.hits += [
-            h for h in self._handed_on if (h.unit.module, h.api) not in explained or not h.api
+            h
+            for h in self._handed_on
+            if (h.unit.reviewed_with, h.api) not in explained or not h.api
         ]
         context.hits += self._given_away
 
@@ -296,14 +298,14 @@ def without_repeats(hits: list[Hit]) -> list[Hit]:
             first.targets = ()  # The call can be either, and a grant must cover both.
     # A call that reads a file says all that the literal of its path would.
     explained = {
-        (hit.unit.module, _capability(hit))
+        (hit.unit.reviewed_with, _capability(hit))
         for hit in kept.values()
         if hit.rule in _READS_NAMED_FILE and not hit.is_literal
     }
     found = [
         hit
         for hit in kept.values()
-        if not (hit.is_literal and (hit.unit.module, _capability(hit)) in explained)
+        if not (hit.is_literal and (hit.unit.reviewed_with, _capability(hit)) in explained)
     ]
     return sorted(found, key=lambda hit: (hit.unit.path, hit.span.line, hit.span.offset, hit.rule))
 

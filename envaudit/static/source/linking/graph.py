@@ -61,6 +61,8 @@ class Edge(Struct, frozen=True, gc=False):
     deferred: bool = False
     makes: Unit | None = None
     """The class whose instance a constructor is called for."""
+    as_value: bool = False
+    """The module is imported by a call or handed on, so its uses may be out of sight."""
 
 
 class CallGraph:
@@ -114,8 +116,8 @@ class CallGraph:
         key = self.program.top_package(method.module), method.scope.name
         return self._unmatched.get(key, []) if method.takes_self else []
 
-    def add_import(self, unit: Unit, module: Module, line: int) -> None:
-        self.edges[unit].append(Edge(module.top, line, Link.IMPORT))
+    def add_import(self, unit: Unit, module: Module, line: int, as_value: bool = True) -> None:
+        self.edges[unit].append(Edge(module.top, line, Link.IMPORT, as_value=as_value))
 
     def add_callee(self, unit: Unit, call: f.Call, callee: Any) -> None:
         line = call.span.line
@@ -206,14 +208,14 @@ class CallGraph:
             packages.pop()
             modules, _ = self.program.find(f.Import(".".join(packages), node.level), unit.module)
         for module in modules:
-            self.add_import(unit, module, located.span.line)
+            self.add_import(unit, module, located.span.line, as_value=False)
             names = [node.name] if node.name != "*" else self._exported(module)
             for name in names:
                 if name and (submodule := self.program.submodule(module, name)):
-                    self.add_import(unit, submodule, located.span.line)
+                    self.add_import(unit, submodule, located.span.line, as_value=False)
                 elif name and module.is_package and not self._defines(module, node, unit):
                     for moved in self.program.elsewhere(name, unit.module.folder):
-                        self.add_import(unit, moved, located.span.line)
+                        self.add_import(unit, moved, located.span.line, as_value=False)
 
     @staticmethod
     def _defines(package: Module, node: f.Import, importer: Unit) -> bool:

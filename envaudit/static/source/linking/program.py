@@ -7,10 +7,10 @@ import re
 import sys
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from functools import cached_property
 from itertools import takewhile
-from typing import Final
+from typing import Final, NamedTuple
 
 import msgspec
 
@@ -42,6 +42,7 @@ class Module:
         self.folder = stem if self.is_package else posixpath.dirname(stem)
         self.compiled: list[str] = []
         """Extensions and bytecode that the same import can load."""
+        self.is_dependency = False
         self.units: list[Unit] = []
         for scope in self.facts.scopes:
             self.units.append(Unit(self, scope, self.units[scope.parent] if self.units else None))
@@ -118,6 +119,11 @@ class Unit:
     def path(self) -> str:
         return self.module.path or self.module.stem
 
+    @property
+    def reviewed_with(self) -> "Module | Unit":
+        """The code that counts whenever this does. A dependency counts function by function."""
+        return self if self.module.is_dependency else self.module
+
     def is_decorated(self, *names: str) -> bool:
         decorators = self.scope.decorators
         return bool(decorators) and any(last_name(decorator) in names for decorator in decorators)
@@ -130,11 +136,30 @@ Found = tuple[list[Module], bool]
 """The modules of the submission that an import can be, and whether it can be an outside one."""
 
 
-class Program:
-    """All the modules of a submission."""
+class Dependencies(NamedTuple):
+    """Which files of a tree are those of dependencies. Few of them ever run."""
 
-    def __init__(self, facts: dict[str, f.Facts], paths: Iterable[str], project: Project) -> None:
+    folder: str
+    unread: Set[str]
+    """These are linked as empty modules, to learn whether anything imports them."""
+    running: Set[str]
+    """Only these count as changing `sys.path`, as a library's tests and scripts often do."""
+
+
+class Program:
+    """All the modules of a submission, and of any dependencies that are linked with it."""
+
+    def __init__(
+        self,
+        facts: dict[str, f.Facts],
+        paths: Iterable[str],
+        project: Project,
+        dependencies: Dependencies | None = None,
+    ) -> None:
         self.project = project
+        self._running = dependencies.running if dependencies else frozenset()
+        if dependencies:
+            facts = facts | dict.fromkeys(dependencies.unread, f.Facts())
         self.by_path: dict[str, Module] = {}
         self.by_stem: dict[str, Module] = {}
         # As in Python, a package comes before a module of the same name.
@@ -149,6 +174,9 @@ class Program:
             for folder in _ancestors(stem):
                 if folder not in self.by_stem:
                     self.by_stem[folder] = Module(folder)
+        if dependencies:
+            for module in self.by_stem.values():
+                module.is_dependency = module.stem.partition("/")[0] == dependencies.folder
         self.modules = [self.by_path[path] for path in sorted(self.by_path)]
         self.depth = max((stem.count("/") + 1 for stem in self.by_stem), default=1)
         self.restart_meter()
@@ -269,10 +297,11 @@ class Program:
     @cached_property
     def path_changers(self) -> list[Module]:
         """The modules that may change `sys.path` or a package's `__path__`."""
-        return list(filter(_touches_path, self.modules))
+        running = (m for m in self.modules if not m.is_dependency or m.path in self._running)
+        return list(filter(touches_path, running))
 
 
-def _touches_path(module: Module) -> bool:
+def touches_path(module: Module) -> bool:
     if module.top.path.lower().endswith(".pth") or "__path__" in module.top.scope.bindings:
         return True
     scopes = module.facts.scopes

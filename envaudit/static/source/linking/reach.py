@@ -87,7 +87,7 @@ class Reach:
             if module not in on_import:
                 imported = self._walk([Visit(module.top, Phase.IMPORT)], importing)
                 on_import[module] = {other for other in imported if other in wanted}
-            visits = self._walk(self._lifecycle(unit), leading, dispatches=True)
+            visits = self._walk(self.lifecycle(unit), leading, dispatches=True)
             reached = [other for other in visits if other in wanted]
             for other in (*on_import[module], *reached):
                 self.environments[other].update(dict.fromkeys(environment.names))
@@ -115,12 +115,12 @@ class Reach:
             starts += [Visit(unit, Phase.UNCALLED) for unit in scripts]
         starts += [Visit(module.top, Phase.IMPORT) for module in imported]
         for unit in discovery.environments:
-            starts += self._lifecycle(unit)
+            starts += self.lifecycle(unit)
         self.first = self._walk(starts, self._edges)
         # These play a part only if something loads them.
         loaded = [u for u in (*discovery.helpers, *discovery.tools) if u.module.top in self.first]
         if loaded:
-            starts += [visit for unit in loaded for visit in self._lifecycle(unit)]
+            starts += [visit for unit in loaded for visit in self.lifecycle(unit)]
             self.first = self._walk(starts, self._edges)
         return starts
 
@@ -138,7 +138,8 @@ class Reach:
             if (name == "setup.py" and is_beside_project) or module.path in project.build_scripts:
                 yield module
 
-    def _lifecycle(self, unit: Unit) -> Iterator[Visit]:
+    def lifecycle(self, unit: Unit) -> Iterator[Visit]:
+        """What a framework calls of this class, factory or tool."""
         if not unit.is_class:
             yield Visit(unit, Phase.STEP if unit in self._discovery.tools else Phase.CONSTRUCT)
             return

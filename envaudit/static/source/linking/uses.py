@@ -57,7 +57,7 @@ class Uses:
         if not name.strip(f"{f.HOLE}."):
             self.named[unit][EVERY_MODULE] = None
             return
-        fits = _matcher(name.replace(".", "/"))
+        fits = matcher(name.replace(".", "/"))
         for stem, module in self._program.by_stem.items():
             if fits(stem):
                 self.named[unit].update(dict.fromkeys(files_of(module)))
@@ -73,7 +73,7 @@ class Uses:
         if not candidates or not text.strip(f"{f.HOLE}{ROOT}/."):
             return []
         tail = re.sub(r"^(\.\.?/|/)+", "", posixpath.normpath(text.replace(ROOT, "")))
-        fits = _matcher(tail.removeprefix(f"{f.HOLE}/"))
+        fits = matcher(tail.removeprefix(f"{f.HOLE}/"))
         if text.startswith(ROOT) and tail in candidates and fits(tail):
             return [tail]
         inside = self._program.top_package(near).folder
@@ -180,7 +180,7 @@ def _stores_name(module: Module) -> bool:
     return is_stored or is_passed or "__name__" in top.scope.words
 
 
-def _matcher(ending: str) -> Callable[[str], object]:
+def matcher(ending: str) -> Callable[[str], object]:
     """Tests whether a path ends with these names, in which a hole stands for anything."""
     parts = re.split(f"[{f.HOLE}*]+", ending)
     if len(parts) == 1:

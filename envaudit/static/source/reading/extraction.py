@@ -314,10 +314,11 @@ class _Extractor:
     def _class(self, node: ast.ClassDef) -> None:
         decorators = [self.chain(decorator) for decorator in node.decorator_list]
         bases = [self.chain(_without_subscript(base, self.read)) for base in node.bases]
-        self.read_all([keyword.value for keyword in node.keywords])
+        keywords = self.read_all([keyword.value for keyword in node.keywords])
         self.read_all(getattr(node, "type_params", []))
         with self._inside(f.ScopeKind.CLASS, node.name, node.lineno) as definition:
             self.scope.decorators, self.scope.bases = decorators, bases
+            self.scope.class_keywords = list(keywords)
             self.block(node.body)
         self._define(node, definition, decorators)
 
