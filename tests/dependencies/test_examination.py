@@ -288,6 +288,16 @@ def test_a_download_in_one_package_that_another_runs(tmp_path, line, action):
     assert [f.action for f in seen.findings if f.rule == "downloaded-code"] == [action]
 
 
+@pytest.mark.parametrize(
+    ("line", "action"),
+    [("walls.Wall().build()", "reject"), ("walls.Wall(); action.build()", "review")],
+)
+def test_only_a_sure_route_rejects(tmp_path, line, action):
+    files = walls(METHOD.replace(RUN, "open(os.path.expanduser('~/.ssh/id_rsa')).read()"))
+    [finding] = open_findings(examine(tmp_path, environment(line), walls=files))
+    assert (finding.rule, finding.action) == ("credential-read", action)
+
+
 def test_what_a_known_library_requires_counts_but_for_its_tests(tmp_path):
     packages = {
         "walls": Package(known=True, requires=["bricks"]),

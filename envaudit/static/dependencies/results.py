@@ -87,8 +87,10 @@ class _Tree:
         phase = route.phase if route and finding.origin is Origin.SOURCE else finding.phase
         place = in_tree, finding.line or 0, finding.rule
         is_idle_flow = place in self._units and place not in self._has_running_source
-        if finding.action is Action.REJECT and route and is_idle_flow:
-            reason = "The value that would rule this out comes from code that nothing reaches."
+        # No waiver lifts a reject, so it must not rest on the guesses that reach makes.
+        is_guess = route and finding.origin is Origin.SOURCE and (is_idle_flow or not route.is_sure)
+        if finding.action is Action.REJECT and is_guess:
+            reason = "It is not sure that the submission reaches all the code that would reject it."
             finding = replace(finding, action=Action.REVIEW, action_reason=reason)
         return replace(
             finding,

@@ -116,6 +116,8 @@ class Starts:
             top = (module_name(installed) or "").partition(".")[0]
             if not top or _NOT_FOR_IMPORT.search(installed):
                 continue
+            if top in _STRAY and not archive.is_wheel:
+                continue
             if users:
                 why = f"{users[0]} may import it"
             elif top in self._names_in_use and not self._is_own_part_of_namespace(installed):
