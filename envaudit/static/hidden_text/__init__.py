@@ -12,8 +12,14 @@ from envaudit.knowledge.catalogue import rule
 from envaudit.model.finding import Finding, Location, Observations
 from envaudit.model.vocabulary import Action
 from envaudit.static.caps import Cap, Effect
-from envaudit.static.hidden_text import characters, spacing
-from envaudit.static.hidden_text.candidates import Candidate, Text, TokenKind, settings
+from envaudit.static.hidden_text.candidates import (
+    Candidate,
+    Text,
+    TokenKind,
+    character_candidates,
+    settings,
+    spacing_candidates,
+)
 from envaudit.static.hidden_text.encoding import decode, misleading_encoding
 from envaudit.static.hidden_text.tokens import token_kinds
 
@@ -27,8 +33,8 @@ def examine(path: str, data: bytes) -> Observations:
     text = Text(decode(data))
     candidates = [
         *misleading_encoding(data),
-        *characters.candidates(text),
-        *spacing.candidates(text),
+        *character_candidates(text),
+        *spacing_candidates(text),
     ]
     by_rule: dict[str, list[tuple[Candidate, TokenKind | None]]] = defaultdict(list)
     for candidate, where in _confirmed(text, candidates):
