@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from envaudit.cli.console import display_for, write_output
-from envaudit.fix import FixedSource, Remark, UnfixableError
+from envaudit.fix import CallRemark, FixedSource, UnfixableError
 from envaudit.fix.files import read_source, replace_source, source_files
 from envaudit.fix.source import fix_source
 from envaudit.model.errors import EnvauditError
@@ -37,7 +37,7 @@ def fix(paths: tuple[Path, ...], write: bool, assume_literals: bool) -> None:
     Exit codes: 0 done, 2 wrong usage, 4 a file could not be read, parsed or written.
     """
     problems: list[str] = []
-    remarks: list[tuple[Path, Remark]] = []
+    remarks: list[tuple[Path, CallRemark]] = []
 
     def note_problem(error: OSError) -> None:
         problems.append(f"{error.filename}: {error.strerror}.")
@@ -74,7 +74,7 @@ def _fix_file(file: Path, *, write: bool, assume_literals: bool) -> FixedSource:
     return fixed
 
 
-def _explain(remarks: list[tuple[Path, Remark]], files: int, *, write: bool) -> None:
+def _explain(remarks: list[tuple[Path, CallRemark]], files: int, *, write: bool) -> None:
     places: dict[tuple[bool, str, str], list[str]] = {}
     for file, remark in remarks:
         key = (remark.rewritten, remark.api, remark.text)

@@ -10,7 +10,9 @@ from envaudit.model.errors import EnvauditError
 
 
 @dataclass(frozen=True)
-class Remark:
+class CallRemark:
+    """What the author is told about one risky call."""
+
     line: int
     api: str
     rewritten: bool
@@ -21,7 +23,7 @@ class Remark:
 @dataclass(frozen=True)
 class FixedSource:
     content: bytes
-    remarks: tuple[Remark, ...] = ()
+    remarks: tuple[CallRemark, ...] = ()
     encoding: str = "utf-8"
 
 

@@ -10,26 +10,28 @@ import libcst as cst
 import libcst.matchers as m
 from libcst.metadata import MetadataWrapper, PositionProvider
 
-from envaudit.fix import FixedSource, Remark, UnfixableError
+from envaudit.fix import CallRemark, FixedSource, UnfixableError
 from envaudit.fix.names import ModuleScope
 
 
 @dataclass(frozen=True)
-class Context:
+class FileContext:
     names: ModuleScope
     assume_literals: bool
     defines_yaml_tags: bool
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Proposal:
+    """What a rewrite makes of one risky call."""
+
     call: cst.Call | None
     """The new call, or None if it is left alone."""
     remark: str
     """Where behaviour may differ, or why it was left alone."""
 
 
-Rewrite = Callable[[str, cst.Call, cst.Call, Context], Outcome | None]
+Rewrite = Callable[[str, cst.Call, cst.Call, FileContext], Proposal | None]
 """Takes the dotted name, the call as it was parsed, and the call with its arguments rewritten.
 Gives None if the call is fine."""
 
@@ -43,8 +45,8 @@ _UNSAFE_LOADERS = {
     "FullLoader",
     "CFullLoader",
 }
-_UNPACKED = Outcome(None, "Its arguments are unpacked, so it is not known what they choose.")
-_NAME_TAKEN = Outcome(None, "The name of the safe function means something else here.")
+_UNPACKED = Proposal(None, "Its arguments are unpacked, so it is not known what they choose.")
+_NAME_TAKEN = Proposal(None, "The name of the safe function means something else here.")
 
 
 def transform(content: bytes, *, assume_literals: bool) -> FixedSource:
@@ -56,7 +58,9 @@ def transform(content: bytes, *, assume_literals: bool) -> FixedSource:
         raise UnfixableError(f"It does not parse: {error}.") from error
     wrapper = MetadataWrapper(module, unsafe_skip_copy=True)
     names = ModuleScope(wrapper)
-    rewriter = _Rewriter(Context(names, assume_literals, bool(_DEFINES_YAML_TAGS.search(content))))
+    rewriter = _Rewriter(
+        FileContext(names, assume_literals, bool(_DEFINES_YAML_TAGS.search(content)))
+    )
     # Imports come before the calls, so a first pass learns which of them the new calls need.
     wrapper.visit(rewriter)
     remarks = tuple(sorted(rewriter.remarks, key=lambda remark: remark.line))
@@ -70,10 +74,10 @@ def transform(content: bytes, *, assume_literals: bool) -> FixedSource:
 class _Rewriter(cst.CSTTransformer):
     METADATA_DEPENDENCIES = (PositionProvider,)
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: FileContext) -> None:
         super().__init__()
         self._context = context
-        self.remarks: list[Remark] = []
+        self.remarks: list[CallRemark] = []
 
     def leave_Call(self, original_node: cst.Call, updated_node: cst.Call) -> cst.Call:
         meanings = self._context.names.meanings(original_node.func)
@@ -82,14 +86,14 @@ class _Rewriter(cst.CSTTransformer):
             return updated_node
         name = risky[0]
         if len(meanings) > 1:
-            outcome: Outcome | None = Outcome(None, "Its name can also mean something else.")
+            outcome: Proposal | None = Proposal(None, "Its name can also mean something else.")
         else:
             outcome = _REWRITES[name](name, original_node, updated_node, self._context)
         if outcome is None:
             return updated_node
         line = self.get_metadata(PositionProvider, original_node).start.line
         api = name.removeprefix("builtins.")
-        self.remarks.append(Remark(line, api, outcome.call is not None, outcome.remark))
+        self.remarks.append(CallRemark(line, api, outcome.call is not None, outcome.remark))
         return outcome.call or updated_node
 
     def leave_ImportFrom(
@@ -98,7 +102,9 @@ class _Rewriter(cst.CSTTransformer):
         return self._context.names.with_imports(original_node, updated_node)
 
 
-def _yaml_load(name: str, original: cst.Call, call: cst.Call, context: Context) -> Outcome | None:
+def _yaml_load(
+    name: str, original: cst.Call, call: cst.Call, context: FileContext
+) -> Proposal | None:
     loader = _argument(original, "Loader", position=1)
     if loader is not None:
         meanings = context.names.meanings(original.args[loader].value)
@@ -106,56 +112,58 @@ def _yaml_load(name: str, original: cst.Call, call: cst.Call, context: Context) 
         if kinds and kinds <= _SAFE_LOADERS:
             return None
         if not kinds or not kinds <= _UNSAFE_LOADERS | _SAFE_LOADERS:
-            return Outcome(None, "It uses a loader of its own. Base that on yaml.SafeLoader.")
+            return Proposal(None, "It uses a loader of its own. Base that on yaml.SafeLoader.")
     if any(argument.star for argument in call.args):
         return _UNPACKED
     if context.defines_yaml_tags:
-        return Outcome(None, "This file defines YAML tags. Register them with yaml.SafeLoader.")
+        return Proposal(None, "This file defines YAML tags. Register them with yaml.SafeLoader.")
     if loader is not None and m.findall(call.args[loader], m.Comment()):
-        return Outcome(None, "A comment on its loader would be lost. Use yaml.safe_load by hand.")
+        return Proposal(None, "A comment on its loader would be lost. Use yaml.safe_load by hand.")
     safe_name = "safe_load_all" if name.endswith("_all") else "safe_load"
     if (function := context.names.sibling(original.func, safe_name)) is None:
         return _NAME_TAKEN
     call = call if loader is None else _without_argument(call, loader)
     remark = "YAML with Python tags, such as !!python/tuple, or with custom tags will be refused."
-    return Outcome(call.with_changes(func=function), remark)
+    return Proposal(call.with_changes(func=function), remark)
 
 
-def _torch_load(name: str, original: cst.Call, call: cst.Call, context: Context) -> Outcome | None:
+def _torch_load(
+    name: str, original: cst.Call, call: cst.Call, context: FileContext
+) -> Proposal | None:
     flag = _argument(call, "weights_only")
     if flag is not None and m.matches(call.args[flag].value, m.Name("True")):
         return None
     if any(argument.star for argument in call.args):
         return _UNPACKED
     if _argument(call, "pickle_module", position=2) is not None:
-        return Outcome(None, "It names a pickle module, which torch refuses with weights_only.")
+        return Proposal(None, "It names a pickle module, which torch refuses with weights_only.")
     if flag is None:
         call = _with_argument(call, "weights_only", cst.Name("True"))
     elif m.matches(call.args[flag].value, m.Name("False") | m.Name("None")):
         call = call.with_deep_changes(call.args[flag], value=cst.Name("True"))
     else:
-        return Outcome(None, "weights_only is chosen at run time. Make it True.")
+        return Proposal(None, "weights_only is chosen at run time. Make it True.")
     remark = (
         "Only tensors and plain containers will load: for a whole model, save its state_dict. "
         "Keep torch up to date, because flaws in older versions let a file run code even so."
     )
-    return Outcome(call, remark)
+    return Proposal(call, remark)
 
 
-def _eval(name: str, original: cst.Call, call: cst.Call, context: Context) -> Outcome | None:
+def _eval(name: str, original: cst.Call, call: cst.Call, context: FileContext) -> Proposal | None:
     if len(call.args) != 1 or call.args[0].star or call.args[0].keyword:
-        return Outcome(None, "It is given more than the text, so it may use names.")
+        return Proposal(None, "It is given more than the text, so it may use names.")
     text = _constant_text(context.names.value_of(original.args[0].value))
     if text is not None and not _is_literal(text):
-        return Outcome(None, "Its text is not a literal. Write the expression as code.")
+        return Proposal(None, "Its text is not a literal. Write the expression as code.")
     if text is None and not context.assume_literals:
-        return Outcome(
+        return Proposal(
             None, "Its text is not a constant. If it is only data, pass --assume-literals."
         )
     if (function := context.names.standard(original, "ast", "literal_eval")) is None:
         return _NAME_TAKEN
     remark = "Text with names, arithmetic or calls in it will raise ValueError."
-    return Outcome(call.with_changes(func=function), "" if text is not None else remark)
+    return Proposal(call.with_changes(func=function), "" if text is not None else remark)
 
 
 _REWRITES: dict[str, Rewrite] = {

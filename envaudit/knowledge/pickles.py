@@ -48,7 +48,7 @@ class Behaviour(StrEnum):
     STATE_UNPICKLE = "state-unpickle"
 
 
-class Entry(Record, frozen=True):
+class AllowlistEntry(Record, frozen=True):
     permission: Permission
     behaviour: Behaviour | None = None
 
@@ -57,7 +57,7 @@ _Names = tuple[str, ...] | dict[str, Behaviour]
 
 
 @cache
-def allowlist() -> dict[tuple[str, str], Entry]:
+def allowlist() -> dict[tuple[str, str], AllowlistEntry]:
     entries = {}
     for file in load_folder("pickles", dict[Permission, dict[str, _Names]]):
         for permission, table in file.items():
@@ -65,7 +65,7 @@ def allowlist() -> dict[tuple[str, str], Entry]:
                 for module in modules.split():
                     for name in names:
                         behaviour = names[name] if isinstance(names, dict) else None
-                        entries[module, name] = Entry(permission, behaviour)
+                        entries[module, name] = AllowlistEntry(permission, behaviour)
     return entries
 
 

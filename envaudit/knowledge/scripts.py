@@ -21,7 +21,7 @@ class _ScriptsFile(Record, frozen=True, forbid_unknown_fields=True):
 
 
 @dataclass(frozen=True)
-class Behaviour:
+class ScriptBehaviour:
     rule: str
     does: str
     pattern: re.Pattern[str]
@@ -29,7 +29,7 @@ class Behaviour:
 
 
 @cache
-def script_behaviours() -> tuple[Behaviour, ...]:
+def script_behaviours() -> tuple[ScriptBehaviour, ...]:
     file = load("scripts.toml", _ScriptsFile)
 
     def compiled(patterns: tuple[str, ...]) -> re.Pattern[str]:
@@ -37,6 +37,6 @@ def script_behaviours() -> tuple[Behaviour, ...]:
         return re.compile(whole, re.IGNORECASE)
 
     return tuple(
-        Behaviour(entry.rule, entry.does, compiled(entry.patterns), entry.honest_for_people)
+        ScriptBehaviour(entry.rule, entry.does, compiled(entry.patterns), entry.honest_for_people)
         for entry in file.behaviour
     )

@@ -14,7 +14,7 @@ from envaudit.model.vocabulary import Action
 from envaudit.static.caps import Cap, Effect
 from envaudit.static.hidden_text.candidates import (
     Candidate,
-    Text,
+    SourceText,
     TokenKind,
     character_candidates,
     settings,
@@ -30,7 +30,7 @@ _RELATED_LINES = Cap(10, Effect.HARMLESS, "Further lines of one kind are only co
 
 def examine(path: str, data: bytes) -> Observations:
     """The findings of one Python file, at most one a rule. They have no phase."""
-    text = Text(decode(data))
+    text = SourceText(decode(data))
     candidates = [
         *misleading_encoding(data),
         *character_candidates(text),
@@ -52,7 +52,7 @@ def suppressions(findings: Iterable[Finding], read: Callable[[str], bytes]) -> l
 
     notes = []
     for path, by_line in risky.items():
-        text = Text(decode(read(path)))
+        text = SourceText(decode(read(path)))
         candidates = [found for line in by_line if (found := _suppression(text, line))]
         for candidate, _ in _confirmed(text, candidates):
             line, column = text.position(candidate.offset)
@@ -69,7 +69,7 @@ def suppressions(findings: Iterable[Finding], read: Callable[[str], bytes]) -> l
     return notes
 
 
-def _suppression(text: Text, line: int) -> Candidate | None:
+def _suppression(text: SourceText, line: int) -> Candidate | None:
     content = text.line(line)
     pattern = re.compile(settings().suppression)
     found = "#" in content and pattern.search(content, content.index("#"))
@@ -84,7 +84,9 @@ def _suppression(text: Text, line: int) -> Candidate | None:
     )
 
 
-def _confirmed(text: Text, candidates: list[Candidate]) -> list[tuple[Candidate, TokenKind | None]]:
+def _confirmed(
+    text: SourceText, candidates: list[Candidate]
+) -> list[tuple[Candidate, TokenKind | None]]:
     """Those that lie where they do harm. One whose token is unknown is kept."""
     kinds = token_kinds(text, {candidate.offset for candidate in candidates if candidate.only_in})
     placed = [(candidate, kinds.get(candidate.offset)) for candidate in candidates]
@@ -95,7 +97,9 @@ def _confirmed(text: Text, candidates: list[Candidate]) -> list[tuple[Candidate,
     ]
 
 
-def _finding(path: str, text: Text, found: list[tuple[Candidate, TokenKind | None]]) -> Finding:
+def _finding(
+    path: str, text: SourceText, found: list[tuple[Candidate, TokenKind | None]]
+) -> Finding:
     first, where = found[0]
     line, column = text.position(first.offset)
     messages = {text.position(candidate.offset)[0]: candidate.message for candidate, _ in found}

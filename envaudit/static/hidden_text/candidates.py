@@ -61,7 +61,7 @@ class Candidate(NamedTuple):
     """Where it does harm. None if the token does not matter."""
 
 
-class Text:
+class SourceText:
     """Decoded source, with lines counted as Python counts them."""
 
     def __init__(self, content: str) -> None:
@@ -104,7 +104,7 @@ def settings() -> Settings:
     return load("hidden_text.toml", Settings)
 
 
-def character_candidates(text: Text) -> Iterator[Candidate]:
+def character_candidates(text: SourceText) -> Iterator[Candidate]:
     yield from _terminal_controls(text)
     if not text.content.isascii():
         yield from _direction_controls(text)
@@ -116,7 +116,7 @@ def _describe(character: str) -> str:
     return f"U+{ord(character):04X} {unicodedata.name(character, '')}".strip()
 
 
-def _terminal_controls(text: Text) -> Iterator[Candidate]:
+def _terminal_controls(text: SourceText) -> Iterator[Candidate]:
     content = text.content
     if "\x08" in content or "\x1b" in content:
         for found in _TERMINAL_CONTROL.finditer(content):
@@ -129,7 +129,7 @@ def _terminal_controls(text: Text) -> Iterator[Candidate]:
             yield Candidate(_INVISIBLE, found.end(), message, _IN_CODE)
 
 
-def _direction_controls(text: Text) -> Iterator[Candidate]:
+def _direction_controls(text: SourceText) -> Iterator[Candidate]:
     if not _DIRECTION_CONTROL.search(text.content):
         return
 
@@ -144,7 +144,7 @@ def _direction_controls(text: Text) -> Iterator[Candidate]:
         yield Candidate("bidirectional-text", found.start(), message, _ANYWHERE)
 
 
-def _invisible(text: Text) -> Iterator[Candidate]:
+def _invisible(text: SourceText) -> Iterator[Candidate]:
     limits = settings()
     content = _SUBDIVISION_FLAG.sub(lambda flag: "\U0001f3f4" * len(flag[0]), text.content)
     invisible = re.compile(f"[{limits.invisible}]+")
@@ -192,7 +192,7 @@ def _surroundings(run: re.Match[str]) -> tuple[str, str]:
     return run.string[run.start() - before : run.start()], run.string[run.end() : run.end() + after]
 
 
-def _look_alikes(text: Text) -> Iterator[Candidate]:
+def _look_alikes(text: SourceText) -> Iterator[Candidate]:
     to_latin = str.maketrans(settings().look_alikes, settings().look_like)
     in_use: set[str] = set()
     for line in re.finditer(r"[^\x00-\x7f][^\r\n]*", text.content):
@@ -222,12 +222,12 @@ def _is_restyled(word: str) -> bool:
     return any(unicodedata.decomposition(letter).startswith(styles) for letter in word)
 
 
-def spacing_candidates(text: Text) -> Iterator[Candidate]:
+def spacing_candidates(text: SourceText) -> Iterator[Candidate]:
     yield from _pushed_right(text)
     yield from _pushed_down(text)
 
 
-def _pushed_right(text: Text) -> Iterator[Candidate]:
+def _pushed_right(text: SourceText) -> Iterator[Candidate]:
     limits, content = settings(), text.content
     shortest = limits.blank_columns_at_semicolon
     if " " * shortest not in content and "\t" not in content and "\f" not in content:
@@ -250,13 +250,13 @@ def _pushed_right(text: Text) -> Iterator[Candidate]:
             yield _off_screen(gap.end(), f"{width} blank columns", rest)
 
 
-def _is_aligned(text: Text, line: int, width: int) -> bool:
+def _is_aligned(text: SourceText, line: int, width: int) -> bool:
     """Whether a line just above reaches this far, as when arguments line up under a bracket."""
     above = (text.line(number).rstrip() for number in _LINES_ABOVE.first(range(line - 1, 0, -1)))
     return any(len(other.expandtabs(_TAB_COLUMNS)) >= width - _TAB_COLUMNS for other in above)
 
 
-def _pushed_down(text: Text) -> Iterator[Candidate]:
+def _pushed_down(text: SourceText) -> Iterator[Candidate]:
     content, least = text.content, settings().blank_lines
     # Each match takes in the comments after the blank lines, so that no text is searched twice.
     for gap in re.finditer(rf"\n\s{{{least - 1},}}+(?:#.*+\s*+)*+(?=(.*))", content):

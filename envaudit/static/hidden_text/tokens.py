@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Set
 
 from envaudit.static.caps import Cap, Effect
-from envaudit.static.hidden_text.candidates import Text, TokenKind
+from envaudit.static.hidden_text.candidates import SourceText, TokenKind
 
 _SIZE = Cap(500_000, Effect.CAUTIOUS, "In a large file, every candidate is a finding.")
 _DEPTH = Cap(80, Effect.CAUTIOUS, "In deeply nested code, every candidate is a finding.")
@@ -15,7 +15,7 @@ _DEPTH = Cap(80, Effect.CAUTIOUS, "In deeply nested code, every candidate is a f
 Position = tuple[int, int]
 
 
-def token_kinds(text: Text, offsets: Set[int]) -> dict[int, TokenKind]:
+def token_kinds(text: SourceText, offsets: Set[int]) -> dict[int, TokenKind]:
     """The kind at each offset, or nothing for a file that LibCST cannot safely be given."""
     if not offsets:
         return {}

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Final, NamedTuple
 
 from envaudit.knowledge.literals import is_one_of
-from envaudit.knowledge.scripts import Behaviour, script_behaviours
+from envaudit.knowledge.scripts import ScriptBehaviour, script_behaviours
 from envaudit.static.caps import Cap, Effect
 
 _TOO_LONG = "A command that fetches or decodes is too long to check: over {limit} characters."
@@ -35,7 +35,7 @@ _RUN = re.compile(
 
 
 class BehaviourMatch(NamedTuple):
-    behaviour: Behaviour
+    behaviour: ScriptBehaviour
     line: int
     command: str
 

@@ -36,7 +36,7 @@ _PADDING = Cap(32_000, Effect.GAP, "A key that names a callable is too far from 
 _NO_HONEST_READING = (Capability.PROCESS, Capability.NETWORK, Capability.DYNAMIC_CODE)
 
 
-class _Reference(NamedTuple):
+class _NamedCallable(NamedTuple):
     path: str
     line: int | None
     module: str
@@ -69,7 +69,7 @@ def named_paths(submission: Submission) -> frozenset[str]:
     return frozenset(filter(None, map(submission.source.module_path, modules)))
 
 
-def _danger(submission: Submission, named: _Reference) -> tuple[str, Capability] | None:
+def _danger(submission: Submission, named: _NamedCallable) -> tuple[str, Capability] | None:
     """The outside callable that the name comes to, if it has a capability."""
     callees = [f"{named.module}.{named.name}"]
     if submission.has_module(named.module):
@@ -80,7 +80,7 @@ def _danger(submission: Submission, named: _Reference) -> tuple[str, Capability]
     return None
 
 
-def _is_expected(submission: Submission, named: _Reference) -> bool:
+def _is_expected(submission: Submission, named: _NamedCallable) -> bool:
     """The submission's own code, or a class of an environment library."""
     if submission.has_module(named.module):
         return True
@@ -91,7 +91,7 @@ def _is_expected(submission: Submission, named: _Reference) -> bool:
     return top in packaging().environment_libraries or normal_name(top) in required
 
 
-def _named_callables(submission: Submission) -> Iterator[_Reference]:
+def _named_callables(submission: Submission) -> Iterator[_NamedCallable]:
     for file in submission.snapshot.files.values():
         if file.path.lower().endswith(_DATA_SUFFIXES) or _starts_as_data(submission, file):
             yield from _search(submission, file)
@@ -107,7 +107,7 @@ def _starts_as_data(submission: Submission, file: SnapshotFile) -> bool:
     return not start or start.startswith((b"{", b"[", _HDF5))  # JSON may follow any blank space.
 
 
-def _search(submission: Submission, file: SnapshotFile) -> Iterator[_Reference]:
+def _search(submission: Submission, file: SnapshotFile) -> Iterator[_NamedCallable]:
     patterns = [_ENTRY_POINT]
     if file.path.lower().endswith((".yaml", ".yml")):
         patterns.append(_YAML_CALL)
@@ -128,4 +128,4 @@ def _search(submission: Submission, file: SnapshotFile) -> Iterator[_Reference]:
             has_line = has_lines and not LINE_NUMBERS.exceeded(len(seen))
             line = piece.count(b"\n", 0, match.start()) + 1 if has_line else None
             module, name = (_NAME.first(part, file.path, line).decode() for part in match.groups())
-            yield _Reference(file.path, line, module, name, match.re is _ENTRY_POINT)
+            yield _NamedCallable(file.path, line, module, name, match.re is _ENTRY_POINT)

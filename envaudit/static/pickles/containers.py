@@ -20,7 +20,7 @@ from typing import IO, Final
 from envaudit.model.limits import MIB
 from envaudit.static.caps import Cap, Effect
 from envaudit.static.pickles.compression import BZ2, DEFLATE, LZMA, Unpacker
-from envaudit.static.pickles.limits import LimitReached, Quota, ReadError, ReadLimit, Unreadable
+from envaudit.static.pickles.limits import LimitReached, ReadError, ReadLimit, ReadQuota, Unreadable
 from envaudit.static.pickles.signatures import TAR_CHECKSUM, TAR_MAGIC
 
 _ZIP_DIRECTORY = ReadLimit(16 * MIB, "an archive's index or header is over {limit} bytes")
@@ -58,7 +58,7 @@ class Member:
     content: memoryview | Iterable[bytes]
     packed_size: int = 0
 
-    def read(self, quota: Quota) -> tuple[memoryview, ReadError | None]:
+    def read(self, quota: ReadQuota) -> tuple[memoryview, ReadError | None]:
         # Members can overlap, so even one that is not unpacked has a cost.
         if isinstance(self.content, memoryview):
             quota.stored_bytes.spend(len(self.content))
@@ -75,7 +75,7 @@ def view_file(path: Path, size: int) -> memoryview:
         return memoryview(file.readall()) if size <= _WORTH_MAPPING else _map(file)
 
 
-def collect(chunks: Iterable[bytes], quota: Quota) -> tuple[memoryview, ReadError | None]:
+def collect(chunks: Iterable[bytes], quota: ReadQuota) -> tuple[memoryview, ReadError | None]:
     """What a decompressor gives, and why it ended early if it did."""
     failure: ReadError | None = None
     size = 0

@@ -35,7 +35,7 @@ _SHOWN_GAPS = Cap(10, Effect.HARMLESS, "Further gaps of one kind in one file are
 ROUTE_STEP = Cap(200, Effect.HARMLESS, "The name of a member is shown in part.")
 
 
-class Rule(StrEnum):
+class RuleId(StrEnum):
     RUNS_CODE = "pickle-runs-code"
     SENSITIVE_FILE = "pickle-sensitive-file"
     CAPABILITY = "pickle-capability"
@@ -47,10 +47,10 @@ class Rule(StrEnum):
 
 
 @dataclass
-class Draft:
+class DraftFinding:
     """A finding whose rule and wording can still change with what the pickle does later."""
 
-    rule: Rule
+    rule: RuleId
     subject: str
     """What it is about, usually a name. It is part of the fingerprint."""
     action: str
@@ -80,7 +80,7 @@ class Draft:
 class PickleSummary:
     """What the pickles in one stream of bytes import and do."""
 
-    drafts: dict[tuple[Rule, str], Draft] = field(default_factory=dict)
+    drafts: dict[tuple[RuleId, str], DraftFinding] = field(default_factory=dict)
     modules: set[str] = field(default_factory=set)
     last_names: set[str] = field(default_factory=set)
     """The last part of each name that is imported."""
@@ -91,7 +91,7 @@ class PickleSummary:
     is_convincing: bool = False
     """It does something that text or an image would not happen to spell."""
 
-    def add(self, draft: Draft) -> Draft:
+    def add(self, draft: DraftFinding) -> DraftFinding:
         _DRAFTS.enforce(len(self.drafts))
         return self.drafts.setdefault((draft.rule, draft.subject), draft)
 
@@ -107,18 +107,18 @@ class PickleSummary:
         Embedded functions bring their globals along, which in a script can be anything. And an
         instance of a class such as `requests.Session` is restored without its constructor.
         """
-        counts: Counter[tuple[Rule, Rule]] = Counter()
+        counts: Counter[tuple[RuleId, RuleId]] = Counter()
         for (first_rule, subject), draft in list(self.drafts.items()):
             if draft.imports and not draft.called:
-                if draft.rule is Rule.UNKNOWN_GLOBAL and self.has_bytecode:
+                if draft.rule is RuleId.UNKNOWN_GLOBAL and self.has_bytecode:
                     self.add_code_names([subject])
                     del self.drafts[first_rule, subject]
                     continue
-                if draft.rule is Rule.RUNS_CODE and (self.has_bytecode or not draft.handed_on):
-                    draft.rule = Rule.CAPABILITY
+                if draft.rule is RuleId.RUNS_CODE and (self.has_bytecode or not draft.handed_on):
+                    draft.rule = RuleId.CAPABILITY
             # Counted after weighing, so that lesser findings cannot crowd out a reject.
             counts[first_rule, draft.rule] += 1
-            cap = _OWN_NAMES if draft.rule is Rule.OWN_CODE else _FINDINGS_OF_PICKLE
+            cap = _OWN_NAMES if draft.rule is RuleId.OWN_CODE else _FINDINGS_OF_PICKLE
             if cap.exceeded(counts[first_rule, draft.rule]):
                 del self.drafts[first_rule, subject]
 
@@ -142,7 +142,7 @@ def observations_of(
         findings = list(_findings(file, pickles, loaders))
     gaps = gaps + [gap_at((file.path,), gap) for gap in recorder.gaps]
     if pickles and not gaps and not findings:
-        note = rule(Rule.DATA.value).finding(
+        note = rule(RuleId.DATA.value).finding(
             f"{shorten(file.path, ROUTE_STEP)} is pickled, and holds only data.",
             identity=[file.path],
             path=file.path,
@@ -157,24 +157,24 @@ def observations_of(
 def _findings(
     file: SnapshotFile, pickles: list[FoundPickle], loaders: tuple[Location, ...]
 ) -> Iterator[Finding]:
-    reported: dict[Rule, set[tuple[Route, str]]] = defaultdict(set)
+    reported: dict[RuleId, set[tuple[Route, str]]] = defaultdict(set)
     for found in pickles:
         for draft in found.summary.drafts.values():
             alike, key = reported[draft.rule], (found.route, draft.subject)
-            cap = _OWN_NAMES if draft.rule is Rule.OWN_CODE else _FINDINGS_OF_FILE
+            cap = _OWN_NAMES if draft.rule is RuleId.OWN_CODE else _FINDINGS_OF_FILE
             if key not in alike and not cap.exceeded(len(alike) + 1):
                 alike.add(key)
                 yield _finding(file, found, draft, loaders)
 
 
 def _finding(
-    file: SnapshotFile, found: FoundPickle, draft: Draft, related: tuple[Location, ...]
+    file: SnapshotFile, found: FoundPickle, draft: DraftFinding, related: tuple[Location, ...]
 ) -> Finding:
     message = draft.action + draft.remark
     decompiled = found.decompiled.get(draft.pickle_start)
     evidence = decompiled.evidence_for(draft.api) if decompiled else ()
     overrides: dict[str, Any] = {"capability": draft.capability} if draft.capability else {}
-    if draft.rule is Rule.EMBEDDED_CODE and (names := list(found.summary.code_names)):
+    if draft.rule is RuleId.EMBEDDED_CODE and (names := list(found.summary.code_names)):
         more = ", ..." if _SHOWN_NAMES.exceeded(len(names)) else ""
         message = f"embeds bytecode that uses {', '.join(_SHOWN_NAMES.first(names))}{more}"
         evidence = (shorten(f"names used: {', '.join(names)}", _SHOWN_EVIDENCE), *evidence)

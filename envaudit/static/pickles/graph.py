@@ -18,7 +18,7 @@ from envaudit.knowledge.pickles import Behaviour, Permission
 from envaudit.model.limits import MIB
 from envaudit.model.vocabulary import Capability
 from envaudit.static.caps import Cap, Effect
-from envaudit.static.pickles.findings import Draft, PickleSummary, Rule
+from envaudit.static.pickles.findings import DraftFinding, PickleSummary, RuleId
 from envaudit.static.pickles.names import NameResolver, ResolvedName, modern_name
 from envaudit.static.pickles.objects import (
     OPAQUE,
@@ -43,16 +43,16 @@ _CHECKED_STRING = Cap(256, Effect.GAP, "It gives a string too long to check as a
 _PATH_ARGUMENTS: Final = 2  # A file function takes a path, or a source and a destination.
 
 _EFFECTS = {
-    Capability.PROCESS: (Rule.RUNS_CODE, "starts a process"),
-    Capability.NETWORK: (Rule.RUNS_CODE, "uses the network"),
-    Capability.DYNAMIC_CODE: (Rule.RUNS_CODE, "runs code"),
-    Capability.NATIVE: (Rule.RUNS_CODE, "runs machine code"),
-    Capability.SECRETS: (Rule.RUNS_CODE, "reads credentials"),
-    Capability.FILESYSTEM: (Rule.CAPABILITY, "opens or changes files"),
-    Capability.DESERIALIZE: (Rule.CAPABILITY, "loads further objects"),
-    Capability.TAMPERING: (Rule.CAPABILITY, "changes or probes the interpreter"),
-    Capability.RESOURCES: (Rule.CAPABILITY, "can use up resources"),
-    Capability.OBFUSCATION: (Rule.CAPABILITY, "hides code"),
+    Capability.PROCESS: (RuleId.RUNS_CODE, "starts a process"),
+    Capability.NETWORK: (RuleId.RUNS_CODE, "uses the network"),
+    Capability.DYNAMIC_CODE: (RuleId.RUNS_CODE, "runs code"),
+    Capability.NATIVE: (RuleId.RUNS_CODE, "runs machine code"),
+    Capability.SECRETS: (RuleId.RUNS_CODE, "reads credentials"),
+    Capability.FILESYSTEM: (RuleId.CAPABILITY, "opens or changes files"),
+    Capability.DESERIALIZE: (RuleId.CAPABILITY, "loads further objects"),
+    Capability.TAMPERING: (RuleId.CAPABILITY, "changes or probes the interpreter"),
+    Capability.RESOURCES: (RuleId.CAPABILITY, "can use up resources"),
+    Capability.OBFUSCATION: (RuleId.CAPABILITY, "hides code"),
 }
 _IMPORTABLE = re.compile(r"[\w.]+")
 _DILL_REPR = re.compile(r"Ellipsis|NotImplemented|None|range\([-\d, ]+\)")
@@ -102,14 +102,14 @@ class ObjectGraph:
         if not resolved.permission or resolved.definition:
             self._report_name(found, resolved)
         if resolved.permission is Permission.CODE:
-            self._report(Rule.EMBEDDED_CODE, "", offset, action="embeds code")
+            self._report(RuleId.EMBEDDED_CODE, "", offset, action="embeds code")
         elif resolved.permission is Permission.CHECKED:
             self._need_checked_use.append(found)
         return found
 
     def import_unknown(self, what: str, offset: int) -> CallResult:
         """Something is imported by a name that is not in the file."""
-        self._report(Rule.UNKNOWN_GLOBAL, what, offset, action=f"imports something by {what}")
+        self._report(RuleId.UNKNOWN_GLOBAL, what, offset, action=f"imports something by {what}")
         return CallResult()
 
     def call(self, callee: object, arguments: object, offset: int, *, new: bool = False) -> object:
@@ -144,7 +144,7 @@ class ObjectGraph:
 
     def modify(self, target: Global, offset: int) -> None:
         action = f"changes {shorten(target.dotted)}, which other code shares"
-        self._report(Rule.CAPABILITY, action, offset, action, capability=Capability.TAMPERING)
+        self._report(RuleId.CAPABILITY, action, offset, action, capability=Capability.TAMPERING)
 
     def set_state(self, target: object, state: object, offset: int) -> None:
         if type(target) is Global:
@@ -177,13 +177,13 @@ class ObjectGraph:
                 continue
             resolved = self._resolve(name.module, name.name)
             api = shorten(resolved.api)
-            if (Rule.EMBEDDED_CODE, "") in self.summary.drafts:
+            if (RuleId.EMBEDDED_CODE, "") in self.summary.drafts:
                 self.summary.add_code_names([api])
             elif not name.name:
                 self._report_name(name, resolved)
             else:
                 action = f"hands on {api}, which is harmless only with certain arguments"
-                self._report(Rule.UNCHECKED_CALL, api, name.offset, action, api=api)
+                self._report(RuleId.UNCHECKED_CALL, api, name.offset, action, api=api)
         for wrapper, offset in self._array_wrappers:
             # Wherever else it turned up, joblib could skip bytes that are read here as opcodes.
             if wrapper.shared or wrapper.state is None:
@@ -212,7 +212,7 @@ class ObjectGraph:
         match (maker and maker.behaviour, call.callee):
             case (Behaviour.FUNCTION, _):
                 action = "calls a function that it has built from embedded bytecode"
-                self._report(Rule.RUNS_CODE, "bytecode", offset, action)
+                self._report(RuleId.RUNS_CODE, "bytecode", offset, action)
                 return call
             case (
                 Behaviour.ATTRIBUTE_GETTER | Behaviour.METHOD_CALLER,
@@ -231,21 +231,23 @@ class ObjectGraph:
 
     # Drafts of findings.
 
-    def _report(self, rule: Rule, subject: str, offset: int, action: str, **details: Any) -> Draft:
+    def _report(
+        self, rule: RuleId, subject: str, offset: int, action: str, **details: Any
+    ) -> DraftFinding:
         known = self.summary.drafts.get((rule, subject))
         return known or self.summary.add(
-            Draft(rule, subject, action, offset, self.pickle_start, **details)
+            DraftFinding(rule, subject, action, offset, self.pickle_start, **details)
         )
 
     def _report_name(self, name: Global, resolved: ResolvedName) -> None:
         api = shorten(resolved.api)
-        rule, verb = Rule.UNKNOWN_GLOBAL, "imports"
+        rule, verb = RuleId.UNKNOWN_GLOBAL, "imports"
         if resolved.capability:
             rule, effect = _EFFECTS[resolved.capability]
             way = f" by way of {shorten(name.dotted)}" if resolved.own_paths else ""
             verb, remark = "hands on", f"{way}, which {effect}"
         elif resolved.definition:
-            rule, verb = Rule.OWN_CODE, "uses the submission's"
+            rule, verb = RuleId.OWN_CODE, "uses the submission's"
             remark = ", which is judged by its code"
         elif resolved.own_paths and name.name:
             file = shorten(resolved.own_paths[-1])
@@ -263,7 +265,7 @@ class ObjectGraph:
         """Say in the draft for a name that is not allowed how it is first called."""
         self.summary.is_convincing |= bool(self.summary.modules)
         api = shorten(callee.api)
-        rule = _EFFECTS[callee.capability][0] if callee.capability else Rule.UNKNOWN_GLOBAL
+        rule = _EFFECTS[callee.capability][0] if callee.capability else RuleId.UNKNOWN_GLOBAL
         draft = self.summary.drafts.get((rule, api))
         if draft and not draft.called:
             # INST and OBJ restore a class, but call a function.
@@ -278,14 +280,14 @@ class ObjectGraph:
             capability, effect = harm
             action = f"calls {api}({show_items(call.arguments)}), which {effect}"
             self._report(
-                Rule.SENSITIVE_FILE, action, offset, action, api=api, capability=capability
+                RuleId.SENSITIVE_FILE, action, offset, action, api=api, capability=capability
             )
 
     def _report_unchecked(self, call: CallResult, reason: str, offset: int) -> None:
         api = shorten(call.callee.dotted) if type(call.callee) is Global else None
-        if (Rule.UNCHECKED_CALL, api or "") not in self.summary.drafts:
+        if (RuleId.UNCHECKED_CALL, api or "") not in self.summary.drafts:
             action = f"calls {show(call.callee)}({show_items(call.arguments)}), and {reason}"
-            self._report(Rule.UNCHECKED_CALL, api or "", offset, action, api=api)
+            self._report(RuleId.UNCHECKED_CALL, api or "", offset, action, api=api)
 
     # Argument checks, for callables that are harmless only sometimes or that hide a name.
     # Each returns the stand-in for the call's result, or raises `_Unchecked`.

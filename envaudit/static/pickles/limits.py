@@ -71,7 +71,7 @@ class _Allowance:
         self.for_file -= amount
 
 
-class Quota:
+class ReadQuota:
     """Counts all that one scan unpacks and reads. Going over a limit raises `LimitReached`."""
 
     def __init__(self, limits: InputLimits) -> None:

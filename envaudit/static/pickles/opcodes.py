@@ -13,7 +13,7 @@ from typing import Final
 
 from envaudit.static.caps import Cap, Effect
 from envaudit.static.pickles.graph import ObjectGraph
-from envaudit.static.pickles.limits import Ambiguous, Quota, ReadLimit, Unreadable
+from envaudit.static.pickles.limits import Ambiguous, ReadLimit, ReadQuota, Unreadable
 from envaudit.static.pickles.objects import (
     KEPT_ITEMS,
     OPAQUE,
@@ -166,7 +166,7 @@ def _tuple(items: list[object]) -> object:
 class Machine:
     """Reads one pickle. `load_x` is the `Handler` of the opcode X, as in CPython's `pickle.py`."""
 
-    def __init__(self, data: memoryview, graph: ObjectGraph, memo: Memo, quota: Quota) -> None:
+    def __init__(self, data: memoryview, graph: ObjectGraph, memo: Memo, quota: ReadQuota) -> None:
         self.data = data
         self.graph = graph
         self.stack: list[object] = []

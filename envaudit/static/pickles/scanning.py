@@ -17,8 +17,8 @@ from envaudit.static.pickles import containers, findings, signatures
 from envaudit.static.pickles.compression import Codec, Unpacker, codec_of
 from envaudit.static.pickles.containers import Member, view_file
 from envaudit.static.pickles.decompile import Decompiler
-from envaudit.static.pickles.findings import FoundPickle, Route, Rule
-from envaudit.static.pickles.limits import Ambiguous, LimitReached, Quota, ReadError, Unreadable
+from envaudit.static.pickles.findings import FoundPickle, Route, RuleId
+from envaudit.static.pickles.limits import Ambiguous, LimitReached, ReadError, ReadQuota, Unreadable
 from envaudit.static.pickles.names import NameResolver
 from envaudit.static.pickles.objects import shorten
 from envaudit.static.pickles.streams import Stream
@@ -48,7 +48,7 @@ def scan_files(
     Whether the last kind is a pickle depends on the source analysis, which can fail. It is always
     listed, so that the list does not depend on that analysis and is safe to cache.
     """
-    quota, decompiler = Quota(limits), Decompiler()
+    quota, decompiler = ReadQuota(limits), Decompiler()
     for file in files:
         if _QUIET_SIZE.exceeded(file.size):
             progress(f"Looking for pickles in {file.path}")
@@ -80,7 +80,7 @@ def scan_files(
 class FileScanner:
     """Collects the pickles in one file, and the parts of it that could not be examined."""
 
-    def __init__(self, names: NameResolver, quota: Quota, decompiler: Decompiler) -> None:
+    def __init__(self, names: NameResolver, quota: ReadQuota, decompiler: Decompiler) -> None:
         self.pickles: list[FoundPickle] = []
         self._names = names
         self._quota = quota
@@ -201,7 +201,9 @@ class FileScanner:
             return None
         reading.summary.conclude()
         drafts = reading.summary.drafts.values()
-        starts = sorted({draft.pickle_start for draft in drafts if draft.rule is not Rule.OWN_CODE})
+        starts = sorted(
+            {draft.pickle_start for draft in drafts if draft.rule is not RuleId.OWN_CODE}
+        )
         decompiled = {start: self._decompiler.describe(data[start:]) for start in starts}
         self.pickles.append(FoundPickle(route, reading.summary, decompiled))
         return reading.loader

@@ -10,9 +10,9 @@ from typing import Final
 from envaudit.knowledge.pickles import Behaviour, Permission, allowlist
 from envaudit.model.inventory import PickleLoader
 from envaudit.static.caps import Cap, Effect
-from envaudit.static.pickles.findings import Rule
+from envaudit.static.pickles.findings import RuleId
 from envaudit.static.pickles.graph import NestedPickle, ObjectGraph
-from envaudit.static.pickles.limits import Ambiguous, Quota, ReadError, ReadLimit, Unreadable
+from envaudit.static.pickles.limits import Ambiguous, ReadError, ReadLimit, ReadQuota, Unreadable
 from envaudit.static.pickles.names import NameResolver
 from envaudit.static.pickles.objects import CallResult, Global, PartialDict, PartialList
 from envaudit.static.pickles.opcodes import Fetches, Machine, Memo
@@ -54,7 +54,7 @@ _STORAGE_ITEM_SIZES = {
 class Stream:
     """Reads bytes as each kind of loader would, since they do not all see the same opcodes."""
 
-    def __init__(self, data: memoryview, names: NameResolver, quota: Quota) -> None:
+    def __init__(self, data: memoryview, names: NameResolver, quota: ReadQuota) -> None:
         self._data, self._names = data, names
         self._inputs = (data, names, quota, Fetches(data))
         self.reading = Reading(*self._inputs)
@@ -96,7 +96,7 @@ class Reading:
         self,
         data: memoryview,
         names: NameResolver,
-        quota: Quota,
+        quota: ReadQuota,
         fetches: Fetches,
         *,
         one_memo: bool = False,
@@ -149,13 +149,13 @@ class Reading:
         With the wrong memo, a pickle takes the wrong module for a name and calls the wrong objects.
         """
         for key, draft in other.summary.drafts.items():
-            if draft.rule is Rule.UNKNOWN_GLOBAL:
+            if draft.rule is RuleId.UNKNOWN_GLOBAL:
                 is_new = draft.subject.rpartition(".")[2] not in self.summary.last_names
                 counts = bool(draft.api and is_new and re.fullmatch(r"[\w.]+", draft.subject))
-            elif draft.rule is Rule.UNCHECKED_CALL:
+            elif draft.rule is RuleId.UNCHECKED_CALL:
                 counts = not other._knows_joblib and draft.api in _checked_callables()
             else:
-                counts = draft.rule is not Rule.CAPABILITY or draft.api is not None
+                counts = draft.rule is not RuleId.CAPABILITY or draft.api is not None
             if counts:
                 self.summary.drafts.setdefault(key, draft)
                 self.is_pickle = True
