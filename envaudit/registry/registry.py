@@ -35,6 +35,8 @@ _ATTEMPTS = 100
 
 @dataclass(frozen=True)
 class Registry:
+    """A store, with the key that signs its records and the keys that they are checked against."""
+
     store: Store
     key: SigningKey
     trusted: TrustedKeys

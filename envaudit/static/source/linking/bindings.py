@@ -168,6 +168,8 @@ def given(call: f.Call, argument: Argument) -> list[f.Expr]:
 
 
 class Members:
+    """The submission's classes: how they inherit, and what is assigned to their attributes."""
+
     def __init__(self, program: Program, evaluate: Callable[[Unit, f.Expr], Values]) -> None:
         self._evaluate = evaluate
         self.classes = [
