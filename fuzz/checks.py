@@ -15,7 +15,7 @@ from envaudit.static.caps import recording
 from envaudit.static.pickles.decompile import Decompiler
 from envaudit.static.pickles.findings import observations_of
 from envaudit.static.pickles.graph import ObjectGraph
-from envaudit.static.pickles.limits import Ambiguous, LimitReached, Quota, Unreadable
+from envaudit.static.pickles.limits import Ambiguous, LimitReached, ReadQuota, Unreadable
 from envaudit.static.pickles.names import NameResolver
 from envaudit.static.pickles.objects import CallResult, Global
 from envaudit.static.pickles.opcodes import CUT_SHORT, Fetches, Machine, Memo
@@ -37,7 +37,7 @@ class NoSource:
 
 def check_walk(data, name="sample.pkl"):
     """Reading raises nothing, and gives a report that can be written as JSON."""
-    quota = Quota(_LIMITS)
+    quota = ReadQuota(_LIMITS)
     quota.start_file(len(data))
     scanner = FileScanner(NameResolver(NoSource(), {}.__getitem__, name), quota, Decompiler())
     with scanner.recording_at((name,)):
@@ -88,7 +88,7 @@ class _CountingGraph(ObjectGraph):
 def our_events(data):
     """The events, and whether the scan would report a gap or a name that it cannot resolve."""
     view, graph = memoryview(data), _CountingGraph()
-    machine = Machine(view, graph, Memo(Fetches(view)), Quota(_LIMITS))
+    machine = Machine(view, graph, Memo(Fetches(view)), ReadQuota(_LIMITS))
     try:
         with recording():
             machine.run(0)
