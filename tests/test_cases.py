@@ -1,0 +1,110 @@
+"""Small submissions, each of which stands for a kind of miss or of false alarm."""
+
+import csv
+
+import pytest
+
+from tests.support import FIXTURES, scan
+
+CASES = FIXTURES / "cases"
+with (CASES / "expected.tsv").open(newline="") as table:
+    EXPECTED = {row["case"]: row for row in csv.DictReader(table, delimiter="\t")}
+
+STILL_WRONG = {
+    # calls
+    #
+    "library-anyio",
+    "library-click-edit",
+    "library-database-url",
+    "library-import-string",
+    "msgpack-numpy-unpack",
+    "onnxruntime-custom-ops",
+    "pandas-hdfstore",
+    "ray-tuner-restore",
+    "rllib-policy-client",
+    "rllib-restore-from-path",
+    "rsl-rl-runner-load",
+    "skrl-agent-load",
+    "stdlib-doctest",
+    "stdlib-entry-point",
+    "tianshou-load-hdf5",
+    "torch-dcp-load",
+    "twisted-connect",
+    "twisted-spawn",
+    # files
+    #
+    "hdf5-pickled-attribute",
+    "keras-config-popen",
+    "keras-h5-lambda",
+    "keras-lambda",
+    "msgpack-numpy-object-array",
+    "onnx-external-data-outside",
+    "annotation-assigned",
+    "gguf-chat-template",
+    "hydra-inline-target",
+    "hydra-target-in-model-tar",
+    "hydra-yaml-interpolated-target",
+    "jinja-chat-template",
+    "jinja-inline-template",
+    "jinja-template-file",
+    "logging-dictconfig-factory",
+    "ruamel-unsafe-inline",
+    "notebook-alias",
+    "notebook-bash-kernel",
+    "notebook-cell-magic",
+    "notebook-preload",
+    # flow
+    #
+    "data-names-key-file",
+    "data-names-url",
+    "async-vector-switch",
+    "honest-guard",
+    "all-variables-out",
+    "ships-attr-version",
+    "ships-readme-helper",
+    "ships-rllib-env",
+    "ships-shadowing-module",
+    "ships-wrapper",
+    "agent-names-table",
+    "agent-names-variable",
+    "agent-opens-path",
+    "agent-writes-formula",
+    "agent-writes-template",
+    # pickles
+    #
+    "zstd-hostile-pickle",
+    "minari-sb3-monitor",
+    "networkx-frozen",
+    "omegaconf-pickle",
+    "scipy-kdtree",
+    "scipy-rotation",
+    "scipy-spline",
+    "sklearn-forest",
+    "sklearn-linear",
+    "sklearn-neighbours",
+    "sklearn-tfidf",
+    "stdlib-exceptions",
+    "stdlib-itemgetter",
+    "stdlib-log-record",
+    "stdlib-value-types",
+    "torch-dcp-plain",
+    "torchscript-scripted",
+    "zstd-plain-pickle",
+}
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, marks=pytest.mark.xfail(case in STILL_WRONG, reason="", strict=True))
+        for case in EXPECTED
+    ],
+)
+def test_case(case):
+    report, expected, why = scan(CASES / case), EXPECTED[case]["expect"], EXPECTED[case]["why"]
+    if expected in ("approve", "review", "reject"):
+        assert report.verdict == expected, why
+    elif expected == "blocked":
+        assert report.verdict != "approve", why
+    else:
+        assert expected in {f.capability for f in report.findings if f.action != "note"}, why
