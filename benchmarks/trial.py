@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import Bench, Table, measure, ratio, tool
+from envaudit.dependencies.installer import Installer, dependency_cache
 from envaudit.dependencies.requirements import Wanted
 from envaudit.model.limits import TrialLimits
 from envaudit.model.progress import silent
@@ -14,7 +15,7 @@ from envaudit.monitor.monitor import Monitor
 from envaudit.monitor.task import task_spec
 from envaudit.sandbox import layout
 from envaudit.sandbox.bundle import write_bundle
-from envaudit.trial.runner import open_runner
+from envaudit.trial.runner import Runner
 
 SMALL = ("buffalo-gym", "buffalo_gym", "Buffalo-v0")
 MANY_IDS = "minigrid"
@@ -57,7 +58,8 @@ def run(bench: Bench) -> Iterator[Table]:
 def _plain_runsc(bundle: Path, source: Path, module: str, name: str) -> list[str]:
     """The trial's own root and packages, with a plain script in place of the guest."""
     limits = TrialLimits()
-    with open_runner(TrialRequest(), limits, silent) as runner:
+    with dependency_cache() as cache:
+        runner = Runner(Installer(folder=cache, limits=limits, progress=silent), TrialRequest())
         python = runner.install(Wanted(requirements=("gymnasium",)))
     task = runner.task("exercise", {}, python, {layout.SOURCE: source})
     write_bundle(bundle, task_spec(task, Monitor(limits)))

@@ -1,10 +1,12 @@
 """The benchmark must not flatter: how it scores alerts, and what it counts as a run."""
 
+import importlib
 import sys
 
 import click
 import pytest
 
+from benchmarks.__main__ import PARTS
 from benchmarks.accuracy import Alert, Result, summarise
 from benchmarks.corpus import read_table
 from benchmarks.harness import measure
@@ -36,3 +38,8 @@ def test_a_crash_is_not_a_fast_run():
 def test_memory_of_a_child_is_counted():
     child = "import subprocess, sys; subprocess.run([sys.executable, '-c', 'b\"x\" * 600 * 2**20'])"
     assert measure([sys.executable, "-c", child]).peak_mib > 600
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_each_part_still_fits_the_code_that_it_measures(part):
+    assert callable(importlib.import_module(f"benchmarks.{part}").run)
