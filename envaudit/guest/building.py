@@ -57,7 +57,6 @@ def install(wheel: str, target: str, known_digests: list[str]) -> bool:
                 _report_requirements(content.decode("utf-8", "replace"))
             member.filename = re.sub(r"^[^/]+\.data/(?:purelib|platlib)/(?=.)", "", member.filename)
             archive.extract(member, target)
-    os.remove(wheel)
     return generated
 
 

@@ -21,7 +21,7 @@ from .hints import Hints
 from .importing import extend_path
 from .processes import run_in_fork, wind_down
 from .random_source import RandomSource
-from .scenario import Build, Pickle, TrialInput
+from .scenario import Pickle, TrialInput
 
 # Exit codes by which a fork tells its parent what happened. The host reads the messages instead.
 SUCCEEDED, FAILED, GENERATED_CODE = 0, 70, 71
@@ -32,7 +32,7 @@ def prepare(scenario: TrialInput) -> None:
     # Code that is run from a checkout opens its data relative to the working folder.
     for name in scenario["linked"]:
         os.symlink(f"{scenario['root']}/{name}", f"{scenario['working_folder']}/{name}")
-    if scenario["build"]:
+    if scenario["build"] and not scenario["built_wheel"]:
         from .building import copy_source
 
         copy_source(scenario["build"])
@@ -66,7 +66,7 @@ class Trial:
 
     def run(self) -> None:
         Hints(self.scenario, self.origins).install()
-        self._install()
+        self.install()
         begin("import")
         self.coverage.watch()
         candidates = Discovery(self.scenario, self.origins, self.adapters).find()
@@ -86,23 +86,38 @@ class Trial:
         wind_down()
         say("done")
 
-    def _install(self) -> None:
+    def install(self) -> None:
         roots, build = self.scenario["import_roots"], self.scenario["build"]
         if build:
-            say("attempt", subject="build", id="")
+            from .building import install
+
             # Wheels often lack data files that the checkout has. So the wheel goes first on the
             # path only if the build generated code.
-            generated = self._in_fork(partial(self._build, build)) == GENERATED_CODE
+            if wheel := self.scenario["built_wheel"]:
+                is_there = os.path.exists(wheel)
+                generated = is_there and install(wheel, build["installed"], build["digests"])
+            else:
+                generated = self.build() == GENERATED_CODE
             installed = [build["installed"]]
             roots = installed + roots if generated else roots + installed
         begin("install")
         extend_path(roots, self.scenario["packages"])
 
-    def _build(self, build: Build) -> int:
+    def build(self, on_wheel: Callable[[str], None] | None = None) -> int:
+        say("attempt", subject="build", id="")
+        return self._in_fork(partial(self._build, on_wheel))
+
+    def _build(self, on_wheel: Callable[[str], None] | None) -> int:
         from .building import build_wheel, install
 
+        build = self.scenario["build"]
+        assert build
         begin("install")
-        generated = install(build_wheel(build), build["installed"], build["digests"])
+        wheel = build_wheel(build)
+        if on_wheel:
+            on_wheel(wheel)
+        generated = install(wheel, build["installed"], build["digests"])
+        os.remove(wheel)
         return GENERATED_CODE if generated else SUCCEEDED
 
     def _try_environments(self, candidates: list[Candidate]) -> None:

@@ -53,6 +53,7 @@ class Scenario(TypedDict):
     dependency_folders: list[str]
     own_packages: list[str]
     build: Build | None
+    built_wheel: str | None  # If the build has run already. The file is absent if it failed.
 
     adapters: dict[str, str]  # Each framework's adapter module, in order of precedence.
     import_first: list[str]  # Frameworks' modules, imported ahead of the submission.

@@ -31,6 +31,8 @@ def main() -> None:
 
     def work() -> None:
         decoys.close()  # Or the submission could read, and so remove, the inotify events.
+        if given["open_ended"]:
+            sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
         task.work(given)
 
     say("armed", python=sys.version.split()[0])
@@ -38,7 +40,7 @@ def main() -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
     if hasattr(task, "serve"):
         task.serve(given)
-    status = _wait(worker, given["scratch"])
+    status = _wait(worker, given["scratch"], decoys if given["open_ended"] else None)
     wait_for_stragglers(-1)
 
     for path in decoys.opened():
@@ -62,8 +64,11 @@ def _set_up_folders(given: dict[str, Any]) -> None:
     os.chdir(given["working_folder"])
 
 
-def _wait(worker: int, scratch: str) -> int:
-    """Wait for the worker, reaping orphans and reporting how full the disk gets."""
+def _wait(worker: int, scratch: str, decoys: DecoyWatch | None) -> int:
+    """Wait for the worker, reaping orphans and reporting how full the disk gets.
+
+    A run may never finish, so its `decoys` are reported as they are opened.
+    """
     peak = 0
     while True:
         pid, status = os.waitpid(-1, os.WNOHANG)
@@ -71,6 +76,8 @@ def _wait(worker: int, scratch: str) -> int:
         if used > peak:
             peak = used
             say("disk", bytes=used)
+        for path in decoys.opened() if decoys else ():
+            say("decoy-opened", path=path)
         if pid == worker:
             return status
         if not pid:

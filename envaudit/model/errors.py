@@ -1,5 +1,7 @@
 """Failures that the user is told about, as opposed to findings and gaps."""
 
+from envaudit.model.finding import Finding
+
 
 class EnvauditError(Exception):
     """envaudit could not do its job. `remedy` names what to do next."""
@@ -19,6 +21,17 @@ class UsageError(EnvauditError):
     """The operator asked for something wrong: a bad option, a missing path, an invalid policy."""
 
     exit_code = 2
+
+
+class SandboxViolation(EnvauditError):
+    """A sandboxed environment did what it may not do, and its run was ended."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, remedy: str, finding: Finding) -> None:
+        super().__init__(message, remedy)
+        self.args = message, remedy, finding  # So that it can be copied and pickled.
+        self.finding = finding
 
 
 class TargetError(EnvauditError):

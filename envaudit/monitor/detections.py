@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from envaudit.model.vocabulary import Capability, Phase
 from envaudit.monitor.guest_state import GuestState
@@ -54,6 +54,21 @@ class Detection:
             self.evidence[shorten(evidence)] = None
 
 
+@dataclass
+class _Streamed(Detection):
+    """Keeps one target. A further one, such as a program's child, is an action of its own."""
+
+    stream: list[Detection] = field(default_factory=list, repr=False, compare=False)
+
+    def add(self, target: str | None, evidence: str = "") -> None:
+        if self.targets:
+            further = replace(self, targets=set(), evidence={})
+            self.stream.append(further)
+            further.add(target, evidence)
+        else:
+            super().add(target, evidence)
+
+
 class DetectionLog:
     """The detections so far, and each thread's latest hints, which tie its events to a line."""
 
@@ -63,11 +78,17 @@ class DetectionLog:
         self._by_rule: dict[str, dict[tuple[object, ...], Detection]] = {}
         self._hints: dict[int, list[Hint]] = {}
         self._inherited: dict[int, Hint] = {}
+        self._stream: list[Detection] | None = None
         self.now = 0.0
         self.overflowed = False
 
     def all(self) -> list[Detection]:
         return [detection for kept in self._by_rule.values() for detection in kept.values()]
+
+    def stream(self) -> list[Detection]:
+        """From now on, merge and keep nothing: each action goes to this list, for its reader."""
+        self._stream = []
+        return self._stream
 
     def hint(self, tid: int, hint: Hint) -> None:
         """Keep a thread's latest hint of each kind, newest first."""
@@ -108,6 +129,11 @@ class DetectionLog:
     ) -> Detection:
         """Actions from one line with the same `same_as`, or else summary, are one detection."""
         summary = shorten(self._identity.neutral(summary))
+        if self._stream is not None:
+            self._stream.append(
+                _Streamed(rule, summary, moment, capability, 1, stream=self._stream)
+            )
+            return self._stream[-1]
         place = (moment.hint.path, moment.hint.line) if moment.hint else (None, None)
         key = (self.stable(rule, shorten(same_as or summary)), *place)
         kept = self._by_rule.setdefault(rule, {})

@@ -30,6 +30,12 @@ def findings_of(
     ] + _breaches(monitor, during)
 
 
+def finding_of(detection: Detection, monitor: Monitor, snapshot: Snapshot | None) -> Finding:
+    place = _place(detection, monitor)
+    code = _code_at(snapshot, [place])[place] if snapshot else ""
+    return _from_detection(detection, monitor, place, code, None)
+
+
 def _place(detection: Detection, monitor: Monitor) -> _Place:
     moment, hint = detection.moment, detection.moment.hint
     path = monitor.source_map.source_of(hint.path) if hint else None

@@ -55,6 +55,7 @@ class GuestState:
     message's sender, so a message from the wrong process or out of order is a violation."""
 
     limits: TrialLimits
+    most_attempts: int = MOST_ENTRIES
     python: str | None = None
     """The guest's version, known once its supervisor is ready."""
     phase: Phase = Phase.INSTALL
@@ -158,7 +159,7 @@ class GuestState:
                 self.found.setdefault(message.id, message)
             case messages.AttemptStarted(subject, name) if (subject, name) not in self.attempts:
                 known = subject != "environment" or name in self.found
-                if not known or len(self.attempts) >= MOST_ENTRIES:
+                if not known or len(self.attempts) >= self.most_attempts:
                     return False
                 self.end_call(now)
                 self.current = self.attempts[subject, name] = Attempt(subject, name)

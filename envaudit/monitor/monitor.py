@@ -41,6 +41,9 @@ class Breach:
 class Monitor(Listener):
     """All that was seen of one task. It can span several sandboxes, if one had to be restarted."""
 
+    is_open_ended = False
+    """True for a run: no totals apply, and its caller times each call, not the guest's messages."""
+
     def __init__(
         self,
         limits: TrialLimits,
@@ -54,10 +57,10 @@ class Monitor(Listener):
         self.model_port = identity.model_port if serves_model else None
         self.guest = GuestState(limits)
         self.detections = DetectionLog(self.guest, identity)
-        self._programs = ProgramMonitor(self.detections)
+        self.programs = ProgramMonitor(self.detections)
         self._network = NetworkMonitor(self.detections, self.model_port)
         self.files = FileMonitor(
-            self.detections, identity, self.source_map, self._programs.program_of
+            self.detections, identity, self.source_map, self.programs.program_of
         )
         self._syscalls = {call.name: call for call in syscalls().values()}
         self.reached: set[tuple[Capability, str, int]] = set()
@@ -106,6 +109,8 @@ class Monitor(Listener):
         """Keep the limits that rest on the guest's messages."""
         if self.guest.disk_bytes >= self.limits.disk_mib * MIB:
             raise disk_full(self.limits.disk_mib)
+        if self.is_open_ended and self.guest.python is not None:
+            return
         limit, allowed = self.guest.call_limit
         elapsed = seconds - self.guest.call_started
         if self.guest.python is None and elapsed > START_SECONDS:
@@ -127,7 +132,7 @@ class Monitor(Listener):
 
     def finish(self) -> None:
         self.guest.end_call(self.usage.seconds)
-        self._programs.finish()
+        self.programs.finish()
 
     def _on_message(self, event: events.Said, now: float) -> None:
         message = messages.parse(event.payload)
@@ -167,15 +172,15 @@ class Monitor(Listener):
 
     def _on_process_event(self, event: events.Cloned | events.Exited | events.Executed) -> None:
         if isinstance(event, events.Executed):
-            self._programs.executed(event)
+            self.programs.executed(event)
         elif isinstance(event, events.Cloned):
             is_process = event.child_pid != event.pid
             if is_process and not self.guest.claims_fork(event.pid, event.child_pid):
-                self._programs.forked(event)
+                self.programs.forked(event)
         else:
             self.detections.forget_hints(event.tid)
             if event.tid == event.pid:
-                self._programs.exited(event.pid)
+                self.programs.exited(event.pid)
 
     def _on_call(self, event: events.Called) -> None:
         call = self._syscalls[event.name]
@@ -202,4 +207,4 @@ class Monitor(Listener):
     def _unreadable(self, event: events.Unreadable) -> None:
         self.lost[f"gVisor did not report the path given to `{event.name}`"] += 1
         if self._syscalls[event.name].role is Role.EXECUTE:
-            self._programs.executed_unreadably(event)
+            self.programs.executed_unreadably(event)

@@ -77,7 +77,17 @@ class ProgramMonitor:
     def exited(self, pid: int) -> None:
         process = self._processes.pop(pid, None)
         if process and process.forked:
-            self._detections.record("trial-process", "Forked a process", process.forked).add(None)
+            self._report_fork(process.forked)
+
+    def report_forks(self, before: float) -> None:
+        """Do not wait for the end of those that were forked before then and have run nothing."""
+        for process in self._processes.values():
+            if process.forked and process.forked.seconds < before:
+                self._report_fork(process.forked)
+                process.forked = None
+
+    def _report_fork(self, moment: Moment) -> None:
+        self._detections.record("trial-process", "Forked a process", moment).add(None)
 
     def finish(self) -> None:
         for pid in list(self._processes):

@@ -37,6 +37,7 @@ class Task:
 
 def task_spec(task: Task, monitor: Monitor) -> SandboxSpec:
     identity, limits = monitor.identity, monitor.limits
+    totals = ("output_mib", "events", "cpu_seconds", "total_seconds")
     spec = python_spec(
         task.interpreter,
         f"from {GUEST_PACKAGE}.supervisor import main; main()",
@@ -44,10 +45,7 @@ def task_spec(task: Task, monitor: Monitor) -> SandboxSpec:
             memory_mib=limits.memory_mib,
             disk_mib=limits.disk_mib,
             processes=limits.processes,
-            output_mib=limits.output_mib,
-            events=limits.events,
-            cpu_seconds=limits.cpu_seconds,
-            total_seconds=limits.total_seconds,
+            **{name: getattr(limits, name) for name in totals if not monitor.is_open_ended},
         ),
         mounts=task.mounts,
         variables={
@@ -78,7 +76,7 @@ def run_task(
     try:
         with timed(log, "The task %s", task.module), session:
             try:
-                session.send(_first_request(task, monitor))
+                session.send(first_request(task, monitor))
                 _receive_result(session, guest, result)
             except ProgramExited:
                 if guest.python is None:
@@ -101,7 +99,7 @@ def _receive_result(session: Session, guest: GuestState, result: IO[bytes] | Non
             result.write(reply)
 
 
-def _first_request(task: Task, monitor: Monitor) -> bytes:
+def first_request(task: Task, monitor: Monitor) -> bytes:
     identity = monitor.identity
     sandbox = {
         "task": task.module,
@@ -114,6 +112,7 @@ def _first_request(task: Task, monitor: Monitor) -> bytes:
         "decoy_values": list(identity.tokens),
         "marker": identity.marker,
         "model_port": monitor.model_port,
+        "open_ended": monitor.is_open_ended,
     }
     # Not msgspec's encoder, which refuses file names that are not UTF-8, and loses NaN.
     return json.dumps({"sandbox": sandbox, "input": msgspec.to_builtins(task.input)}).encode()

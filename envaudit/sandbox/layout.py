@@ -5,7 +5,8 @@ PYTHON = "/opt/python"
 PACKAGES = "/opt/site-packages"  # dill, for one, tells libraries from scripts by this name.
 BUILD_TOOLS = "/opt/build-tools"
 SOURCE = "/opt/src"
-RESERVED = (HARNESS, PYTHON, PACKAGES, BUILD_TOOLS, SOURCE)
+BUILT_WHEEL = "/opt/built.whl"
+RESERVED = (HARNESS, PYTHON, PACKAGES, BUILD_TOOLS, SOURCE, BUILT_WHEEL)
 
 # One sized tmpfs holds all that can be written, so that the disk limit is one number.
 SCRATCH = "/tmp"

@@ -32,6 +32,8 @@ class Plan:
     inventory: Inventory
     request: TrialRequest
     limits: TrialLimits
+    prebuilt: bool = False
+    """The build ran in an earlier sandbox. Its wheel, if it gave one, is at `BUILT_WHEEL`."""
 
     @cached_property
     def root(self) -> str:
@@ -111,6 +113,7 @@ class Plan:
             "dependency_folders": [*packages, layout.BUILD_TOOLS],
             "own_packages": [*self._top_level, *filter(None, [project.root_package])],
             "build": build_settings(self.snapshot, self.root) if self.builds else None,
+            "built_wheel": layout.BUILT_WHEEL if self.prebuilt else None,
             "adapters": {f.name: f.adapter for f in by_precedence if f.adapter},
             "import_first": [m for m in first if m.partition(".")[0] in self.imports],
             "modules": [self._source(module, path) for path, module in self._modules().items()],

@@ -1,10 +1,23 @@
 """Running a task on the submission, with the interpreter and packages that the operator chose."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from envaudit.dependencies.build_system import build_tool_choices
 from envaudit.dependencies.installer import Installer
-from envaudit.dependencies.requirements import Wanted
+from envaudit.dependencies.requirements import (
+    Wanted,
+    applies,
+    index_requirement,
+    name_of,
+    spelled,
+    undeclared_build_tool,
+)
+from envaudit.guest.scenario import Scenario
 from envaudit.model.dependencies import Lock
 from envaudit.model.errors import UsageError
 from envaudit.model.progress import Progress
@@ -16,6 +29,8 @@ from envaudit.sandbox.gvisor.runsc import find_runsc
 from envaudit.sandbox.interpreter import Interpreter, chosen_interpreter, own_interpreter
 from envaudit.trial.plan import Plan
 
+MOST_UNDECLARED_TOOLS = 3
+
 
 @dataclass(frozen=True)
 class Installation:
@@ -24,6 +39,16 @@ class Installation:
     interpreter: Interpreter
     packages: dict[str, Path]
     """The host's folders of packages, by their path in the sandbox."""
+    lock: Lock
+
+
+class Attempts(NamedTuple):
+    """The monitor of each sandbox that it took to install a submission, and what the last ran."""
+
+    monitors: list[Monitor]
+    task: Task
+    scenario: Scenario
+    wanted: Wanted
     lock: Lock
 
 
@@ -54,6 +79,45 @@ class Runner:
         return Task(
             module, input, python.interpreter, mounts | python.packages, self.request.rootfs
         )
+
+    def run_until_installed(
+        self, plan: Plan, module: str, attempt: Callable[[Task], Monitor]
+    ) -> Attempts:
+        """Run once, and again if the build failed with today's tools or named more requirements."""
+        monitors: list[Monitor] = []
+        wanted = plan.wanted()[0]
+        tool_choices = build_tool_choices(plan.snapshot.project)[0]
+        requirements_known = False
+        while True:
+            mounts = {plan.root: plan.snapshot.root}
+            if plan.builds:
+                mounts[layout.BUILD_TOOLS] = self.installer.build_tools(tool_choices[0])
+            python = self.install(wanted)
+            scenario = plan.scenario(list(python.packages))
+            task = self.task(module, scenario, python, mounts)
+            monitors.append(monitor := attempt(task))
+            build = monitor.guest.attempts.get(("build", ""))
+            further = () if requirements_known else _further_requirements(monitor, wanted, plan)
+            problem = build.problem if build and not monitor.breach else None
+            tool = undeclared_build_tool(problem.missing_module, wanted) if problem else None
+            if tool and tool not in tool_choices[0] and len(monitors) <= MOST_UNDECLARED_TOOLS:
+                tool_choices = [(*choice, tool) for choice in tool_choices]
+            elif problem and tool_choices[1:]:
+                tool_choices = tool_choices[1:]
+            elif build and not monitor.breach and further:
+                wanted = replace(wanted, requirements=wanted.requirements + further)
+                requirements_known = True
+            else:
+                return Attempts(monitors, task, scenario, wanted, python.lock)
+
+
+def _further_requirements(monitor: Monitor, wanted: Wanted, plan: Plan) -> tuple[str, ...]:
+    """Those that only the build could tell, because `setup.py` computes them."""
+    known = {name_of(text) for text in wanted.requirements}
+    own = index_requirement(plan.snapshot.project.name or "")
+    known |= {name_of(own)} if own else set()
+    told = filter(None, map(index_requirement, monitor.guest.requires))
+    return tuple(spelled(r) for r in told if applies(r) and name_of(r) not in known)
 
 
 class ProgressMonitor(Monitor):

@@ -1,0 +1,151 @@
+"""From a target to live sandboxes: its snapshot, approval, packages and profile."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from envaudit.dependencies.installer import Installer, dependency_cache
+from envaudit.intake import open_snapshot
+from envaudit.model.finding import Finding
+from envaudit.model.progress import silent
+from envaudit.model.snapshot import Snapshot
+from envaudit.model.trial import TrialRequest
+from envaudit.model.vocabulary import Action
+from envaudit.monitor.task import Task, first_request, task_spec
+from envaudit.policy import Policy
+from envaudit.policy.grants import Grants
+from envaudit.policy.verdict import decide
+from envaudit.run.installation import Submission, install_submission
+from envaudit.run.monitor import Allows, InertOutput, RunMonitor
+from envaudit.sandbox.gvisor.runsc import Runsc
+from envaudit.sandbox.limits import LimitExceeded, SessionEnded
+from envaudit.sandbox.session import START_SECONDS, ProgramExited, Session
+from envaudit.trial.plan import Plan
+from envaudit.trial.results.environments import describe_status
+from envaudit.trial.runner import Runner
+
+
+class Run:
+    """One monitored sandbox, for the length of a `with` block. A call that raises has ended it.
+
+    A call raises `SandboxViolation` for what the profile does not allow, and `SessionEnded` for a
+    hang, a crash or a limit. Leaving the block raises what no call has raised yet.
+    """
+
+    def __init__(self, runsc: Runsc, task: Task, monitor: RunMonitor) -> None:
+        self.monitor = monitor
+        self._first_request = first_request(task, monitor)
+        self._session = Session(runsc, task_spec(task, monitor), monitor, usage=monitor.usage)
+        self._has_failed = False
+
+    def __enter__(self) -> Self:
+        with ExitStack() as cleanup:
+            cleanup.enter_context(self._session)
+            self.send(self._first_request, START_SECONDS)
+            cleanup.pop_all()
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self._session.__exit__(error_type)
+        if not (error_type or self._has_failed):
+            self.monitor.finish()
+
+    def send(self, data: bytes, seconds: float = math.inf) -> None:
+        try:
+            self._session.send(data, seconds)
+        except Exception as error:
+            raise self._explained(error) from None
+
+    def receive(self, seconds: float = math.inf) -> bytes:
+        """Raises `ProgramExited` once the task ends. `monitor.guest.worker_status` says how."""
+        try:
+            return self._checked(self._session.receive(seconds))
+        except Exception as error:
+            raise self._explained(error) from None
+
+    def request(self, data: bytes, seconds: float = math.inf) -> bytes:
+        try:
+            return self._checked(self._session.request(data, seconds))
+        except Exception as error:
+            raise self._explained(error) from None
+
+    def _checked(self, reply: bytes) -> bytes:
+        self.monitor.installing = False
+        if not reply and self.monitor.guest.worker_status is not None:
+            raise ProgramExited("The supervisor has sent its last reply.")
+        return reply
+
+    def _explained(self, error: Exception) -> Exception:
+        guest, is_first = self.monitor.guest, not self._has_failed
+        self._has_failed = True
+        if isinstance(error, ProgramExited) and guest.python is None:
+            return self._session.failure_to_start()
+        if isinstance(error, ProgramExited) and guest.worker_status is not None:
+            if is_first:
+                self.monitor.finish()
+            return ProgramExited(f"The sandboxed program {describe_status(guest.worker_status)}.")
+        if isinstance(error, LimitExceeded):
+            error.remedy = f"If that is expected, raise `[trial] {error.limit}` in the policy."
+        return error
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A submission that is ready to run, in as many sandboxes as are wanted."""
+
+    plan: Plan
+    packages: list[str]
+    """The folders of packages inside the sandbox, for `plan.scenario`."""
+    allows: Allows
+    _runner: Runner
+    _submission: Submission
+
+    @contextmanager
+    def start(
+        self, module: str, input: object, *, output: Callable[[bytes], None] | None = None
+    ) -> Iterator[Run]:
+        """Run a task of `guest/`. Unless `output` takes them, its prints go to stderr, inert."""
+        submission, printer = self._submission, InertOutput()
+        task = self._runner.task(module, input, submission.python, submission.mounts)
+        monitor = RunMonitor(self.plan, self.allows, output or printer)
+        try:
+            with Run(self._runner.runsc, task, monitor) as run:
+                yield run
+        finally:
+            printer.flush()
+
+
+@contextmanager
+def prepare(
+    target: str,
+    *,
+    request: TrialRequest,
+    policy: Policy,
+    store: str | None = None,
+    keys: Sequence[Path] = (),
+) -> Iterator[Prepared]:
+    """With `store` and `keys`, the target's approval says what it may do. Else `policy` does."""
+    if store or keys:
+        raise SessionEnded("Approvals are not held to yet.")
+    with open_snapshot(target, policy.input) as snapshot, dependency_cache() as cache:
+        installer = Installer(
+            folder=cache, limits=policy.trial, progress=silent, known=policy.registry.known
+        )
+        allows = _by_policy(policy, snapshot)
+        runner = Runner(installer, request)
+        submission = install_submission(snapshot, runner, policy, allows, policy.digest)
+        yield Prepared(
+            submission.plan, list(submission.python.packages), allows, runner, submission
+        )
+
+
+def _by_policy(policy: Policy, snapshot: Snapshot) -> Allows:
+    grants = Grants(policy.grants, snapshot)
+
+    def allows(finding: Finding, installing: bool) -> bool:
+        return decide(finding, policy, grants).action is Action.NOTE
+
+    return allows
