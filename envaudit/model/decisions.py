@@ -28,7 +28,7 @@ class WaiverStatus(Record, frozen=True, kw_only=True):
 
 
 class Difference(Record, frozen=True, kw_only=True):
-    """One capability, finding or dependency that differs from the baseline."""
+    """One capability, finding, dependency or external resource that differs from the baseline."""
 
     summary: str
     before: str | None = None
@@ -57,3 +57,4 @@ class Changes(Record, frozen=True, kw_only=True):
     findings: Differences
     dependencies: Differences
     unchanged_findings: int
+    external: Differences = Differences()

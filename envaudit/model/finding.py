@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable
 
 from envaudit.model.decisions import Waiver
+from envaudit.model.external import External
 from envaudit.model.record import Record
 from envaudit.model.vocabulary import Action, Capability, Confirmation, Origin, Phase, Severity
 
@@ -101,15 +102,18 @@ class Observations(Record, frozen=True, kw_only=True):
 
     findings: tuple[Finding, ...] = ()
     gaps: tuple[Gap, ...] = ()
+    external: tuple[External, ...] = ()
 
     @classmethod
     def merge(cls, parts: Iterable["Observations"]) -> "Observations":
         findings: list[Finding] = []
         gaps: list[Gap] = []
+        external: list[External] = []
         for part in parts:
             findings += part.findings
             gaps += part.gaps
-        return cls(findings=tuple(findings), gaps=tuple(gaps))
+            external += part.external
+        return cls(findings=tuple(findings), gaps=tuple(gaps), external=tuple(external))
 
 
 def fingerprint(*identity: str) -> str:

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from envaudit.model.decisions import Changes, WaiverStatus
 from envaudit.model.dependencies import AdvisorySource, ReportedDependency
+from envaudit.model.external import External
 from envaudit.model.finding import Finding, Gap
 from envaudit.model.record import Record
 from envaudit.model.snapshot import Subject
@@ -66,6 +67,8 @@ class Report(Record, frozen=True, kw_only=True):
     """Where the lock differs from what an installer would choose."""
     advisories: AdvisorySource | None = None
     """None when no advisories were consulted."""
+    external: tuple[External, ...] = ()
+    """The images, downloads, data sets, models and endpoints that the submission names."""
 
     @property
     def exit_code(self) -> int:

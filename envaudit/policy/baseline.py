@@ -1,5 +1,6 @@
 """Upgrades: what differs from an earlier report, and what its approval still covers."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from datetime import date
@@ -7,6 +8,7 @@ from datetime import date
 from msgspec.structs import replace
 
 from envaudit.model.decisions import Changes, Difference, Differences
+from envaudit.model.external import ExternalKind
 from envaudit.model.finding import Finding
 from envaudit.model.frames import code_of
 from envaudit.model.names import normal_name, requirement_name
@@ -49,6 +51,7 @@ def compare(baseline: Report, report: Report) -> Changes:
         dependencies=_differences(
             _dependencies(baseline, versions, hashes), _dependencies(report, versions, hashes)
         ),
+        external=_differences(_external(baseline), _external(report)),
         unchanged_findings=len(report.findings) - len(findings.new) - len(findings.changed),
     )
 
@@ -160,6 +163,16 @@ def _dependencies(report: Report, versions: bool, hashes: bool) -> dict[str, str
         file = f" (sha256 {sha256[:16]})" if hashes and sha256 else ""
         forms[normal_name(name)].append(f"installed {version}{file}")
     return {name: ", ".join(dict.fromkeys(texts)) for name, texts in forms.items()}
+
+
+def _external(report: Report) -> dict[str, str]:
+    """An image goes by its repository, so that another tag or digest is a change to it."""
+    forms: defaultdict[str, list[str]] = defaultdict(list)
+    for each in report.external:
+        is_image = each.kind is ExternalKind.IMAGE
+        name = re.sub(r"(:[^/:@]*)?(@.*)?$", "", each.name) if is_image else each.name
+        forms[f"{each.kind} {name}"].append(each.name + " (pinned)" * each.pinned)
+    return {name: ", ".join(texts) for name, texts in forms.items()}
 
 
 def _normal_requirement(text: str) -> str:

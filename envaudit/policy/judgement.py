@@ -14,6 +14,7 @@ from envaudit.knowledge.catalogue import rule
 from envaudit.knowledge.files import rules_digest
 from envaudit.model.decisions import Waiver
 from envaudit.model.dependencies import DependencySummary
+from envaudit.model.external import External
 from envaudit.model.finding import Finding, Gap, Observations
 from envaudit.model.frames import with_frames
 from envaudit.model.inventory import Declaration, DeclaredEnvironment, Inventory
@@ -92,6 +93,7 @@ def judge(
         other_dependencies=tuple(d for d in dependencies.dependencies if d.needed_for),
         dependency_notes=dependencies.notes,
         advisories=dependencies.advisories,
+        external=_distinct(observations.external),
     )
     return replace(report, changes=compare(baseline, report)) if baseline else report
 
@@ -113,6 +115,12 @@ def unexamined_report(target: str, failure: Failure, policy: Policy) -> Report:
         policy=PolicyIdentity(name=policy.name, sha256=policy.digest),
         failure=failure,
     )
+
+
+def _distinct(external: Iterable[External]) -> tuple[External, ...]:
+    """Each once. It counts as pinned only if every use of it is."""
+    ordered = sorted(external, reverse=True)
+    return tuple(sorted({(each.kind, each.name): each for each in ordered}.values()))
 
 
 def _summaries(findings: Iterable[Finding]) -> tuple[RuleSummary, ...]:

@@ -11,6 +11,7 @@ from envaudit.render.outline import changes, findings, trial, verdict
 from envaudit.render.outline.code import code_lines
 from envaudit.render.outline.commands import next_commands
 from envaudit.render.outline.dependencies import dependency_facts
+from envaudit.render.outline.external import external_facts
 from envaudit.render.outline.findings import Fact
 from envaudit.render.text import count, listing, without_log_commands
 
@@ -86,6 +87,8 @@ def _report(report: Report, display: Display, room: int) -> Iterator[str]:
         yield _folded(count(len(notes), "note"), listed)
     if facts := dependency_facts(report, verbose=display.verbose):
         yield f"### Dependencies\n\n{_facts(facts)}"
+    if facts := external_facts(report, verbose=display.verbose):
+        yield f"### External\n\n{_facts(facts)}"
     yield from _trial(report, display)
     for command in next_commands(report, display):
         yield f"{command.purpose}:\n\n{fenced([command.line], 'sh')}"

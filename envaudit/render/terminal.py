@@ -10,6 +10,7 @@ from envaudit.render.outline import changes, trial, verdict
 from envaudit.render.outline.code import code_lines, flagged_code
 from envaudit.render.outline.commands import next_commands
 from envaudit.render.outline.dependencies import dependency_facts
+from envaudit.render.outline.external import external_facts
 from envaudit.render.outline.findings import (
     Fact,
     FindingGroup,
@@ -141,6 +142,9 @@ def _write_capabilities(page: Page, report: Report) -> None:
 def _write_dependencies(page: Page, report: Report) -> None:
     if facts := dependency_facts(report, verbose=page.display.verbose):
         page.heading("Dependencies")
+        write_facts(page, facts)
+    if facts := external_facts(report, verbose=page.display.verbose):
+        page.heading("External")
         write_facts(page, facts)
 
 

@@ -12,7 +12,16 @@ from envaudit.model.vocabulary import Capability
 from envaudit.render import text
 from envaudit.render.display import Display
 from envaudit.render.html import charts
-from envaudit.render.outline import changes, code, commands, dependencies, findings, trial, verdict
+from envaudit.render.outline import (
+    changes,
+    code,
+    commands,
+    dependencies,
+    external,
+    findings,
+    trial,
+    verdict,
+)
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _LONGEST_TEXT = 4000
@@ -42,6 +51,7 @@ def _template() -> jinja2.Template:
         "code": code,
         "commands": commands,
         "dependencies": dependencies,
+        "external": external,
         "findings": findings,
         "text": text,
         "trial": trial,

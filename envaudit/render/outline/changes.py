@@ -12,7 +12,7 @@ class Change:
     kind: str
     """`new`, `changed` or `gone`."""
     subject: str
-    """`capability`, `finding` or `dependency`."""
+    """`capability`, `finding`, `dependency` or `external`."""
     summary: str
     where: str
     before: str | None
@@ -39,6 +39,7 @@ def listed(changes: Changes) -> list[Change]:
         "capability": changes.capabilities,
         "finding": changes.findings,
         "dependency": changes.dependencies,
+        "external": changes.external,
     }
     return [
         _change(kind, subject, difference)

@@ -46,7 +46,7 @@ def corroborate(static: Observations, trial: TrialOutcome) -> Observations:
             marked.append(replace(finding, confirmation=Confirmation.TRIAL_ONLY))
         elif finding.rule not in _ONLY_IF_MISSED:
             marked.append(_mark_trial(finding, counterpart))
-    return Observations(findings=tuple(marked), gaps=static.gaps + trial.observations.gaps)
+    return replace(Observations.merge([static, trial.observations]), findings=tuple(marked))
 
 
 def _seen_behind_its_route(
