@@ -9,11 +9,35 @@ internal.
 
 __version__ = "0.2.0.dev0"
 
-__all__ = ["EnvauditError", "Report", "UsageError", "Verification", "scan", "verify", "vet"]
+__all__ = [
+    "EnvauditError",
+    "EnvironmentRaised",
+    "Report",
+    "SandboxViolation",
+    "UsageError",
+    "Verification",
+    "make",
+    "make_vec",
+    "scan",
+    "verify",
+    "vet",
+]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from envaudit.api import EnvauditError, Report, UsageError, Verification, scan, verify, vet
+    from envaudit.api import (
+        EnvauditError,
+        EnvironmentRaised,
+        Report,
+        SandboxViolation,
+        UsageError,
+        Verification,
+        make,
+        make_vec,
+        scan,
+        verify,
+        vet,
+    )
 else:
 
     def __getattr__(name):

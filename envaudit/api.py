@@ -4,10 +4,11 @@ import os
 from collections.abc import Iterable, Mapping
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from envaudit.model.dependencies import DependencyRequest
-from envaudit.model.errors import EnvauditError, UsageError
+from envaudit.model.errors import EnvauditError, EnvironmentRaised, SandboxViolation, UsageError
+from envaudit.model.names import is_remote
 from envaudit.model.report import Report
 from envaudit.model.trial import TrialRequest
 from envaudit.policy import load_policy
@@ -16,7 +17,22 @@ from envaudit.registry.verification import Verification
 from envaudit.worker.job import Failed, Job
 from envaudit.worker.process import run_job
 
-__all__ = ["EnvauditError", "Report", "UsageError", "Verification", "scan", "verify", "vet"]
+if TYPE_CHECKING:
+    from envaudit.run.recipe import Recipe
+
+__all__ = [
+    "EnvauditError",
+    "EnvironmentRaised",
+    "Report",
+    "SandboxViolation",
+    "UsageError",
+    "Verification",
+    "make",
+    "make_vec",
+    "scan",
+    "verify",
+    "vet",
+]
 
 StrPath = str | os.PathLike[str]
 
@@ -50,14 +66,12 @@ def vet(
     advisories: StrPath | None = None,
 ) -> Report:
     """Scan a submission and try it in gVisor. Raises `EnvauditError` when there is no verdict."""
-    if python is not None and not os.path.isfile(python):
-        raise UsageError(f"There is no interpreter {os.fspath(python)!r}.", "Give its path.")
     if python is not None and (as_of or locked):
         raise UsageError("`python` installs nothing, so `as_of` and `locked` do not apply.")
     request = TrialRequest(
         environments=(environments,) if isinstance(environments, str) else tuple(environments),
         env_kwargs=None if env_kwargs is None else dict(env_kwargs),
-        python=None if python is None else Path(os.path.abspath(python)),
+        python=None if python is None else Path(_interpreter(python)),
     )
     dependencies = DependencyRequest.of(as_of=as_of, locked=locked, advisories=advisories)
     return _examine(target, policy, request, dependencies, timeout)
@@ -75,11 +89,87 @@ def verify(
     """Check that these exact bytes are approved. The result is false when they are not."""
     return verification.verify(
         _target(target),
-        keys=[Path(keys)] if isinstance(keys, str | os.PathLike) else list(map(Path, keys)),
+        keys=_paths(keys),
         store=None if store is None else os.fspath(store),
         attestation_file=None if attestation is None else Path(attestation),
         revocation_list=None if revocation_list is None else Path(revocation_list),
         limits=load_policy(policy).input,
+    )
+
+
+def make(
+    target: StrPath,
+    id: str | None = None,
+    *,
+    env_kwargs: Mapping[str, Any] | None = None,
+    policy: StrPath | None = None,
+    store: StrPath | None = None,
+    keys: StrPath | Iterable[StrPath] | None = None,
+    render_mode: str | None = None,
+    requirements: Iterable[str] = (),
+    python: StrPath | None = None,
+) -> Any:
+    """A Gymnasium `Env`, or a PettingZoo environment, whose code runs in the sandbox."""
+    from envaudit.run import making
+
+    return making.make(
+        _recipe(target, id, env_kwargs, policy, store, keys, render_mode, requirements, python)
+    )
+
+
+def make_vec(
+    target: StrPath,
+    id: str | None = None,
+    *,
+    num_envs: int,
+    env_kwargs: Mapping[str, Any] | None = None,
+    policy: StrPath | None = None,
+    store: StrPath | None = None,
+    keys: StrPath | Iterable[StrPath] | None = None,
+    render_mode: str | None = None,
+    requirements: Iterable[str] = (),
+    python: StrPath | None = None,
+    autoreset_mode: Any = "NextStep",
+    sandboxes: int | None = None,
+) -> Any:
+    """A Gymnasium `VectorEnv` whose environments run in sandboxes, by default one for each core."""
+    from envaudit.run import making
+
+    recipe = _recipe(target, id, env_kwargs, policy, store, keys, render_mode, requirements, python)
+    return making.make_vec(recipe, num_envs, sandboxes, autoreset_mode)
+
+
+def _recipe(
+    target: StrPath,
+    id: str | None,
+    env_kwargs: Mapping[str, Any] | None,
+    policy: StrPath | None,
+    store: StrPath | None,
+    keys: StrPath | Iterable[StrPath] | None,
+    render_mode: str | None,
+    requirements: Iterable[str],
+    python: StrPath | None,
+) -> "Recipe":
+    """Paths become absolute, since a copy may be made in another working folder."""
+    from envaudit.run.recipe import Recipe
+
+    target, kwargs = _target(target), dict(env_kwargs or {})
+    if store is not None and "://" not in os.fspath(store):
+        store = os.path.abspath(store)
+    if id is not None and not isinstance(id, str):
+        raise UsageError(f"`id` must be text, not {id!r}.", "Give an id or `module:callable`.")
+    given_mode = kwargs.pop("render_mode", None)
+    return Recipe(
+        target=target if is_remote(target) or not target else os.path.abspath(target),
+        id=id,
+        policy=load_policy(policy),
+        store=None if store is None else os.fspath(store),
+        keys=tuple(map(os.path.abspath, _paths(() if keys is None else keys))),
+        requirements=(requirements,) if isinstance(requirements, str) else tuple(requirements),
+        python=None if python is None else _interpreter(python),
+        render_mode=render_mode or given_mode,
+        max_episode_steps=kwargs.pop("max_episode_steps", None),
+        env_kwargs=kwargs,
     )
 
 
@@ -111,3 +201,13 @@ def _examine(
 def _target(target: StrPath) -> str:
     """A path object is always a path, even if an uploader called the file `pypi:something`."""
     return target if isinstance(target, str) else os.path.abspath(target)
+
+
+def _paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
+
+
+def _interpreter(python: StrPath) -> str:
+    if not os.path.isfile(python):
+        raise UsageError(f"There is no interpreter {os.fspath(python)!r}.", "Give its path.")
+    return os.path.abspath(python)

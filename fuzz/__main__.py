@@ -8,13 +8,13 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["envaudit"]):
-    from fuzz import checks, trial
+    from fuzz import checks, replies, trial
 
 from fixtures.pickles import hostile
 
 LABELLED = Path(hostile.__file__).with_name("labelled")
 TARGETS = {"pickle": checks.check_against_cpython, "containers": checks.check_walk}
-TARGETS |= trial.TARGETS
+TARGETS |= trial.TARGETS | {"replies": replies.check_reply}
 
 
 def main():
@@ -25,6 +25,8 @@ def main():
     found = "fuzz/found/"
     if sys.argv[1] in trial.TARGETS:
         seeds, found = trial.seeds(sys.argv[1]), f"fuzz/found-{sys.argv[1]}/"
+    elif sys.argv[1] == "replies":
+        seeds, found = replies.seeds(), "fuzz/found-replies/"
     Path(found).mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as corpus:
         for name, content in seeds.items():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import sys
+import traceback
 from contextlib import suppress
 from functools import partial
 from typing import Any, Callable, NamedTuple
@@ -37,6 +38,8 @@ class Discovery:
         self._adapters = adapters
         self._own_packages = set(scenario["own_packages"])
         self._failed_packages: list[str] = []
+        self.failures: list[str] = []
+        """The traceback of each import that failed."""
 
     def find(self) -> list[Candidate]:
         built_in = self._built_in()
@@ -92,6 +95,11 @@ class Discovery:
         module, colon, rest = name.partition(":")
         if colon and "-" in rest and all(candidate.id != name for candidate in registered):
             self._guarded(module, partial(importlib.import_module, module))  # `module:Name-v0`
+            registered = self._registered()
+        if not colon and all(candidate.id != name for candidate in registered):
+            for framework in ("gymnasium", "gym"):  # It may be a built-in id of a dependency.
+                with suppress(Exception):
+                    importlib.import_module(framework)
             registered = self._registered()
         for candidate in registered:
             if candidate.id in (name, rest):
@@ -165,6 +173,7 @@ class Discovery:
         try:
             action()
         except BaseException as error:
+            self.failures.append(traceback.format_exc())
             if name.endswith("__init__.py"):
                 self._failed_packages.append(name[: -len("__init__.py")])
             say("failed", subject="import", name=name, problem=self._origins.describe(error))

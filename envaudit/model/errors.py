@@ -40,3 +40,16 @@ class TargetError(EnvauditError):
 
 class SandboxError(EnvauditError):
     """There is no working gVisor."""
+
+
+class EnvironmentRaised(EnvauditError):
+    """A sandboxed environment raised an exception. All that is known of it is inert text."""
+
+    def __init__(self, message: str, error_type: str = "", traceback: str = "") -> None:
+        super().__init__(message)
+        self.args = (message, error_type, traceback)
+        self.error_type = error_type
+        self.traceback = traceback
+
+    def __str__(self) -> str:
+        return f"{self.message}\n\nIn the sandbox:\n{self.traceback}"

@@ -15,12 +15,16 @@ from typing import Any, Callable, Iterable, NamedTuple, Sequence
 from ..actions import Actions
 
 RENDER_MODES = ("rgb_array", "ansi")  # Those that need no screen.
+ANY_RENDER_MODE = "*"
+NO_STEP_LIMIT = 2**62
 
 
 class Options(NamedTuple):
     env_kwargs: dict[str, Any]  # The operator's arguments for constructors.
     root: str  # The submission's folder.
     model_port: int | None  # Where a model answers on the loopback, if the framework calls one.
+    render_mode: str | None = ANY_RENDER_MODE
+    max_episode_steps: int | None = None  # In place of the registered limit. -1 is no limit.
 
 
 class Registration(NamedTuple):
@@ -100,6 +104,11 @@ class BaseAdapter:
     def build(self, creator: Any, make: Callable[..., Any]) -> Any:
         """Call `make` with `env_kwargs`, and with a render mode if `creator` works with one."""
         metadata, kwargs = getattr(creator, "metadata", None), self.options.env_kwargs
+        if (wanted := self.options.render_mode) != ANY_RENDER_MODE:
+            # In the old API the mode is an argument of `render`.
+            is_old = isinstance(metadata, dict) and "render.modes" in metadata
+            takes_it = wanted and not is_old and accepts(creator, "render_mode")
+            return make(render_mode=wanted, **kwargs) if takes_it else make(**kwargs)
         if isinstance(metadata, dict):
             modes = [mode for mode in RENDER_MODES if mode in (metadata.get("render_modes") or ())]
         else:

@@ -8,7 +8,16 @@ from typing import Any, Iterator
 
 from ..actions import Actions, Sampler
 from ..importing import resolved
-from .base import BaseAdapter, Environment, Registration, Step, awaited, inherits, seed_argument
+from .base import (
+    NO_STEP_LIMIT,
+    BaseAdapter,
+    Environment,
+    Registration,
+    Step,
+    awaited,
+    inherits,
+    seed_argument,
+)
 from .spaces import describe_actions, seed_space
 
 
@@ -26,6 +35,8 @@ class Adapter(BaseAdapter):
             return gymnasium.make_vec(id, num_envs=2, vectorization_mode=mode, **kwargs)
         # The checker refuses environments that people do run, and the trial is not a style check.
         make = partial(gymnasium.make, id, disable_env_checker=True)
+        if limit := self.options.max_episode_steps:  # Gymnasium 0.29 does not know -1.
+            make = partial(make, max_episode_steps=limit if limit > 0 else NO_STEP_LIMIT)
         return self.build(resolved(spec.entry_point), make)
 
     def wrap(self, built: Any) -> Environment | None:

@@ -1,0 +1,244 @@
+"""The host's end of `guest/training.py`: sandboxes that hold environments, and requests to them."""
+
+import logging
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from envaudit.guest import wire
+from envaudit.guest.wire import Malformed
+from envaudit.model.errors import EnvauditError, EnvironmentRaised, TargetError, UsageError
+from envaudit.model.trial import TrialRequest
+from envaudit.render.text import inert
+from envaudit.run import replies
+from envaudit.run.launch import Run, prepare
+from envaudit.run.recipe import Recipe
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+LISTED_IDS = 30
+
+# A forked process keeps its parent's sandboxes here. Collecting one would remove its folders.
+_inherited: list[ExitStack] = []
+
+
+class Connection:
+    """Holds `count` environments of one kind, shared out among `sandboxes` sandboxes.
+
+    An exception in an environment leaves it usable. Any other failure ends every sandbox.
+    """
+
+    def __init__(self, recipe: Recipe, count: int = 1, sandboxes: int = 1) -> None:
+        self.recipe = recipe
+        edges = [count * number // sandboxes for number in range(sandboxes + 1)]
+        self.shares = [slice(*pair) for pair in pairwise(edges)]
+        """The environments of each sandbox."""
+        self.sizes = [share.stop - share.start for share in self.shares]
+        _encode(("build", recipe.env_kwargs))  # Refuse these before anything is installed.
+        self._seconds = recipe.policy.trial.call_seconds
+        self._open()
+
+    @property
+    def has_ended(self) -> bool:
+        return self._ended is not None
+
+    def _open(self) -> None:
+        self._pid = os.getpid()
+        self._ended: Exception | None = None
+        self._cleanup = ExitStack()
+        self._finalizer = weakref.finalize(self, _abandon, self._cleanup, self._pid)
+        try:
+            self._start()
+            self._find()
+            self._build()
+        except BaseException as error:
+            raise self._end(error) from None
+
+    def _start(self) -> None:
+        recipe = self.recipe
+        request = TrialRequest(
+            environments=(recipe.id,) if recipe.id else (),
+            requirements=recipe.requirements,
+            python=Path(recipe.python) if recipe.python else None,
+        )
+        keys = [Path(key) for key in recipe.keys]
+        prepared = self._cleanup.enter_context(
+            prepare(
+                recipe.target, request=request, policy=recipe.policy, store=recipe.store, keys=keys
+            )
+        )
+        subject = prepared.plan.snapshot.subject
+        if recipe.sha256 not in (None, subject.sha256):
+            raise TargetError(
+                f"{inert(subject.target)} has changed since the environment was first made.",
+                "Call `envaudit.make` again to use it as it is now.",
+            )
+        self.recipe = replace(recipe, sha256=subject.sha256)
+        scenario = prepared.plan.scenario(prepared.packages)
+        self._runs: list[Run] = [
+            self._cleanup.enter_context(prepared.start("training", scenario)) for _ in self.shares
+        ]
+
+    def _find(self) -> None:
+        recipe, limits = self.recipe, self.recipe.policy.trial
+        self.ask_all(("install",), seconds=limits.install_seconds)
+        request = ("find", recipe.render_mode, recipe.max_episode_steps)
+        ids, failure = self.ask_all(request, replies.choices, limits.import_seconds)[0]
+        if len(ids) == 1:
+            self.id = recipe.id or inert(ids[0], 200)
+        elif ids:
+            listed = ", ".join(inert(id, 200) for id in ids[:LISTED_IDS])
+            more = f" and {len(ids) - LISTED_IDS} more" if len(ids) > LISTED_IDS else ""
+            raise UsageError(
+                f"The submission has {len(ids)} environments: {listed}{more}.", "Give one as `id`."
+            )
+        elif failure:
+            last_line = failure.strip().rpartition("\n")[2]
+            raise replies.raised(last_line.partition(":")[0], last_line.partition(": ")[2], failure)
+        else:
+            raise UsageError(
+                "No environment was found in the submission.", "Give `id` as `module:callable`."
+            )
+
+    def _build(self) -> None:
+        """One at a time in each sandbox, since each has `call_seconds` to be built in."""
+        for built in range(max(self.sizes)):
+            request = ("build", self.recipe.env_kwargs)
+            requests = [request if size > built else None for size in self.sizes]
+            descriptions = self.ask_each(requests, replies.description)
+            if not built:
+                self.description = descriptions[0]
+            for description in descriptions:
+                if description["kind"] == "unsupported":
+                    raise _unsupported(self.id, description["framework"])
+                for name in ("observation_space", "action_space"):
+                    first = self.description["attributes"].get(name)
+                    if (
+                        description is not self.description
+                        and description["attributes"].get(name) != first
+                    ):
+                        raise UsageError(f"The copies of {self.id} differ in their {name}.")
+        self.ask_all(("ready",))
+        log.debug("Built %d of %s in %d sandboxes", sum(self.sizes), self.id, len(self.sizes))
+
+    def ask(self, request: tuple[Any, ...], read: Callable[[Any], T] = replies.anything) -> T:
+        """Ask the only sandbox. `read` checks the result, and raises `Malformed` if it is wrong."""
+        message = _encode(request)
+        if self._ended or self._pid != os.getpid():
+            self._revive()
+        try:
+            return read(replies.result_of(self._runs[0].request(message, self._seconds)))
+        except EnvironmentRaised:
+            raise
+        except BaseException as error:
+            raise self._end(error) from None
+
+    def ask_each(
+        self,
+        requests: Sequence[tuple[Any, ...] | None],
+        read: Callable[[Any], T] = replies.anything,
+        seconds: float | None = None,
+    ) -> list[T]:
+        """Send each sandbox its request, if it has one, before waiting for any."""
+        messages = [_encode(request) if request else b"" for request in requests]
+        if self._ended or self._pid != os.getpid():
+            self._revive()
+        seconds = seconds or self._seconds
+        try:
+            asked = [pair for pair in zip(self._runs, messages, strict=True) if pair[1]]
+            for run, message in asked:
+                run.send(message, seconds)
+            answers = [run.receive(seconds) for run, _ in asked]
+            return [read(replies.result_of(answer)) for answer in answers]
+        except EnvironmentRaised:
+            raise
+        except BaseException as error:  # Ctrl-C too: a reply that is left unread would be misread.
+            raise self._end(error) from None
+
+    def ask_all(
+        self,
+        request: tuple[Any, ...],
+        read: Callable[[Any], T] = replies.anything,
+        seconds: float | None = None,
+    ) -> list[T]:
+        return self.ask_each([request] * len(self.shares), read, seconds)
+
+    def read(self, read: Callable[..., T], *results: Any) -> T:
+        """Check results that have already arrived."""
+        try:
+            return read(*results)
+        except Malformed as error:
+            raise self._end(error) from None
+
+    def close(self) -> None:
+        """Raises a violation that no call has raised yet. It may be called again."""
+        if self._ended or self._pid != os.getpid():
+            self._ended = self._ended or _closed()
+            return
+        try:
+            self.ask_each([("each", "close", [()] * size) for size in self.sizes])
+        finally:
+            self._ended = self._ended or _closed()
+            self._finalizer.detach()
+            self._cleanup.close()
+
+    def _revive(self) -> None:
+        """A forked process must not share its parent's pipes, so it gets sandboxes of its own."""
+        if self._ended:
+            raise self._ended.with_traceback(None)
+        self._open()
+
+    def _end(self, error: BaseException) -> BaseException:
+        """End every sandbox, and give the error to raise."""
+        if isinstance(error, Malformed):
+            error = EnvauditError(
+                f"The sandboxed environment sent a malformed reply: {error}.", "The run has ended."
+            )
+        if isinstance(error, EnvauditError):
+            self._ended = error
+        else:
+            self._ended = EnvauditError("The run was interrupted.", "Make the environment again.")
+        self._finalizer()
+        return error
+
+
+def _abandon(cleanup: ExitStack, owner: int) -> None:
+    if owner != os.getpid():
+        _inherited.append(cleanup)
+        return
+    with suppress(EnvauditError):  # There is no call left to raise it from.
+        cleanup.close()
+
+
+def _closed() -> UsageError:
+    return UsageError("The environment is closed.", "Make it again.")
+
+
+def _encode(request: tuple[Any, ...]) -> bytes:
+    try:
+        return wire.encode(request)
+    except wire.NotData as error:
+        remedy = "Only numbers, text, arrays and containers of them can enter the sandbox."
+        raise UsageError(str(error), remedy) from None
+
+
+def _unsupported(id: str, framework: str | None) -> UsageError:
+    if framework is None:
+        what = "gives no environment"
+    elif framework == "vector":
+        what = "is a vector environment already"
+    else:
+        what = f"is an environment for {inert(framework, 40)}"
+    return UsageError(
+        f"{id} {what}.",
+        "`make` takes one Gymnasium, Gym or PettingZoo environment. `envaudit run` runs any "
+        "other code in the sandbox.",
+    )
