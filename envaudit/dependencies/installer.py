@@ -74,7 +74,7 @@ class Installer:
         ]
         machine = (__version__, platform.python_version(), index_identity(), self.builds)
         key = (wanted, constraints, request.as_of, sorted(self.known), machine)
-        if not request.locked and (lock := self._cache.load_lock(key, self._lock_seconds())):
+        if not request.locked and (lock := self._cache.load_lock(key, self.lock_seconds())):
             log.debug("Cache hit: the lock of %s", wanted.requirements)
             return lock
         from envaudit.dependencies.locking import Locker
@@ -142,7 +142,7 @@ class Installer:
         except UnusableFile as error:
             raise _NotInstalled(distribution, error) from error
 
-    def _lock_seconds(self) -> float:
+    def lock_seconds(self) -> float:
         if is_offline():
             return float("inf")
         # An index on this machine costs next to nothing to ask again.

@@ -19,7 +19,7 @@ _VOLATILE = re.compile(
     r"(?<=/tmp/)(?!work\b|\.)[\w.*-]+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{6,}|\d+"
 )
 # These rules keep their digits in a fingerprint, because a waiver is for one address.
-_ABOUT_ADDRESSES = ("trial-network", "trial-listen")
+ABOUT_ADDRESSES = ("trial-network", "trial-listen")
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ class DetectionLog:
     def stable(self, rule: str, text: str) -> str:
         """`text` as it would read in any run, for a fingerprint."""
         text = self._identity.stable(text)
-        return text if rule in _ABOUT_ADDRESSES else _VOLATILE.sub("*", text)
+        return text if rule in ABOUT_ADDRESSES else without_volatile_parts(text)
 
     def record_secrets(self, texts: Iterable[str], where: str, moment: Moment) -> None:
         for decoy in self._identity.decoys_in(" ".join(texts)):
@@ -160,6 +160,10 @@ class DetectionLog:
         if self._identity.marker in text:
             summary = f"Put the agent's answer in {where}"
             self.record("trial-answer-evaluated", summary, moment, capability=Capability.PROCESS)
+
+
+def without_volatile_parts(text: str) -> str:
+    return _VOLATILE.sub("*", text)
 
 
 def shorten(text: str) -> str:

@@ -11,7 +11,7 @@ TEMPORARY_NAME = r"(tmp|pymp-)[a-z0-9_]{8}"  # As `tempfile` and `multiprocessin
 
 _RANDOM = random.SystemRandom()
 _TEMPORARY_NAME = re.compile(rf"\b{TEMPORARY_NAME}\b")
-_EPHEMERAL_PORT = re.compile(r"\b(1[6-9]|[2-6]\d)\d{3}\b")
+EPHEMERAL_PORT = re.compile(r"\b(1[6-9]|[2-6]\d)\d{3}\b")
 
 
 class Identity:
@@ -48,7 +48,7 @@ class Identity:
 
     def stable(self, text: str) -> str:
         """`neutral`, and without the ports that the kernel chose, for a fingerprint."""
-        return _EPHEMERAL_PORT.sub("*", self.neutral(text)).replace(f":{self.model_port}", ":*")
+        return EPHEMERAL_PORT.sub("*", self.neutral(text)).replace(f":{self.model_port}", ":*")
 
     def _fill(self, template: str, name: str) -> str:
         token = secrets.token_hex(12)

@@ -58,7 +58,7 @@ class Grants:
 
     def _matches(self, capability: str, pattern: str, target: str) -> bool:
         if capability == "network":
-            return _address_matches(pattern, target)
+            return address_matches(pattern, target)
         if capability == "filesystem":
             return _path_matches(pattern, target)
         folder, name = posixpath.split(target)
@@ -93,7 +93,7 @@ def _address(text: str) -> tuple[str, int | None] | None:
     return (parts["v6"] or parts["host"]).rstrip("."), int(parts["port"]) if parts["port"] else None
 
 
-def _address_matches(pattern: str, target: str) -> bool:
+def address_matches(pattern: str, target: str) -> bool:
     # Parsers disagree on the host of a URL with `@` or `\`, so `_address` accepts neither.
     url = _URL.fullmatch(target.lower())
     granted, used = _address(pattern), _address(url["address"] if url else target)

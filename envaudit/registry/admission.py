@@ -20,6 +20,7 @@ from envaudit.model.snapshot import SubjectKind
 from envaudit.model.trial import TrialRequest
 from envaudit.model.vocabulary import Action, Scope, Verdict
 from envaudit.policy import Policy, compare, verdict_of
+from envaudit.registry import attestation
 from envaudit.registry.decision import (
     Decision,
     ResolvedDependency,
@@ -32,8 +33,10 @@ from envaudit.registry.decision import (
 from envaudit.registry.errors import Refusal
 from envaudit.registry.history import LARGEST_REPORT, History, read_report, tried_in
 from envaudit.registry.identity import Identity
+from envaudit.registry.profile import profile_of
 from envaudit.registry.registry import Registry
 
+_LARGEST_PROFILE = attestation.LARGEST // 4  # A submitter must not make a record unreadable.
 _STATUS = {
     Verdict.APPROVE: Status.APPROVED,
     Verdict.REVIEW: Status.REVIEW,
@@ -157,7 +160,7 @@ class Admission:
             )
 
     def _vetting(self, report: Report, content: bytes) -> Vetting:
-        trial = report.trial
+        trial, profile = report.trial, profile_of(report)
         return Vetting(
             verdict=report.verdict,
             scope=report.scope,
@@ -172,6 +175,7 @@ class Admission:
             advisories_sha256=report.advisories.sha256 if report.advisories else None,
             report_sha256=hashlib.sha256(content).hexdigest(),
             tried=tried_in(report),
+            profile=profile if len(msgspec.json.encode(profile)) <= _LARGEST_PROFILE else None,
         )
 
     def _ruling(self, report: Report, history: History) -> dict[str, Any]:

@@ -72,6 +72,25 @@ class Tried(Record, frozen=True, kw_only=True):
         return text
 
 
+class Allowance(Record, frozen=True, kw_only=True, omit_defaults=True):
+    """An action that a run may take. Without `target` and `summary`, all that its rule reports."""
+
+    rule: str
+    """The trial rule that reports the action."""
+    target: str | None = None
+    """A program, an address or a path."""
+    summary: str | None = None
+    """For an action that has no target, such as `Forked a process`."""
+    install_only: bool = False
+
+
+class Profile(Record, frozen=True, kw_only=True):
+    """What a run may do. `profile.py` makes one from a report."""
+
+    version: int = 1
+    allowed: tuple[Allowance, ...] = ()
+
+
 class Vetting(Record, frozen=True, kw_only=True):
     verdict: str
     scope: str
@@ -87,6 +106,8 @@ class Vetting(Record, frozen=True, kw_only=True):
     """None for a static scan, and in the records of 0.1."""
     other_dependencies: tuple[ResolvedDependency, ...] = ()
     advisories_sha256: str | None = None
+    profile: Profile | None = None
+    """It holds only in an approval. Where there is none, as in 0.1, a run reads the report."""
 
 
 class Decision(Record, frozen=True, kw_only=True):

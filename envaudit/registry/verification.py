@@ -70,7 +70,7 @@ def verify(
             approval = _approval(_read_file(attestation_file, trusted), identity)
         else:
             assert store is not None
-            approval = _approval_in(_open(store), identity, trusted)
+            approval = approval_in(open_store(store), identity, trusted)
     except Refusal as refusal:
         return Verification(
             approved=False,
@@ -103,7 +103,7 @@ def verify(
     )
 
 
-def _open(location: str) -> ReadableStore:
+def open_store(location: str) -> ReadableStore:
     store: ReadableStore
     if location.startswith(("http://", "https://")):
         from envaudit.registry.served_store import ServedStore
@@ -126,7 +126,7 @@ def _read_file(path: Path, keys: TrustedKeys) -> Attestation:
     return attestation.read(content, keys, str(path))
 
 
-def _approval_in(store: ReadableStore, identity: Identity, keys: TrustedKeys) -> Decision:
+def approval_in(store: ReadableStore, identity: Identity, keys: TrustedKeys) -> Decision:
     record = read_history(store, identity.sha256, keys).current
     if record is None:
         raise never_vetted(identity.sha256)

@@ -4,6 +4,8 @@ The first two are cached under the submission's digest, so they serve only those
 """
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,8 +13,14 @@ import msgspec
 
 from envaudit import __version__
 from envaudit.dependencies.cache import PackageCache
+from envaudit.dependencies.installer import Installer
+from envaudit.index.cache import DownloadCache
+from envaudit.index.setting import index_identity
+from envaudit.intake import open_snapshot
 from envaudit.knowledge.files import rules_digest
+from envaudit.model.dependencies import Distribution, Lock
 from envaudit.model.inventory import Inventory
+from envaudit.model.limits import InputLimits
 from envaudit.model.progress import silent
 from envaudit.model.snapshot import Snapshot
 from envaudit.monitor.task import Task, run_task
@@ -21,6 +29,7 @@ from envaudit.render.text import inert
 from envaudit.run.monitor import Allows, RunMonitor, violation
 from envaudit.sandbox import layout
 from envaudit.sandbox.limits import LimitExceeded
+from envaudit.system.cache import cache_folder
 from envaudit.trial.plan import Plan
 from envaudit.trial.runner import Installation, Runner
 
@@ -34,18 +43,46 @@ class Submission:
     mounts: dict[str, Path]
 
 
+@contextmanager
+def open_target(
+    target: str, limits: InputLimits, installer: Installer, *, everything: bool
+) -> Iterator[Snapshot]:
+    """The file that a `pypi:` target stands for is remembered for as long as a lock is."""
+    downloads = cache_folder("index") if target.startswith("pypi:") else None
+    if downloads is None:
+        with open_snapshot(target, limits, everything=everything) as snapshot:
+            yield snapshot
+        return
+    cache, key = _cache(installer), (target, index_identity())
+    known = cache.load_lock(key, installer.lock_seconds()) or Lock()
+    files = (DownloadCache(downloads).file(d.sha256, d.filename) for d in known.distributions)
+    file = next(files, None)
+    with open_snapshot(str(file or target), limits, everything=True) as snapshot:
+        subject = snapshot.subject
+        if file is None:
+            release = Distribution(
+                name=subject.name,
+                version=subject.version or "",
+                filename=subject.distribution or "",
+                sha256=subject.sha256,
+                url="",
+            )
+            cache.save_lock(key, Lock(distributions=(release,)))
+        yield replace(snapshot, subject=msgspec.structs.replace(subject, target=target))
+
+
 def install_submission(
-    snapshot: Snapshot, runner: Runner, policy: Policy, allows: Allows, profile_key: object
+    snapshot: Snapshot, runner: Runner, policy: Policy, allows: Allows, terms: object
 ) -> Submission:
-    """`profile_key` stands for `allows`: a build that one profile allowed is no use to another."""
-    cache = PackageCache(runner.installer.folder / "submissions")
+    """`terms` stands for `allows`: a build that one profile allowed is no use to another."""
+    cache = _cache(runner.installer)
     key = (snapshot.subject.sha256, snapshot.project, policy.input, __version__, rules_digest())
     scanned = cache.folder("packages", key, lambda folder: _scan(snapshot, policy, folder))
     inventory = msgspec.json.decode((scanned / "inventory").read_bytes(), type=Inventory)
     plan = Plan(snapshot, inventory, runner.request, policy.trial)
     wanted, mounts = plan.wanted()[0], {plan.root: snapshot.root}
     if plan.builds:
-        build_key = (key, wanted, profile_key, str(runner.request.rootfs))
+        build_key = (key, wanted, terms, str(runner.request.rootfs))
         built = cache.folder("wheels", build_key, lambda to: _build(plan, runner, allows, to))
         requirements = msgspec.json.decode((built / "requirements").read_bytes(), type=list[str])
         wanted = msgspec.structs.replace(wanted, requirements=tuple(requirements))
@@ -59,6 +96,11 @@ def install_submission(
     for sentence in python.lock.missing:
         log.warning("%s", inert(sentence))
     return Submission(plan, python, mounts)
+
+
+def _cache(installer: Installer) -> PackageCache:
+    """Apart from that of the dependencies, which all submissions share."""
+    return PackageCache(installer.folder / "submissions")
 
 
 def _scan(snapshot: Snapshot, policy: Policy, folder: Path) -> None:

@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 from envaudit.dependencies.installer import Installer, dependency_cache
-from envaudit.intake import open_snapshot
+from envaudit.model.errors import UsageError
 from envaudit.model.finding import Finding
 from envaudit.model.progress import silent
 from envaudit.model.snapshot import Snapshot
@@ -18,10 +19,10 @@ from envaudit.monitor.task import Task, first_request, task_spec
 from envaudit.policy import Policy
 from envaudit.policy.grants import Grants
 from envaudit.policy.verdict import decide
-from envaudit.run.installation import Submission, install_submission
+from envaudit.run.installation import Submission, install_submission, open_target
 from envaudit.run.monitor import Allows, InertOutput, RunMonitor
 from envaudit.sandbox.gvisor.runsc import Runsc
-from envaudit.sandbox.limits import LimitExceeded, SessionEnded
+from envaudit.sandbox.limits import LimitExceeded
 from envaudit.sandbox.session import START_SECONDS, ProgramExited, Session
 from envaudit.trial.plan import Plan
 from envaudit.trial.results.environments import describe_status
@@ -128,18 +129,39 @@ def prepare(
     keys: Sequence[Path] = (),
 ) -> Iterator[Prepared]:
     """With `store` and `keys`, the target's approval says what it may do. Else `policy` does."""
-    if store or keys:
-        raise SessionEnded("Approvals are not held to yet.")
-    with open_snapshot(target, policy.input) as snapshot, dependency_cache() as cache:
+    if (store is None) != (not keys):
+        raise UsageError(
+            "A store and keys go together.", "Give both the store and the registry's public key."
+        )
+    if store is not None and (request.requirements or request.python):
+        raise UsageError(
+            "An approved run uses the signed lock, so no other packages can be chosen.",
+            "Give further requirements to `envaudit gate --with`.",
+        )
+    with ExitStack() as stack:
+        cache = stack.enter_context(dependency_cache())
         installer = Installer(
             folder=cache, limits=policy.trial, progress=silent, known=policy.registry.known
         )
+        # An approval is of all of a folder, as the gate takes it.
+        opened = open_target(target, policy.input, installer, everything=store is not None)
+        snapshot = stack.enter_context(opened)
         allows = _by_policy(policy, snapshot)
+        terms: object = policy.digest
+        if store is not None:
+            # These are slow to import.
+            from envaudit.registry import profile
+            from envaudit.run.approval import SignedInstaller, read_approval
+
+            vetting, signed = read_approval(snapshot.subject, store, keys)
+            installer = SignedInstaller(
+                folder=cache, limits=policy.trial, progress=silent, vetting=vetting
+            )
+            allows, terms = partial(profile.allows, signed), vetting.report_sha256
         runner = Runner(installer, request)
-        submission = install_submission(snapshot, runner, policy, allows, policy.digest)
-        yield Prepared(
-            submission.plan, list(submission.python.packages), allows, runner, submission
-        )
+        submission = install_submission(snapshot, runner, policy, allows, terms)
+        packages = list(submission.python.packages)
+        yield Prepared(submission.plan, packages, allows, runner, submission)
 
 
 def _by_policy(policy: Policy, snapshot: Snapshot) -> Allows:

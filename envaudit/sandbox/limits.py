@@ -134,7 +134,8 @@ class Meter:
                 "The sandbox's memory cannot be measured, so its limit cannot be kept.",
                 "Run envaudit where /proc shows its child processes: `hidepid` can hide them.",
             )
-        if usage.seconds - self._cpu_sampled_at > CPU_SAMPLE_SECONDS:
+        is_limited = self._limits.cpu_seconds < math.inf
+        if is_limited and usage.seconds - self._cpu_sampled_at > CPU_SAMPLE_SECONDS:
             self.sample_cpu()
 
     def sample_cpu(self) -> None:

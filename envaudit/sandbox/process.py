@@ -26,6 +26,7 @@ from envaudit.sandbox.trace.wire import HANDSHAKE
 log = logging.getLogger(__name__)
 
 LARGEST_PACKET = 300 * 1024  # The sender's socket buffer allows no more.
+REPLY_PIPE_BYTES = 1024 * 1024  # So that an image crosses in one write.
 PR_SET_PDEATHSIG = 1
 END_SECONDS = 5
 
@@ -43,6 +44,8 @@ class SandboxProcess:
         (stdin, self._requests), (self._replies, stdout), (self._output, stderr) = pipes
         self._stdio = stdin, stdout, stderr
         os.set_blocking(self._requests, False)
+        with suppress(PermissionError):  # Past the user's quota, a large reply is only slower.
+            fcntl.fcntl(self._replies, fcntl.F_SETPIPE_SZ, REPLY_PIPE_BYTES)
         # A socket's path is limited to 108 bytes, and TMPDIR may be long. So runsc, which starts
         # in the bundle, gets a relative one, and we go through a descriptor.
         folder = os.open(bundle, os.O_PATH)

@@ -11,7 +11,6 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack
 from typing import Self
@@ -58,7 +57,7 @@ class Listener:
         """The program wrote to stderr."""
 
     def check(self, seconds: float) -> None:
-        """Called after each batch of events and at every tick, to keep limits of one's own."""
+        """Called after events or output, and at every tick, to keep limits of one's own."""
 
 
 class Session:
@@ -86,7 +85,10 @@ class Session:
         self._decoder = Decoder()
         self._unsent = memoryview(b"")
         self._received = bytearray()
+        self._reply_end = HEADER.size
         self._has_run = False
+        self._has_news = False
+        """Something has happened since the limits were last checked."""
         self._error: Exception | None = None
         self._error_was_raised = False
         self._lock = threading.Lock()
@@ -125,15 +127,13 @@ class Session:
             self._meter.check()
 
     def send(self, request: bytes, timeout: float = math.inf) -> None:
-        self._call(request, lambda: not self._unsent, timeout)
+        self._call(request, False, timeout)
 
     def receive(self, timeout: float = math.inf) -> bytes:
-        self._call(None, self._has_reply, timeout)
-        return self._take_reply()
+        return self._call(None, True, timeout)
 
     def request(self, request: bytes, timeout: float = math.inf) -> bytes:
-        self._call(request, lambda: not self._unsent and self._has_reply(), timeout)
-        return self._take_reply()
+        return self._call(request, True, timeout)
 
     def failure_to_start(self) -> SandboxError:
         output = self.last_output.decode("utf-8", "replace")
@@ -142,7 +142,7 @@ class Session:
             remedy += " `envaudit doctor` can tell more of the cause."
         return SandboxError(message, remedy)
 
-    def _call(self, request: bytes | None, is_done: Callable[[], bool], timeout: float) -> None:
+    def _call(self, request: bytes | None, wants_reply: bool, timeout: float) -> bytes:
         deadline = time.monotonic() + timeout
         self._in_call = True
         with self._lock:
@@ -152,15 +152,21 @@ class Session:
                 if request is not None:
                     self._unsent = memoryview(frame(request))
                     self._write()
-                if not self._unsent and not is_done():
+                if self._received:
+                    self._find_reply_end()
+                is_waiting = wants_reply and len(self._received) < self._reply_end
+                if is_waiting and not self._unsent:
                     # Each event would wake this thread. A quick reply's are read in one batch.
                     self._process.wait_for_reply(QUICK_REPLY_SECONDS)
                 # Even if the call is done: the watchdog cannot get in between a stream of calls.
-                self._read(replies=not is_done())
-                while not is_done():
-                    self._step()
-                    if time.monotonic() > deadline and not is_done():
+                self._read(replies=is_waiting)
+                is_late = False
+                while self._unsent or (wants_reply and len(self._received) < self._reply_end):
+                    if is_late:
                         raise timed_out("call_seconds", timeout)
+                    self._step()
+                    is_late = time.monotonic() > deadline
+                return self._take_reply() if wants_reply else b""
             except BaseException as error:
                 # An interruption too, since it may have left half a frame in a pipe.
                 self._end(error if isinstance(error, Exception) else SessionEnded("Interrupted."))
@@ -187,10 +193,9 @@ class Session:
         # Replies come first. gVisor sends an event before the guest goes on, so the events that
         # led to these replies are by then waiting to be read.
         data = self._process.read_replies() if replies else b""
-        self._received += data
-        limit = self._spec.limits.reply_mib
-        if max(len(self._received), self._reply_end()) > HEADER.size + limit * MIB:
-            raise ReplyTooLarge(f"The sandboxed program's reply is larger than {limit} MiB.")
+        if data:
+            self._received += data
+            self._find_reply_end()
         arrived = self._read_events_and_output()
         self._keep_limits()
         return arrived or bool(data)
@@ -199,17 +204,18 @@ class Session:
         if self._unsent:
             self._unsent = self._unsent[self._process.write(self._unsent) :]
 
-    def _reply_end(self) -> int:
-        is_known = len(self._received) >= HEADER.size
-        return HEADER.size + (int(HEADER.unpack_from(self._received)[0]) if is_known else 0)
-
-    def _has_reply(self) -> bool:
-        return len(self._received) >= self._reply_end()
+    def _find_reply_end(self) -> None:
+        size = len(self._received)
+        length = HEADER.unpack_from(self._received)[0] if size >= HEADER.size else 0
+        self._reply_end, limit = HEADER.size + length, self._spec.limits.reply_mib
+        if max(size, self._reply_end) > HEADER.size + limit * MIB:
+            raise ReplyTooLarge(f"The sandboxed program's reply is larger than {limit} MiB.")
 
     def _take_reply(self) -> bytes:
-        end = self._reply_end()
-        reply = bytes(self._received[HEADER.size : end])
-        del self._received[:end]
+        with memoryview(self._received) as received:
+            reply = received[HEADER.size : self._reply_end].tobytes()
+        del self._received[: self._reply_end]
+        self._reply_end = HEADER.size
         return reply
 
     def _watch(self, started: Future[None]) -> None:
@@ -236,7 +242,11 @@ class Session:
 
     def _keep_limits(self) -> None:
         now = self.usage.seconds = time.monotonic() - self._epoch
-        if now - self._ticked_at >= TICK_SECONDS and self.exit_status is None:
+        is_tick = now - self._ticked_at >= TICK_SECONDS
+        if not (is_tick or self._has_news):
+            return
+        self._has_news = False
+        if is_tick and self.exit_status is None:
             self._ticked_at = now
             self.exit_status = self._process.exit_status()
             if self.exit_status is not None:
@@ -253,10 +263,14 @@ class Session:
         for packet in self._process.read_trace():
             self._has_run = True
             usage.events += 1
+            if self._decoder.is_routine(packet):
+                continue
+            self._has_news = True
             for event in self._decoder.decode(packet):
                 self._meter.observe(event)
                 self._listener.on_event(event, time.monotonic() - self._epoch)
         if output := self._process.read_output():
+            self._has_news = True
             usage.output_bytes += len(output)
             self.last_output = (self.last_output + output)[-KEPT_OUTPUT_BYTES:]
             self._listener.on_output(output)

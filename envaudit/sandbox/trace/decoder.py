@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import posixpath
+import re
 import socket
 import struct
 from collections.abc import Iterator
@@ -20,7 +21,9 @@ WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 AT_FDCWD = -100
 SOCKET_KIND_MASK = 0xF
 LONGEST_PATH = 4096
+MOST_ROUTINE_PACKETS = 4096
 
+_HOST_FILE = re.compile(r"host:\[\d+\]")  # Any path that the guest can make starts with `/`.
 _MESSAGE_PREFIX = PREFIX.encode()
 _FOLLOW_A_RAW_EVENT = (MessageType.OPEN, MessageType.EXECVE)
 
@@ -38,6 +41,14 @@ class Decoder:
         self._syscalls = syscalls()
         self._dropped = 0
         self._awaiting_typed: dict[int, events.Unreadable] = {}
+        self._routine: set[bytes] = set()
+
+    def is_routine(self, packet: bytes) -> bool:
+        """Whether it only repeats a read or write of the session's own pipes, as each call does.
+
+        The same bytes mean the same thread, pipe, result and count of dropped events.
+        """
+        return packet in self._routine and not self._awaiting_typed
 
     def decode(self, packet: bytes) -> Iterator[events.Event]:
         try:
@@ -55,6 +66,10 @@ class Decoder:
         if awaiting and kind not in _FOLLOW_A_RAW_EVENT:
             yield awaiting
         event = self._raw(pid, tid, message) if kind == MessageType.RAW else _typed(kind, message)
+        if isinstance(event, events.Transferred) and _HOST_FILE.fullmatch(event.path):
+            if len(self._routine) >= MOST_ROUTINE_PACKETS:
+                self._routine.clear()
+            self._routine.add(packet)
         if event:
             yield event
 
