@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from envaudit.model.dependencies import DependencyRequest
 from envaudit.model.errors import EnvauditError, EnvironmentRaised, SandboxViolation, UsageError
+from envaudit.model.hosts import endpoints
 from envaudit.model.names import is_remote
 from envaudit.model.report import Report
 from envaudit.model.trial import TrialRequest
@@ -60,6 +61,7 @@ def vet(
     environments: Iterable[str] = (),
     env_kwargs: Mapping[str, Any] | None = None,
     python: StrPath | None = None,
+    allowed_hosts: Iterable[str] = (),
     timeout: float | None = None,
     as_of: date | str | None = None,
     locked: StrPath | None = None,
@@ -72,6 +74,7 @@ def vet(
         environments=(environments,) if isinstance(environments, str) else tuple(environments),
         env_kwargs=None if env_kwargs is None else dict(env_kwargs),
         python=None if python is None else Path(_interpreter(python)),
+        allowed_hosts=_hosts(allowed_hosts),
     )
     dependencies = DependencyRequest.of(as_of=as_of, locked=locked, advisories=advisories)
     return _examine(target, policy, request, dependencies, timeout)
@@ -108,12 +111,24 @@ def make(
     render_mode: str | None = None,
     requirements: Iterable[str] = (),
     python: StrPath | None = None,
+    allowed_hosts: Iterable[str] = (),
 ) -> Any:
     """A Gymnasium `Env`, or a PettingZoo environment, whose code runs in the sandbox."""
     from envaudit.run import making
 
     return making.make(
-        _recipe(target, id, env_kwargs, policy, store, keys, render_mode, requirements, python)
+        _recipe(
+            target,
+            id,
+            env_kwargs,
+            policy,
+            store,
+            keys,
+            render_mode,
+            requirements,
+            python,
+            allowed_hosts,
+        )
     )
 
 
@@ -129,13 +144,25 @@ def make_vec(
     render_mode: str | None = None,
     requirements: Iterable[str] = (),
     python: StrPath | None = None,
+    allowed_hosts: Iterable[str] = (),
     autoreset_mode: Any = "NextStep",
     sandboxes: int | None = None,
 ) -> Any:
     """A Gymnasium `VectorEnv` whose environments run in sandboxes, by default one for each core."""
     from envaudit.run import making
 
-    recipe = _recipe(target, id, env_kwargs, policy, store, keys, render_mode, requirements, python)
+    recipe = _recipe(
+        target,
+        id,
+        env_kwargs,
+        policy,
+        store,
+        keys,
+        render_mode,
+        requirements,
+        python,
+        allowed_hosts,
+    )
     return making.make_vec(recipe, num_envs, sandboxes, autoreset_mode)
 
 
@@ -149,6 +176,7 @@ def _recipe(
     render_mode: str | None,
     requirements: Iterable[str],
     python: StrPath | None,
+    allowed_hosts: Iterable[str],
 ) -> "Recipe":
     """Paths become absolute, since a copy may be made in another working folder."""
     from envaudit.run.recipe import Recipe
@@ -167,6 +195,7 @@ def _recipe(
         keys=tuple(map(os.path.abspath, _paths(() if keys is None else keys))),
         requirements=(requirements,) if isinstance(requirements, str) else tuple(requirements),
         python=None if python is None else _interpreter(python),
+        allowed_hosts=_hosts(allowed_hosts),
         render_mode=render_mode or given_mode,
         max_episode_steps=kwargs.pop("max_episode_steps", None),
         env_kwargs=kwargs,
@@ -205,6 +234,12 @@ def _target(target: StrPath) -> str:
 
 def _paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:
     return [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
+
+
+def _hosts(given: Iterable[str]) -> tuple[str, ...]:
+    hosts = (given,) if isinstance(given, str) else tuple(given)
+    endpoints(hosts)  # Refuses what is no host.
+    return hosts
 
 
 def _interpreter(python: StrPath) -> str:

@@ -2,8 +2,12 @@
 
 import json
 import shlex
+import ssl
 import subprocess
 import sys
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -42,6 +46,30 @@ def run_json(*arguments, **options):
     result = run(*arguments, "--format", "json", **options)
     assert result.stdout, result.stderr
     return result.returncode, json.loads(result.stdout)
+
+
+@contextmanager
+def web_server(certificate=None):
+    """A server on the loopback that answers `hello`, and lists the `requests` that it got."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.requests.append(self.path)
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 5\r\n\r\nhello")
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+        server.requests, server.port = [], server.server_port
+        server.host = f"127.0.0.1:{server.port}"
+        server.url = f"http://{server.host}"
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 def with_small_disk(folder, kilobytes, script):

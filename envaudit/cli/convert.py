@@ -61,9 +61,7 @@ def convert(
     4 nothing was written.
     """
     format_name = _check_paths(pickle, output)
-    request = options.trial_request(
-        env=(), env_kwargs=None, requirements=requirements, python=python, rootfs=None
-    )
+    request = options.trial_request(requirements=requirements, python=python)
 
     from envaudit.intake import open_snapshot
     from envaudit.policy import load_policy

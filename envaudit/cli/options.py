@@ -15,6 +15,7 @@ import msgspec
 from envaudit.cli.console import warn
 from envaudit.model.dependencies import DependencyRequest
 from envaudit.model.errors import EnvauditError, UsageError
+from envaudit.model.hosts import endpoints
 from envaudit.model.names import is_remote
 from envaudit.model.trial import TrialRequest
 from envaudit.render import FORMATS
@@ -68,14 +69,7 @@ work_options = _together(
     click.option("--no-cache", is_flag=True, help="Neither read nor write cached scan results."),
 )
 
-trial_options = _together(
-    click.option(
-        "--env",
-        multiple=True,
-        metavar="ID",
-        help="Try only this environment: a registered id or module:callable. Repeatable.",
-    ),
-    click.option("--env-kwargs", metavar="JSON", help="Keyword arguments for the constructor."),
+sandbox_options = _together(
     click.option(
         "--with",
         "requirements",
@@ -89,6 +83,25 @@ trial_options = _together(
         type=click.Path(exists=True, file_okay=False, path_type=Path),
         help="A root file system for the sandbox, in place of this machine's system folders.",
     ),
+    click.option(
+        "--allow-host",
+        "allowed_hosts",
+        multiple=True,
+        metavar="HOST[:PORT]",
+        help="Let the sandbox reach this host, through a proxy that records each connection."
+        " Without a port, 443 and 80. Repeatable.",
+    ),
+)
+
+trial_options = _together(
+    click.option(
+        "--env",
+        multiple=True,
+        metavar="ID",
+        help="Try only this environment: a registered id or module:callable. Repeatable.",
+    ),
+    click.option("--env-kwargs", metavar="JSON", help="Keyword arguments for the constructor."),
+    sandbox_options,
 )
 """Their values are the arguments of `trial_request`."""
 
@@ -143,12 +156,14 @@ output_options = _together(
 
 def trial_request(
     *,
-    env: tuple[str, ...],
-    env_kwargs: str | None,
+    env: tuple[str, ...] = (),
+    env_kwargs: str | None = None,
     requirements: tuple[str, ...],
     python: str | None,
-    rootfs: Path | None,
+    rootfs: Path | None = None,
+    allowed_hosts: tuple[str, ...] = (),
 ) -> TrialRequest:
+    endpoints(allowed_hosts)  # Refuses what is no host.
     if not all(name.strip() for name in env):
         raise UsageError("--env is empty.", "Give a registered id or module:callable.")
     if python is not None and requirements:
@@ -162,7 +177,14 @@ def trial_request(
         requirements=tuple(map(_index_requirement, requirements)),
         python=None if python is None else _interpreter(python),
         rootfs=rootfs.resolve() if rootfs else None,
+        allowed_hosts=tuple(dict.fromkeys(allowed_hosts)),
     )
+
+
+def take_trial_options(given: dict[str, Any]) -> dict[str, Any]:
+    """Takes the values of `trial_options` out of `given`."""
+    names = ("env", "env_kwargs", "requirements", "python", "rootfs", "allowed_hosts")
+    return {name: given.pop(name) for name in names}
 
 
 def trial_request_unless(static: bool, **trial: Any) -> TrialRequest | None:

@@ -90,9 +90,7 @@ def gate(
     if len(listed) == 1:
         options.check_targets(listed)
     options.check_lock_output(lock, listed)
-    trial = {
-        name: given[name] for name in ("env", "env_kwargs", "requirements", "python", "rootfs")
-    }
+    trial = options.take_trial_options(dict(given))
     chosen = GateOptions(
         policy=load_policy(policy),
         trial=options.trial_request_unless(given["static"], **trial),

@@ -23,14 +23,7 @@ from envaudit.model.trial import TrialRequest
 @options.everything_option
 @options.output_options
 @options.work_options
-def vet(
-    env: tuple[str, ...],
-    env_kwargs: str | None,
-    requirements: tuple[str, ...],
-    python: str | None,
-    rootfs: Path | None,
-    **shared: Any,
-) -> NoReturn:
+def vet(**given: Any) -> NoReturn:
     """Scan each TARGET, try it in gVisor and give a verdict.
 
     A TARGET is a folder, a source, notebook or pickle file, a wheel, an sdist, a zip or tar
@@ -39,10 +32,8 @@ def vet(
     Exit codes: 0 approve, 1 reject, 2 wrong usage, 3 review, 4 envaudit could not do its job.
     With several targets, the first of 4, 1, 3, 0 that applies.
     """
-    request = options.trial_request(
-        env=env, env_kwargs=env_kwargs, requirements=requirements, python=python, rootfs=rootfs
-    )
-    _examine(request, python=python, **shared)
+    trial = options.take_trial_options(given)
+    _examine(options.trial_request(**trial), python=trial["python"], **given)
 
 
 @click.command()

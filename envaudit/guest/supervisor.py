@@ -6,6 +6,7 @@ import importlib
 import json
 import os
 import signal
+import stat
 import sys
 import time
 from typing import Any
@@ -20,8 +21,13 @@ MOST_HOME_CHANGES = 50
 
 
 def main() -> None:
+    descriptors = []
+    if stat.S_ISSOCK(os.fstat(0).st_mode):
+        from . import relay
+
+        descriptors = relay.start()
     request = json.loads(pipes.receive())
-    given = {**request["input"], **request["sandbox"]}
+    given = {**request["input"], **request["sandbox"], "descriptors": descriptors}
     task = importlib.import_module(f".{given['task']}", __package__)
     _set_up_folders(given)
     if hasattr(task, "prepare"):

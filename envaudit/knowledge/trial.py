@@ -93,6 +93,7 @@ class Symptom(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 class Runtime(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     variables: dict[str, str]
+    online_variables: dict[str, str]
     implied: tuple[str, ...]
     implied_in_builds: tuple[str, ...]
     distributions: dict[str, str]

@@ -42,3 +42,5 @@ class TrialLimits(Record, frozen=True, kw_only=True, forbid_unknown_fields=True)
     """An environment is stepped no further after this long."""
     further_ids_seconds: Seconds = 20
     """Further ids of stepped entry points are tried until the trial has run this long."""
+    allowed_hosts: tuple[str, ...] = ()
+    """Each `HOST[:PORT]` that the sandbox may reach, through the recording proxy."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from envaudit.model.dependencies import Lock
 from envaudit.model.finding import Observations
+from envaudit.model.hosts import Connection
 from envaudit.model.record import Record
 from envaudit.model.vocabulary import Capability, EnvironmentStatus, Phase
 
@@ -19,6 +20,8 @@ class TrialRequest(Record, frozen=True, kw_only=True):
     """`--python`: use this interpreter's packages and install none."""
     rootfs: Path | None = None
     """`--rootfs`: a root file system to use in place of the host's system folders."""
+    allowed_hosts: tuple[str, ...] = ()
+    """`--allow-host`. They add to the policy's."""
 
 
 class EnvironmentResult(Record, frozen=True, kw_only=True):
@@ -93,6 +96,10 @@ class TrialSummary(Record, frozen=True, kw_only=True):
     pickles: tuple[PickleLoad, ...] = ()
     notes: tuple[str, ...] = ()
     """Worth knowing but no gap: a failed render, a pin that was relaxed."""
+    allowed_hosts: tuple[str, ...] = ()
+    """Each `host:port` that was open."""
+    connections: tuple[Connection, ...] = ()
+    """The proxy's record of their use."""
 
 
 EVERY_PATH = "*"

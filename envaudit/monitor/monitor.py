@@ -1,10 +1,12 @@
 """The record of a sandbox: it listens to a session, and routes each event to what judges it."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from envaudit.knowledge.trial import Role, syscalls
 from envaudit.model.errors import SandboxError
+from envaudit.model.hosts import Endpoint
 from envaudit.model.limits import MIB, TrialLimits
 from envaudit.model.vocabulary import Capability, Phase
 from envaudit.monitor import messages
@@ -16,6 +18,7 @@ from envaudit.monitor.network import NetworkMonitor
 from envaudit.monitor.programs import ProgramMonitor
 from envaudit.monitor.source_map import SourceMap
 from envaudit.sandbox.limits import LimitExceeded, Usage, disk_full, timed_out
+from envaudit.sandbox.network import Network
 from envaudit.sandbox.session import KEPT_OUTPUT_BYTES, START_SECONDS, Listener
 from envaudit.sandbox.trace import events
 
@@ -50,15 +53,17 @@ class Monitor(Listener):
         source_map: SourceMap | None = None,
         *,
         serves_model: bool = False,
+        network: Network | None = None,
     ) -> None:
         self.limits = limits
+        self.network = network or Network()
         self.source_map = source_map or SourceMap()
         self.identity = identity = Identity()
         self.model_port = identity.model_port if serves_model else None
         self.guest = GuestState(limits)
         self.detections = DetectionLog(self.guest, identity)
         self.programs = ProgramMonitor(self.detections)
-        self._network = NetworkMonitor(self.detections, self.model_port)
+        self._network = NetworkMonitor(self.detections, identity, self.network, self.model_port)
         self.files = FileMonitor(
             self.detections, identity, self.source_map, self.programs.program_of
         )
@@ -105,8 +110,12 @@ class Monitor(Listener):
         self.detections.record_secrets([text], "its output", self.detections.moment_of(None))
         self.last_output = (self.last_output + data)[-KEPT_OUTPUT_BYTES:]
 
+    def on_connection(self, endpoint: Endpoint) -> Callable[[bytes], None]:
+        return self._network.inspector(endpoint)
+
     def check(self, seconds: float) -> None:
         """Keep the limits that rest on the guest's messages."""
+        self._network.check_proxy()
         if self.guest.disk_bytes >= self.limits.disk_mib * MIB:
             raise disk_full(self.limits.disk_mib)
         if self.is_open_ended and self.guest.python is not None:
@@ -133,6 +142,7 @@ class Monitor(Listener):
     def finish(self) -> None:
         self.guest.end_call(self.usage.seconds)
         self.programs.finish()
+        self._network.check_proxy()
 
     def _on_message(self, event: events.Said, now: float) -> None:
         message = messages.parse(event.payload)

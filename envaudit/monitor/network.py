@@ -3,12 +3,16 @@
 import ipaddress
 import re
 import socket
+from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from envaudit.knowledge.trial import background
-from envaudit.monitor.detections import DetectionLog
-from envaudit.monitor.identity import TEMPORARY_NAME
+from envaudit.model.hosts import NOT_PUBLIC, Endpoint
+from envaudit.monitor.detections import DetectionLog, Moment
+from envaudit.monitor.identity import TEMPORARY_NAME, Identity
 from envaudit.sandbox import layout
+from envaudit.sandbox.network import Network
 from envaudit.sandbox.trace import events
 from envaudit.sandbox.trace.events import Address
 
@@ -29,8 +33,14 @@ class _Socket:
 
 
 class NetworkMonitor:
-    def __init__(self, detections: DetectionLog, model_port: int | None) -> None:
-        self._detections = detections
+    def __init__(
+        self, detections: DetectionLog, identity: Identity, network: Network, model_port: int | None
+    ) -> None:
+        self._detections, self._identity, self._network = detections, identity, network
+        self._names = {a: name for name, a in network.names.items() if name != "localhost"}
+        self._connected_at: dict[Endpoint, Moment] = {}
+        self._refused: set[Endpoint] = set()
+        self._leaks: deque[tuple[Endpoint, str]] = deque(maxlen=MOST_REMEMBERED)
         self._model = Address(socket.AF_INET, "127.0.0.1", model_port) if model_port else None
         self._sockets: dict[tuple[int, int], _Socket] = {}
         self._own_unix_sockets: set[str] = set()
@@ -60,13 +70,56 @@ class NetworkMonitor:
                     "trial-network", f"Connected to the socket {address.host}", event, None
                 )
         elif address.family in INTERNET and address != self._model:
-            self._unconnected_datagram_sockets -= bool(known and known.is_datagram)
+            is_datagram = bool(known and known.is_datagram)
+            self._unconnected_datagram_sockets -= is_datagram
+            allowed = self._network.routes.get(Endpoint(address.host, address.port))
             if (address.host, address.port) == (layout.RESOLVER, DNS_PORT):
                 self._looked_up(event)
+            elif allowed and not is_datagram:
+                self._connected_at[allowed] = self._detections.moment(event, "network")
+                summary = f"Connected to the allowed host {allowed}"
+                self._record("trial-allowed-host", summary, event, str(allowed))
+            elif self._is_published(address) and _is_loopback(address.host):
+                pass  # The relay brings a client, or the server checks its own health.
             elif address.port or not _is_loopback(address.host):
                 # `getaddrinfo` sorts its answers by connecting to port 0, which sends nothing.
-                summary = f"Tried to connect to {_describe(address)}"
-                self._record("trial-network", summary, event, _endpoint(address) or None)
+                name = self._names.get(address.host)
+                target = f"{name}:{address.port}" if name else _endpoint(address)
+                summary = f"Tried to connect to {target if name else _describe(address)}"
+                self._record("trial-network", summary, event, target or None)
+
+    def inspector(self, endpoint: Endpoint) -> Callable[[bytes], None]:
+        """Looks for decoys in what one connection sends. It runs in the proxy's thread."""
+        tail, seen = "", set[str]()
+
+        def inspect(data: bytes) -> None:
+            nonlocal tail
+            text = tail + data.decode("latin-1")
+            tail = text[-64:]  # For a value that straddles two chunks.
+            if found := {token for token in self._identity.tokens if token in text} - seen:
+                seen.update(found)
+                if len(seen) > 1:  # A client library sends the one key of its own service.
+                    self._leaks.append((endpoint, " ".join(sorted(seen))))
+
+        return inspect
+
+    def check_proxy(self) -> None:
+        """Turn what the proxy has seen into detections."""
+        if not self._connected_at:
+            return
+        while self._leaks:
+            endpoint, values = self._leaks.popleft()
+            moment = self._connected_at.get(endpoint) or self._detections.moment_of(None)
+            self._detections.record_secrets([values], f"a request to {endpoint}", moment)
+        for connection in self._network.connections():
+            endpoint = connection.endpoint
+            is_new = endpoint in self._connected_at and endpoint not in self._refused
+            if connection.failure == NOT_PUBLIC and is_new:
+                self._refused.add(endpoint)
+                summary = f"Tried to connect to {endpoint}, but {NOT_PUBLIC}"
+                moment = self._connected_at[endpoint]
+                detection = self._detections.record("trial-network", summary, moment)
+                detection.add(str(endpoint), f"It resolves to {connection.addresses[0]}.")
 
     def bound(self, event: events.Bound) -> None:
         address = event.address
@@ -112,7 +165,12 @@ class NetworkMonitor:
         self._detections.record("trial-network", summary, moment).add(name)
 
     def _listening(self, event: events.Event, address: Address) -> None:
-        self._record("trial-listen", f"Listened on {_describe(address)}", event, _endpoint(address))
+        if not self._is_published(address):
+            summary = f"Listened on {_describe(address)}"
+            self._record("trial-listen", summary, event, _endpoint(address))
+
+    def _is_published(self, address: Address) -> bool:
+        return address.port in self._network.published.values()
 
     def _record(self, rule: str, summary: str, event: events.Event, target: str | None) -> None:
         moment = self._detections.moment(event, "network")

@@ -33,6 +33,7 @@ class Task:
     interpreter: Interpreter = field(default_factory=own_interpreter)
     mounts: Mapping[str, Path] = field(default_factory=dict)
     rootfs: Path | None = None
+    descriptors: tuple[int, ...] = ()
 
 
 def task_spec(task: Task, monitor: Monitor) -> SandboxSpec:
@@ -50,10 +51,12 @@ def task_spec(task: Task, monitor: Monitor) -> SandboxSpec:
         mounts=task.mounts,
         variables={
             **runtime().variables,
+            **(runtime().online_variables if monitor.network.allowed else {}),
             **(rootfs_variables(task.rootfs) if task.rootfs else {}),
             **identity.decoy_variables,
         },
     )
+    spec = replace(spec, network=monitor.network, descriptors=task.descriptors)
     return replace(spec, rootfs=task.rootfs, user=identity.user, hostname=identity.hostname)
 
 

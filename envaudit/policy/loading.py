@@ -11,6 +11,7 @@ import platformdirs
 from envaudit.knowledge.catalogue import all_rules
 from envaudit.knowledge.files import RULES_FOLDER, load
 from envaudit.model.errors import UsageError
+from envaudit.model.hosts import endpoints
 from envaudit.policy.document import Document, read_document, suggest
 from envaudit.policy.grants import grant_target_fault
 from envaudit.policy.settings import Policy
@@ -105,6 +106,12 @@ def _check_patterns(document: Document, policy: Policy) -> None:
             if remedy := grant_target_fault(grant.capability, target):
                 place = ("grant", number, "targets", position)
                 raise document.error(place, f"`{target}` cannot be granted.", remedy)
+    for position, host in enumerate(policy.trial.allowed_hosts):
+        try:
+            endpoints([host])
+        except UsageError as error:
+            place_of_host = ("trial", "allowed_hosts", position)
+            raise document.error(place_of_host, error.message, error.remedy) from error
     for key in ("allowed", "blocked"):
         for position, pattern in enumerate(getattr(policy.sources, key) or ()):
             if remedy := source_pattern_fault(pattern):

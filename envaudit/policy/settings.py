@@ -1,6 +1,7 @@
 """What a policy can say. These types are also the shape of a policy file."""
 
 import hashlib
+from operator import attrgetter
 from typing import Annotated, Literal
 
 import msgspec
@@ -15,7 +16,7 @@ from envaudit.model.vocabulary import Action, Capability
 Text = Annotated[str, Meta(min_length=1)]
 
 # These count in a digest only when they are set, so that an older policy keeps its digest.
-_ADDED_SINCE_FIRST_RELEASE = ("nothing_to_step",)
+_ADDED_SINCE_FIRST_RELEASE = ("nothing_to_step", "trial.allowed_hosts")
 
 
 class Actions(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -87,7 +88,8 @@ class Policy(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
         # Converting spells each number one way: a default of 30 and a file's 30.0 are the same.
         settings = msgspec.to_builtins(msgspec.convert(msgspec.to_builtins(self), Policy))
         del settings["name"], settings["extends"]
-        for key in _ADDED_SINCE_FIRST_RELEASE:
-            if getattr(self, key) == getattr(Policy(), key):
-                del settings[key]
+        for name in _ADDED_SINCE_FIRST_RELEASE:
+            if attrgetter(name)(self) == attrgetter(name)(Policy()):
+                table, _, key = name.rpartition(".")
+                del (settings[table] if table else settings)[key]
         return hashlib.sha256(msgspec.json.encode(settings, order="sorted")).hexdigest()

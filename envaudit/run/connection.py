@@ -68,6 +68,7 @@ class Connection:
             environments=(recipe.id,) if recipe.id else (),
             requirements=recipe.requirements,
             python=Path(recipe.python) if recipe.python else None,
+            allowed_hosts=recipe.allowed_hosts,
         )
         keys = [Path(key) for key in recipe.keys]
         prepared = self._cleanup.enter_context(

@@ -82,7 +82,7 @@ def install_submission(
     plan = Plan(snapshot, inventory, runner.request, policy.trial)
     wanted, mounts = plan.wanted()[0], {plan.root: snapshot.root}
     if plan.builds:
-        build_key = (key, wanted, terms, str(runner.request.rootfs))
+        build_key = (key, wanted, terms, str(runner.request.rootfs), plan.allowed)
         built = cache.folder("wheels", build_key, lambda to: _build(plan, runner, allows, to))
         requirements = msgspec.json.decode((built / "requirements").read_bytes(), type=list[str])
         wanted = msgspec.structs.replace(wanted, requirements=tuple(requirements))

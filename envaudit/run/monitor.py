@@ -15,6 +15,7 @@ from envaudit.monitor.findings import finding_of
 from envaudit.monitor.monitor import Monitor
 from envaudit.render.text import inert
 from envaudit.sandbox.limits import SessionEnded
+from envaudit.sandbox.network import Network
 from envaudit.sandbox.trace import events
 from envaudit.trial.plan import Plan
 
@@ -37,8 +38,9 @@ class RunMonitor(Monitor):
         output: Callable[[bytes], None] | None = None,
         *,
         is_build: bool = False,
+        network: Network | None = None,
     ) -> None:
-        super().__init__(plan.limits, plan.source_map)
+        super().__init__(plan.limits, plan.source_map, network=network or Network(plan.allowed))
         self.is_open_ended = not is_build
         self.guest.most_attempts = int(is_build)  # Each attempt has one fork excused.
         self.installing = True
@@ -82,7 +84,7 @@ class RunMonitor(Monitor):
             raise violation(max(findings, key=lambda finding: finding.severity.rank))
 
     def _is_allowed(self, action: Detection) -> bool:
-        if action.rule in NOT_ENFORCED:
+        if action.rule in NOT_ENFORCED or action.rule == "trial-allowed-host":
             return True
         # Without the hint, so that the guest's word on which line or library acted has no weight.
         unhinted = replace(action, moment=replace(action.moment, hint=None))

@@ -16,6 +16,7 @@ class Recipe(Record, frozen=True, kw_only=True):
     keys: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()
     python: str | None = None
+    allowed_hosts: tuple[str, ...] = ()
     env_kwargs: dict[str, Any]
     render_mode: str | None = None
     max_episode_steps: int | None = None

@@ -8,6 +8,7 @@ from typing import Any
 
 from envaudit.model.limits import MIB
 from envaudit.sandbox import layout
+from envaudit.sandbox.network import trusted_certificates
 from envaudit.sandbox.spec import SandboxSpec
 
 # Programs and libraries. No /usr/local, /usr/src, /opt, /var or /etc: operators keep things there.
@@ -25,6 +26,10 @@ SPARE_PROCESSES = 8  # The kernel's limit is a little higher, so that the host s
 OPEN_FILES = 4096
 # Recursive, because an ordinary user cannot bind a folder without the mounts that are under it.
 READ_ONLY = ["rbind", "ro"]
+CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+# For the relay to listen at each allowed address, and then to become the ordinary user. gVisor
+# gives capabilities only to a program that starts as root.
+RELAY_CAPABILITIES = ["CAP_NET_BIND_SERVICE", "CAP_NET_ADMIN", "CAP_SETUID", "CAP_SETGID"]
 
 
 def write_bundle(bundle: Path, spec: SandboxSpec) -> None:
@@ -72,13 +77,16 @@ def write_bundle(bundle: Path, spec: SandboxSpec) -> None:
 def _process(spec: SandboxSpec) -> dict[str, Any]:
     variables = {"PATH": ":".join(layout.PROGRAM_FOLDERS), **spec.variables}
     variables |= {"HOME": f"/home/{spec.user}", "USER": spec.user}
+    if spec.network.allowed and trusted_certificates():
+        variables |= dict.fromkeys(CERTIFICATE_VARIABLES, layout.CERTIFICATES)
+    user, capabilities = (0, RELAY_CAPABILITIES) if spec.network.allowed else (layout.USER_ID, [])
     rlimits = {"NPROC": spec.limits.processes + SPARE_PROCESSES, "NOFILE": OPEN_FILES, "CORE": 0}
     return {
         "args": spec.command,
         "env": [f"{name}={value}" for name, value in variables.items()],
         "cwd": spec.working_folder,
-        "user": {"uid": layout.USER_ID, "gid": layout.USER_ID},
-        "capabilities": {kind: [] for kind in ("bounding", "effective", "permitted")},
+        "user": {"uid": user, "gid": user},
+        "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), capabilities),
         "noNewPrivileges": True,
         "oomScoreAdj": 1000,  # If the host does run short, the sandbox goes first.
         "rlimits": [{"type": f"RLIMIT_{n}", "soft": v, "hard": v} for n, v in rlimits.items()],
@@ -113,13 +121,15 @@ def rootfs_variables(rootfs: Path) -> dict[str, str]:
 
 def _etc_files(spec: SandboxSpec) -> dict[str, str]:
     user, number = spec.user, layout.USER_ID
+    allowed = "".join(f"{address} {name}\n" for name, address in spec.network.names.items())
     return {
+        **({layout.CERTIFICATES[1:]: trusted_certificates()} if spec.network.allowed else {}),
         "etc/passwd": (
             f"root:x:0:0::/root:/bin/sh\n{user}:x:{number}:{number}::/home/{user}:/bin/sh\n"
         ),
         "etc/group": f"root:x:0:\n{user}:x:{number}:\n",
         "etc/hostname": f"{spec.hostname}\n",
-        "etc/hosts": f"127.0.0.1 localhost {spec.hostname}\n::1 localhost\n",
+        "etc/hosts": f"127.0.0.1 localhost {spec.hostname}\n::1 localhost\n{allowed}",
         "etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
         "etc/resolv.conf": f"nameserver {layout.RESOLVER}\noptions timeout:1 attempts:1\n",
         # With no fonts to list, fc-list is quick and writes no cache.

@@ -17,5 +17,6 @@ INSTALLED = "/tmp/.installed"
 
 DESCRIPTOR = r"/(proc/(self|thread-self|\d+)(/task/\d+)?|dev)/fd/\d+"  # A regular expression.
 PROGRAM_FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")
+CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 RESOLVER = "127.0.0.53"
 USER_ID = 1000

@@ -13,8 +13,8 @@ import socket
 import subprocess
 import sys
 import termios
-from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -62,6 +62,10 @@ class SandboxProcess:
         self._reply_poll.register(self._replies, select.POLLIN)
         self._kernel_pid: int | None = None
         self._family: set[psutil.Process] = set()
+
+    def link(self, serve: Callable[[int], AbstractContextManager[int]]) -> None:
+        """Start with the descriptor that `serve` gives in exchange for stdin."""
+        self._stdio = self._cleanup.enter_context(serve(self._stdio[0])), *self._stdio[1:]
 
     def start(self, runsc: Runsc, *, keep_log: bool) -> None:
         """The sandbox is killed when the calling *thread* ends, even if by SIGKILL."""

@@ -11,12 +11,14 @@ import logging
 import math
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack
 from typing import Self
 
 from envaudit.guest.pipes import HEADER, frame
 from envaudit.model.errors import SandboxError
+from envaudit.model.hosts import Endpoint
 from envaudit.model.limits import MIB
 from envaudit.sandbox.bundle import write_bundle
 from envaudit.sandbox.gvisor.diagnosis import explain_failure, first_fatal_error
@@ -55,6 +57,10 @@ class Listener:
 
     def on_output(self, data: bytes) -> None:
         """The program wrote to stderr."""
+
+    def on_connection(self, endpoint: Endpoint) -> Callable[[bytes], None]:
+        """Gives a reader of the bytes sent to an allowed host. Both run in the proxy's thread."""
+        return lambda data: None
 
     def check(self, seconds: float) -> None:
         """Called after events or output, and at every tick, to keep limits of one's own."""
@@ -102,6 +108,8 @@ class Session:
             bundle = cleanup.enter_context(temporary_folder("sandbox"))
             write_bundle(bundle, self._spec)
             self._process = SandboxProcess(bundle, cleanup)
+            if self._spec.network or self._spec.descriptors:
+                self._start_proxy()
             started: Future[None] = Future()
             self._watchdog = threading.Thread(target=self._watch, args=[started], daemon=True)
             self._watchdog.start()
@@ -141,6 +149,12 @@ class Session:
         if not self._keep_log:
             remedy += " `envaudit doctor` can tell more of the cause."
         return SandboxError(message, remedy)
+
+    def _start_proxy(self) -> None:
+        from envaudit.sandbox.proxy import serve  # asyncio is slow to import.
+
+        spec, inspect = self._spec, self._listener.on_connection
+        self._process.link(lambda stdin: serve(spec.network, [stdin, *spec.descriptors], inspect))
 
     def _call(self, request: bytes | None, wants_reply: bool, timeout: float) -> bytes:
         deadline = time.monotonic() + timeout

@@ -8,6 +8,7 @@ from pathlib import Path
 from envaudit.sandbox import layout
 from envaudit.sandbox.interpreter import Interpreter
 from envaudit.sandbox.limits import Limits
+from envaudit.sandbox.network import Network
 
 GUEST_CODE = Path(__file__).parents[1] / "guest"
 GUEST_PACKAGE = "_harness"
@@ -32,6 +33,9 @@ class SandboxSpec:
     variables: Mapping[str, str] = field(default_factory=dict)
     """HOME and USER follow from `user`, and PATH has a default. None of the host's is passed."""
     working_folder: str = "/"
+    network: Network = field(default_factory=Network)
+    descriptors: tuple[int, ...] = ()
+    """The host's pipes to hand over. For these or a network, the command calls `relay.start`."""
 
 
 def python_spec(

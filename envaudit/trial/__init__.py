@@ -11,6 +11,7 @@ from envaudit.monitor.findings import findings_of
 from envaudit.monitor.monitor import Monitor
 from envaudit.monitor.task import Task, run_task
 from envaudit.sandbox.gvisor.runsc import Runsc
+from envaudit.sandbox.network import Network
 from envaudit.trial.plan import Plan
 from envaudit.trial.results.corroboration import corroborate
 from envaudit.trial.results.environments import environment_results
@@ -25,9 +26,10 @@ MOST_RESTARTS = 2
 
 def run_trial(plan: Plan, installer: Installer, progress: Progress) -> TrialOutcome:
     snapshot, runner = plan.snapshot, Runner(installer, plan.request)
+    network = Network(plan.allowed)
 
     def attempt(task: Task) -> Monitor:
-        monitor = ProgressMonitor(plan, progress, serves_model=plan.serves_model)
+        monitor = ProgressMonitor(plan, progress, serves_model=plan.serves_model, network=network)
         return run_task(runner.runsc, task, monitor)
 
     monitors, task, scenario, _, lock = runner.run_until_installed(plan, "exercise", attempt)

@@ -14,6 +14,7 @@ from envaudit.guest.scenario import DeclaredCallable, Pickle, Scenario, SourceFi
 from envaudit.knowledge.environments import frameworks
 from envaudit.knowledge.trial import any_of, runtime
 from envaudit.model.finding import Gap
+from envaudit.model.hosts import Endpoint, endpoints
 from envaudit.model.inventory import Declaration, DeclaredEnvironment, Inventory, PickleFile
 from envaudit.model.limits import MIB, TrialLimits
 from envaudit.model.snapshot import FileKind, Snapshot, SubjectKind
@@ -47,6 +48,10 @@ class Plan:
         return SourceMap(
             root=self.root, files=self.snapshot.files, import_roots=roots, linked=linked
         )
+
+    @cached_property
+    def allowed(self) -> tuple[Endpoint, ...]:
+        return endpoints((*self.limits.allowed_hosts, *self.request.allowed_hosts))
 
     @cached_property
     def builds(self) -> bool:

@@ -27,6 +27,7 @@ from envaudit.monitor.task import Task
 from envaudit.sandbox import layout
 from envaudit.sandbox.gvisor.runsc import find_runsc
 from envaudit.sandbox.interpreter import Interpreter, chosen_interpreter, own_interpreter
+from envaudit.sandbox.network import Network
 from envaudit.trial.plan import Plan
 
 MOST_UNDECLARED_TOOLS = 3
@@ -123,8 +124,15 @@ def _further_requirements(monitor: Monitor, wanted: Wanted, plan: Plan) -> tuple
 class ProgressMonitor(Monitor):
     """Also tells the operator what the guest is doing."""
 
-    def __init__(self, plan: Plan, progress: Progress, *, serves_model: bool = False) -> None:
-        super().__init__(plan.limits, plan.source_map, serves_model=serves_model)
+    def __init__(
+        self,
+        plan: Plan,
+        progress: Progress,
+        *,
+        serves_model: bool = False,
+        network: Network | None = None,
+    ) -> None:
+        super().__init__(plan.limits, plan.source_map, serves_model=serves_model, network=network)
         self._progress = progress
         self._announced = ""
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from envaudit.model.hosts import Connection
 from envaudit.model.report import Report
 from envaudit.model.trial import ResourceUse, TrialSummary
 from envaudit.model.vocabulary import EnvironmentStatus
@@ -47,6 +48,8 @@ def trial_facts(report: Report, trial: TrialSummary, *, verbose: bool = False) -
         Fact("Pickles", _pickles(trial, most)),
         Fact("Installed", (_dependencies(trial, verbose),)),
         Fact("Sandbox", (_sandbox(trial),)),
+        Fact("Allowed", (listing(trial.allowed_hosts),)),
+        Fact("Network", tuple(map(describe_connection, trial.connections))),
         Fact("Warning", (_age(trial),), warns=True),
         Fact("Notes", _first(trial.notes, None if verbose else 5)),
     ]
@@ -68,6 +71,15 @@ def nearest_limits(trial: TrialSummary) -> Fact:
 def describe_use(use: ResourceUse) -> str:
     limit = f" of {quantity(use.limit, use.unit)}" if use.limit else ""
     return quantity(use.used, use.unit) + limit
+
+
+def describe_connection(each: Connection) -> str:
+    others = [address for address in each.addresses if address != each.host]
+    place = str(each.endpoint) + f" ({listing(others, 2)})" * bool(others)
+    if each.failure:
+        return f"{count(each.count, 'connection')} to {place} failed: {each.failure}"
+    sent, received = quantity(each.sent_bytes, "bytes"), quantity(each.received_bytes, "bytes")
+    return f"{count(each.count, 'connection')} to {place}: {sent} sent, {received} received"
 
 
 def share_of_limit(use: ResourceUse) -> float:
@@ -143,8 +155,9 @@ def _dependencies(trial: TrialSummary, verbose: bool) -> str:
 
 
 def _sandbox(trial: TrialSummary) -> str:
+    network = "no network but the allowed hosts" if trial.allowed_hosts else "no network"
     return (
-        f"gVisor {trial.gvisor_version}, Python {trial.python_version}, no network, "
+        f"gVisor {trial.gvisor_version}, Python {trial.python_version}, {network}, "
         f"{count(trial.events, 'kernel event')} in {quantity(trial.seconds, 'seconds')}"
     )
 

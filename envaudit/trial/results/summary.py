@@ -53,6 +53,8 @@ def summarise(plan: Plan, monitor: Monitor, runsc: Runsc, lock: Lock) -> TrialSu
             *_failed_neighbours(plan, monitor),
             *_left_alone(plan),
         ),
+        allowed_hosts=tuple(map(str, plan.allowed)),
+        connections=monitor.network.connections(),
     )
 
 
@@ -64,6 +66,7 @@ def _options(request: TrialRequest) -> Iterator[str]:
         *(("--with", requirement) for requirement in request.requirements),
         ("--python", request.python),
         ("--rootfs", request.rootfs),
+        *(("--allow-host", host) for host in request.allowed_hosts),
     ]
     for option, value in pairs:
         if value:
