@@ -73,7 +73,6 @@ STILL_WRONG = {
     # pickles
     #
     "zstd-hostile-pickle",
-    "minari-sb3-monitor",
     "networkx-frozen",
     "omegaconf-pickle",
     "scipy-kdtree",

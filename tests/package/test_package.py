@@ -117,6 +117,31 @@ def test_minari_metadata(tmp_path, wrapper, verdict):
     assert scan(write_files(tmp_path, files)).verdict == verdict
 
 
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize(
+    ("wrappers", "verdict"),
+    [
+        ([("stable_baselines3.common.monitor:Monitor", None)], "approve"),
+        ([("__main__:Shaped", None), ("gymnasium.wrappers:ClipAction", {})], "approve"),
+        ([("stable_baselines3.common.monitor:Monitor", {"filename": "marker"})], "review"),
+        ([("elsewhere:Wrap", None), ("elsewhere:Wrap", {})], "review"),
+        ([("elsewhere:Wrap", {"kwargs": None})], "review"),
+        ([("subprocess:Popen", {"args": "echo"})], "reject"),
+        ([("subprocess:Popen", None)], "reject"),
+    ],
+)
+def test_a_wrapper_without_recorded_arguments_is_never_made(tmp_path, wrappers, verdict, indent):
+    listed = [{"name": "W", "entry_point": name, "kwargs": kwargs} for name, kwargs in wrappers]
+    spec = json.dumps({"id": "Maze-v0", "additional_wrappers": listed}, indent=indent)
+    files = {"metadata.json": json.dumps({"env_spec": spec})}
+    assert scan(write_files(tmp_path, files)).verdict == verdict
+
+
+def test_an_environment_is_made_even_without_arguments(tmp_path):
+    spec = '{"id": "Maze-v0", "name": "W", "entry_point": "elsewhere:Maze", "kwargs": null}'
+    assert scan(write_files(tmp_path, {"spec.json": spec})).verdict == "review"
+
+
 def test_a_flood_of_findings_is_cut_short_and_says_so(tmp_path):
     report = scan_with(tmp_path, {"Dockerfile": "RUN --network=host true\n" * 1000})
     assert len(report.findings) == 200

@@ -20,6 +20,13 @@ _BLANK = rb"(?:\s|\\++[nrt])*+"
 _ENTRY_POINT = re.compile(
     rb"""entry_point\\*+["']?%b:%b\\*+["']?([\w.]++):([\w.]++)""" % (_BLANK, _BLANK)
 )
+# Minari records every wrapper. Gymnasium refuses to make one whose arguments were not recorded.
+_UNRECORDED_WRAPPER = re.compile(
+    _BLANK.join(
+        rb'\{ (\\*+")name\1 : \1\w++\1 , \1(entry_point)\1 : \1[\w.:]++\1 , '
+        rb"\1kwargs\1 : null \}".split()
+    )
+)
 _YAML_CALL = re.compile(
     rb"""(?:_target_["']?\s*+:\s*+["']?|python/(?:object/apply|object/new|object|name):)"""
     rb"([\w.]+)\.(\w+)"
@@ -120,7 +127,12 @@ def _search(submission: Submission, file: SnapshotFile) -> Iterator[_NamedCallab
         # The next piece repeats a key at the end of this one, unless padding fills the overlap.
         if len(raw) < file.size and (key := _OPEN_KEY.search(piece)):
             _PADDING.exceeded(len(key[0]), file.path)
+        never_made = {wrapper.start(2) for wrapper in _UNRECORDED_WRAPPER.finditer(piece)}
         for match in (match for pattern in patterns for match in pattern.finditer(piece)):
+            if match.start() in never_made and not capability_of(
+                b".".join(match.groups()).decode()
+            ):
+                continue
             if match.groups() in seen:
                 continue
             seen.add(match.groups())
