@@ -72,7 +72,6 @@ STILL_WRONG = {
     "agent-writes-template",
     # pickles
     #
-    "zstd-hostile-pickle",
     "networkx-frozen",
     "omegaconf-pickle",
     "scipy-kdtree",
@@ -88,7 +87,6 @@ STILL_WRONG = {
     "stdlib-value-types",
     "torch-dcp-plain",
     "torchscript-scripted",
-    "zstd-plain-pickle",
 }
 
 

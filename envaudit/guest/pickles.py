@@ -38,6 +38,10 @@ def _load_stream(file: IO[bytes], loader: str) -> list[Any]:
     for magic, module in COMPRESSED.items():
         if start.startswith(magic):
             return _load_stream(importlib.import_module(module).open(file), loader)
+    if start[:4] == b"(\xb5/\xfd" or start[1:4] == b"*M\x18":  # A frame, or a skippable one.
+        decompressor = importlib.import_module("zstandard").ZstdDecompressor()
+        content = decompressor.stream_reader(file, read_across_frames=True).read()
+        return _load_stream(io.BytesIO(content), loader)
     if start[:1] == b"x" and int.from_bytes(start[:2], "big") % 31 == 0:  # A zlib header.
         return _load_stream(io.BytesIO(zlib.decompress(file.read())), loader)
     if loader == "torch":

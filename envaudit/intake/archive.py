@@ -8,10 +8,12 @@ import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from io import BufferedIOBase
 from pathlib import Path
 
+from envaudit.formats import zstandard
 from envaudit.intake.names import leaves_root
 from envaudit.intake.quota import Quota
 from envaudit.intake.tars import parse_header, unpack_tar
@@ -25,9 +27,9 @@ _DECOMPRESSORS: dict[bytes, Callable[[Path], BufferedIOBase]] = {
     b"\xfd7zXZ\0": lzma.LZMAFile,
 }
 _UNSUPPORTED = {b"7z\xbc\xaf\x27\x1c": "7-Zip", b"Rar!\x1a\x07": "RAR"}
-_ARCHIVE_SUFFIX = re.compile(r"\.(whl|egg|zip|tar|tgz|tbz2?|txz|tar\.\w+)$", re.IGNORECASE)
+_ARCHIVE_SUFFIX = re.compile(r"\.(whl|egg|zip|tar|tgz|tbz2?|txz|tzst|tar\.\w+)$", re.IGNORECASE)
 _REPACK = (
-    "envaudit reads zip and tar (plain, gzip, bzip2 or xz). "
+    "envaudit reads zip and tar (plain, gzip, bzip2, xz or zstd). "
     "Get a fresh copy, or unpack it and scan the folder."
 )
 _CODE_SUFFIXES = (".py", ".pyw", ".pyc", ".pth", ".ipynb", ".so", ".pyd", ".sh", ".toml", ".cfg")
@@ -85,11 +87,19 @@ def _unpack(file: Path, name: str, tree: Tree) -> bool:
     return False
 
 
-def _decompressed(file: Path, start: bytes) -> BufferedIOBase:
-    for magic, opener in _DECOMPRESSORS.items():
-        if start.startswith(magic):
-            return opener(file)
-    return file.open("rb")
+@contextmanager
+def _decompressed(file: Path, start: bytes) -> Iterator[BufferedIOBase]:
+    if zstandard.starts(start):
+        zstd = zstandard.library()
+        try:
+            with zstd.ZstdFile(file) as content:
+                yield content
+        except zstd.ZstdError as error:
+            raise ValueError(error) from error
+    else:
+        opener = next((o for magic, o in _DECOMPRESSORS.items() if start.startswith(magic)), None)
+        with opener(file) if opener else file.open("rb") as content:
+            yield content
 
 
 def _starts_as_pickle(start: bytes) -> bool:

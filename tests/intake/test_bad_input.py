@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from envaudit.model.errors import TargetError, UsageError
 from envaudit.model.limits import MIB
+from fixtures.pickles.hostile import zstd
 from tests.intake.builders import MAZE, as_bytes, inside, link, take, tar_of, zip_link, zip_of
 from tests.support import write_files
 
@@ -247,6 +248,7 @@ def _samples(folder):
         "maze.tar.gz": tar_of(folder / "gzip", MAZE).read_bytes(),
         "maze.tar.bz2": tar_of(folder / "bzip2", MAZE, "w:bz2").read_bytes(),
         "maze.tar.xz": tar_of(folder / "xz", MAZE, "w:xz").read_bytes(),
+        "maze.tar.zst": zstd(tar_of(folder / "zstd", MAZE, "w").read_bytes(), checksum=True),
     }
 
 

@@ -16,6 +16,7 @@ import pytest
 
 from envaudit.intake import digest_target, open_snapshot
 from envaudit.model.limits import InputLimits
+from fixtures.pickles.hostile import zstd
 from tests.intake.builders import MAZE, as_bytes, inside, link, take, tar_of, zip_link, zip_of
 from tests.support import write_files
 
@@ -42,6 +43,7 @@ PACKINGS = {
     ),
     "tar.bz2": lambda path: tar_of(path, inside("maze-1.0", MAZE), "w:bz2"),
     "tar.xz": lambda path: tar_of(path, inside("x" * 120, MAZE), "w:xz"),
+    "tar.zst": lambda path: path.write_bytes(zstd(tar_of(path, MAZE, "w").read_bytes())) and path,
     "repeated member": lambda path: zip_of(path, [*MAZE.items(), *MAZE.items()]),
 }
 

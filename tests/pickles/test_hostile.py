@@ -56,6 +56,20 @@ def test_no_cut_of_a_file_is_approved(tmp_path, wrapping):
     assert not passed or wrapping in ("tar", "after-npy")
 
 
+def test_zstandard_is_read_past_skippable_frames_and_around_a_tar(tmp_path):
+    files = {
+        "a.zst": hostile.SKIPPABLE_FRAME * 2 + hostile.zstd(echo()),
+        "b.lz4": hostile.SKIPPABLE_FRAME + WRAPPINGS["lz4"](echo()),
+        "c.tar.zst": hostile.zstd(WRAPPINGS["tar"](echo())),
+    }
+    assert rejected(scan(write_files(tmp_path, files))) == set(files)
+
+
+def test_a_zstandard_window_of_two_gib_is_a_gap(tmp_path):
+    report = scan_one(tmp_path, b"\x28\xb5\x2f\xfd\x00\xa8" + bytes(20), "state.zst")
+    assert "too much memory" in report.gaps[0].reason
+
+
 def test_every_disguise_is_rejected(tmp_path):
     files = {how: body + pickle.STOP for how, body in hostile.DISGUISES.items()}
     assert rejected(scan(write_files(tmp_path, files))) == set(files)
@@ -250,7 +264,7 @@ def test_what_cannot_be_checked_needs_review(tmp_path, case):
         (b"", "it is empty"),
         (b"<html>Not found</html>", "from byte 0"),
         (written_by(numpy.save, numpy.ones(9))[:-1], "an array is cut short"),
-        (b"\x28\xb5\x2f\xfd" + bytes(20), "cannot unpack Zstandard"),
+        (b"7z\xbc\xaf\x27\x1c" + bytes(20), "cannot unpack 7z"),
     ],
 )
 def test_what_no_writer_produces_is_a_gap(tmp_path, content, reason):

@@ -42,6 +42,7 @@ def overlapping_zip():
 
 BOMBS = {
     "gzip-of-100-gib": lambda: gzip.compress(gzip.compress(bytes(16 * MIB)) * 6400),
+    "zstd-of-100-gib": lambda: WRAPPINGS["zstd"](WRAPPINGS["zstd"](bytes(16 * MIB)) * 6400),
     "zips-in-a-zip": lambda: zipped(
         dict.fromkeys("abcdefghijklmnopqrstuvwxyz", zipped({"a": bytes(32 * MIB)}))
     ),

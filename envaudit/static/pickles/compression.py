@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Final
 
+from envaudit.formats import zstandard
 from envaudit.model.limits import MIB
 from envaudit.static.pickles.limits import Unreadable
 
@@ -40,6 +41,22 @@ def _lz4() -> Any:
     return lz4.frame.LZ4FrameDecompressor()
 
 
+class _Zstandard:
+    """Zstandard's decompressor, with errors like those of the others."""
+
+    def __init__(self) -> None:
+        self._inner = zstandard.library().ZstdDecompressor()
+
+    def decompress(self, data: bytes, max_length: int) -> bytes:
+        try:
+            return bytes(self._inner.decompress(data, max_length))
+        except zstandard.library().ZstdError as error:
+            raise ValueError(error) from None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+
 @dataclass(frozen=True)
 class Codec:
     name: str
@@ -69,11 +86,13 @@ LZMA = Codec(
     lambda: lzma.LZMADecompressor(lzma.FORMAT_ALONE),
     certain=False,
 )
+ZSTANDARD = Codec("zstd", re.escape(zstandard.FRAME) + b"|" + zstandard.SKIPPABLE, _Zstandard)
 CODECS = (
     Codec("gzip", rb"\x1f\x8b\x08", lambda: _Inflater(31)),
     BZ2,
     Codec("xz", rb"\xfd7zXZ\x00", lzma.LZMADecompressor),
-    Codec("lz4", rb"\x04\x22\x4d\x18|[\x50-\x5f]\x2a\x4d\x18", _lz4),
+    Codec("lz4", rb"\x04\x22\x4d\x18|" + zstandard.SKIPPABLE, _lz4),
+    ZSTANDARD,
     Codec("zlib", _zlib_headers(), lambda: _Inflater(15), certain=False),
     # As joblib wrote it before 0.10: the length in hexadecimal, then the stream.
     Codec("zlib", rb"ZF0x[0-9a-fL ]{17}x", lambda: _Inflater(15), header=21),
@@ -84,6 +103,8 @@ _PADDING = re.compile(rb"\x00*")
 
 
 def codec_of(data: memoryview) -> Codec | None:
+    if zstandard.starts(data):
+        return ZSTANDARD
     match = _ANY_CODEC.match(data)
     return CODECS[match.lastindex - 1] if match and match.lastindex else None
 

@@ -19,7 +19,7 @@ from typing import IO, Final
 
 from envaudit.model.limits import MIB
 from envaudit.static.caps import Cap, Effect
-from envaudit.static.pickles.compression import BZ2, DEFLATE, LZMA, Unpacker
+from envaudit.static.pickles.compression import BZ2, DEFLATE, LZMA, ZSTANDARD, Unpacker
 from envaudit.static.pickles.limits import LimitReached, ReadError, ReadLimit, ReadQuota, Unreadable
 from envaudit.static.pickles.signatures import TAR_CHECKSUM, TAR_MAGIC
 
@@ -41,6 +41,7 @@ _COMMENT_SPACE: Final = 0x10000
 _ENCRYPTED: Final = 1
 _SIZE_FOLLOWS: Final = 8
 _SIZE_IN_ZIP64: Final = 0xFFFFFFFF
+_ZIP_ZSTANDARD: Final = 93
 _LZMA_PROPERTIES: Final = 4
 _LZMA_DATA: Final = 9
 
@@ -198,6 +199,8 @@ def _unpacked(method: int, content: memoryview) -> Iterator[bytes]:
         yield from Unpacker(content, DEFLATE)
     elif method == zipfile.ZIP_BZIP2:
         yield from Unpacker(content, BZ2)
+    elif method == _ZIP_ZSTANDARD:
+        yield from Unpacker(content, ZSTANDARD)
     elif method == zipfile.ZIP_LZMA:
         # A version, a length and the properties, where an .lzma file has properties and a size.
         header = bytes(content[_LZMA_PROPERTIES:_LZMA_DATA]) + b"\xff" * 8

@@ -69,6 +69,7 @@ def scan_files(
         log.debug("%s: %d pickles, %d gaps, loader %s", file.path, len(pickles), len(gaps), loader)
         modules = {module for found in pickles for module in found.summary.modules}
         modules |= {"lz4" for found in pickles if "(lz4)" in found.route}
+        modules |= {"zstandard" for found in pickles if "(zstd)" in found.route}
         loadable = None
         if loader and pickles:
             loadable = PickleFile(path=file.path, loader=loader, modules=tuple(sorted(modules)))
@@ -171,7 +172,7 @@ class FileScanner:
             return None, True
         content, error = containers.collect(unpacker, self._quota)
         pickles_before, gaps_before = len(self.pickles), len(self._format_gaps)
-        name = re.sub(r"(?i)\.(?:gz|bz2|xz|lzma|lz4|z|zlib)\Z", "", name)
+        name = re.sub(r"(?i)\.(?:gz|bz2|xz|lzma|lz4|z|zlib|zstd?)\Z", "", name)
         with self.recording_at(inner):
             loader = self.visit(content, inner, name) if content else None
         holds_pickle = len(self.pickles) > pickles_before

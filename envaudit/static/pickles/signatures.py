@@ -11,7 +11,6 @@ _PICKLE_SUFFIX = re.compile(r"(?i)\.(?:pkl|pickle|joblib|dill|npy|npz)\Z")
 # A Git LFS pointer, which intake reports, and the AppleDouble file that Finder puts beside a file.
 _NOT_THE_CONTENT = re.compile(rb"version https://git-lfs\.|\x00\x05\x16\x07\x00\x02\x00\x00")
 _UNSUPPORTED = {
-    b"\x28\xb5\x2f\xfd": "Zstandard",
     b"7z\xbc\xaf\x27\x1c": "7z",
     b"Rar!\x1a\x07": "RAR",
 }
