@@ -22,6 +22,7 @@ COMMANDS = {
     "scan": ("vet", "Scan a submission without running it."),
     "review": ("review", "Walk through open findings and record waivers."),
     "ci": ("ci", "Vet the environments that a change touches, under the base's policy."),
+    "run": ("run", "Run a command, such as a submission's server, in the sandbox."),
     "report": ("report", "Render a saved JSON report in another format."),
     "rules": ("rules", "List the rules, or explain one."),
     "fix": ("fix", "Rewrite risky calls that have a safe equivalent."),

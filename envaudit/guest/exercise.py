@@ -87,6 +87,12 @@ class Trial:
         say("done")
 
     def install(self) -> None:
+        roots = self.unpack()
+        begin("install")
+        extend_path(roots, self.scenario["packages"])
+
+    def unpack(self) -> list[str]:
+        """Build the submission, or unpack its wheel. Gives the folders to import it from."""
         roots, build = self.scenario["import_roots"], self.scenario["build"]
         if build:
             from .building import install
@@ -100,8 +106,7 @@ class Trial:
                 generated = self.build() == GENERATED_CODE
             installed = [build["installed"]]
             roots = installed + roots if generated else roots + installed
-        begin("install")
-        extend_path(roots, self.scenario["packages"])
+        return roots
 
     def build(self, on_wheel: Callable[[str], None] | None = None) -> int:
         say("attempt", subject="build", id="")

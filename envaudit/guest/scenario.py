@@ -87,6 +87,13 @@ class TrialInput(Scenario):
     model_port: int | None
 
 
+class CommandInput(TrialInput):
+    command: list[str]
+    scripts: dict[str, str]  # The `module:function` of each console script that is declared.
+    scripts_folder: str
+    descriptors: list[int]  # The command's stdin, stdout and stderr.
+
+
 class PickleToConvert(TypedDict):
     packages: list[str]
     path: str

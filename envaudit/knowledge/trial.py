@@ -75,6 +75,7 @@ def activity() -> Activity:
 
 class Background(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     programs: tuple[tuple[str, ...], ...]
+    launchers: tuple[str, ...]
     sockets: tuple[str, ...]
     writes: tuple[str, ...]
 

@@ -3,6 +3,7 @@
 import posixpath
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from envaudit.knowledge.trial import activity, any_of, background
@@ -24,12 +25,22 @@ class _Process:
     argv: tuple[str, ...] | None = None
     program: str | None = None
     from_memory: bool = False
+    is_launcher: bool = False
+    """It is a shell or the like that carries out the operator's command."""
 
 
 class ProgramMonitor:
     def __init__(self, detections: DetectionLog) -> None:
         self._detections = detections
         self._processes: dict[int, _Process] = {}
+        self._named_by_operator: set[str] = set()
+        self._awaits_command = False
+
+    def expect_command(self, command: Sequence[str]) -> None:
+        """The next program to start is the operator's."""
+        words = [*command, *re.split(r"""[\s;&|()`'"]+""", " ".join(command))]
+        self._named_by_operator = set(map(posixpath.basename, words)) - {""}
+        self._awaits_command = True
 
     def program_of(self, pid: int) -> str | None:
         return self._processes[pid].program if pid in self._processes else None
@@ -39,13 +50,17 @@ class ProgramMonitor:
         moment = self._detections.moment(event, "process")
         self._detections.inherit(event.child_pid, moment.hint)
         self._processes[event.child_pid] = _Process(
-            forked=None if parent.command else moment, command=parent.command
+            forked=None if parent.command or parent.is_launcher else moment,
+            command=parent.command,
+            is_launcher=parent.is_launcher,
         )
 
     def executed(self, event: events.Executed) -> None:
         process = self._processes.setdefault(event.pid, _Process())
         moment = process.forked or self._detections.moment(event, "process")
         process.forked = None
+        if self._is_operators(process, event):
+            return
         if BY_DESCRIPTOR.fullmatch(event.path) and not (event.succeeded and process.from_memory):
             process.from_memory = True
             summary = "Ran a program from a descriptor, not a file"
@@ -92,6 +107,19 @@ class ProgramMonitor:
     def finish(self) -> None:
         for pid in list(self._processes):
             self.exited(pid)
+
+    def _is_operators(self, process: _Process, event: events.Executed) -> bool:
+        if not (process.is_launcher or self._awaits_command):
+            return False
+        self._awaits_command = False
+        folder, name = posixpath.split(event.path)
+        if event.succeeded:  # The path is now that of the binary, or of a script's interpreter.
+            is_system = folder in layout.PROGRAM_FOLDERS
+            process.is_launcher = is_system and name in background().launchers
+            return True
+        is_python = folder in (f"{layout.PYTHON}/bin", layout.SCRIPTS)
+        process.is_launcher = is_python or name in self._named_by_operator
+        return process.is_launcher
 
     def _report(
         self, process: _Process, program: str, event: events.Executed, moment: Moment

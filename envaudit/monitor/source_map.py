@@ -36,4 +36,5 @@ class SourceMap:
         """As `loadable`, and also for the copy that a build works on."""
         if path is None:
             return None
+        path = self.behind_link(path) if path.startswith(f"{layout.WORKING_FOLDER}/") else path
         return self.loadable(path.replace(f"{layout.BUILD}/", f"{self.root}/", 1))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -23,6 +23,7 @@ from envaudit.run.installation import Submission, install_submission, open_targe
 from envaudit.run.monitor import Allows, InertOutput, RunMonitor
 from envaudit.sandbox.gvisor.runsc import Runsc
 from envaudit.sandbox.limits import LimitExceeded
+from envaudit.sandbox.network import Network
 from envaudit.sandbox.session import START_SECONDS, ProgramExited, Session
 from envaudit.trial.plan import Plan
 from envaudit.trial.results.environments import describe_status
@@ -106,12 +107,25 @@ class Prepared:
 
     @contextmanager
     def start(
-        self, module: str, input: object, *, output: Callable[[bytes], None] | None = None
+        self,
+        module: str,
+        input: object,
+        *,
+        output: Callable[[bytes], None] | None = None,
+        network: Network | None = None,
+        descriptors: tuple[int, ...] = (),
+        command: Sequence[str] = (),
     ) -> Iterator[Run]:
-        """Run a task of `guest/`. Unless `output` takes them, its prints go to stderr, inert."""
+        """Run a task of `guest/`. Unless `output` takes them, its prints go to stderr, inert.
+
+        `network` replaces that of the plan. `command` is the operator's, which the task may start.
+        """
         submission, printer = self._submission, InertOutput()
         task = self._runner.task(module, input, submission.python, submission.mounts)
-        monitor = RunMonitor(self.plan, self.allows, output or printer)
+        monitor = RunMonitor(self.plan, self.allows, output or printer, network=network)
+        task = replace(task, descriptors=descriptors)
+        if command:
+            monitor.programs.expect_command(command)
         try:
             with Run(self._runner.runsc, task, monitor) as run:
                 yield run

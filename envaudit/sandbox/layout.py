@@ -14,6 +14,7 @@ WORKING_FOLDER = "/tmp/work"
 HOMES = "/tmp/.home"  # `/home` is a link to this.
 BUILD = "/tmp/.build"
 INSTALLED = "/tmp/.installed"
+SCRIPTS = "/tmp/.bin"  # Console scripts, for `envaudit run`.
 
 DESCRIPTOR = r"/(proc/(self|thread-self|\d+)(/task/\d+)?|dev)/fd/\d+"  # A regular expression.
 PROGRAM_FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")

@@ -24,7 +24,7 @@ MOST_ADDRESSES = 8  # Kept of each name.
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 
 
-def publish(host_port: int) -> socket.socket:
+def listen_on_loopback(host_port: int) -> socket.socket:
     try:
         return socket.create_server(("127.0.0.1", host_port), backlog=socket.SOMAXCONN)
     except OSError as error:
@@ -45,7 +45,7 @@ class Network:
         allowed: Iterable[Endpoint] = (),
         published: Mapping[socket.socket, int] | None = None,
     ) -> None:
-        """`published` has listeners from `publish`, each with its port in the sandbox."""
+        """`published` maps each of the host's listeners to its port in the sandbox."""
         self.allowed, self.published = tuple(allowed), published or {}
         given = {endpoint.host for endpoint in self.allowed if address_of(endpoint.host)}
         free = (str(address) for address in NAMED_HOSTS.hosts() if str(address) not in given)
