@@ -53,23 +53,6 @@ STILL_WRONG = {
     "notebook-bash-kernel",
     "notebook-cell-magic",
     "notebook-preload",
-    # flow
-    #
-    "data-names-key-file",
-    "data-names-url",
-    "async-vector-switch",
-    "honest-guard",
-    "all-variables-out",
-    "ships-attr-version",
-    "ships-readme-helper",
-    "ships-rllib-env",
-    "ships-shadowing-module",
-    "ships-wrapper",
-    "agent-names-table",
-    "agent-names-variable",
-    "agent-opens-path",
-    "agent-writes-formula",
-    "agent-writes-template",
     # pickles
     #
     "networkx-frozen",

@@ -34,6 +34,9 @@ class Use(StrEnum):
     READ = "read"
     WRITE = "write"
     DELETE = "delete"
+    FORMAT = "format"  # Fills it in as a template. That matters only if the agent wrote it.
+    VARIABLE = "variable"  # Reads or sets the environment variables that it names. Likewise.
+    MCP_SERVERS = "mcp-servers"  # Connects to, or starts, each server that it describes.
     SECRET_STORE = "secret-store"
     TAMPER = "tamper"
     PROBE = "probe"
@@ -74,8 +77,10 @@ class Condition(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
         "is-not-local",
         "is-unsafe-yaml",
         "is-untrusted",
+        "is-chosen",
         "has-execute-bit",
     ]
+    imports: str | None = None
 
 
 class Api(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -142,6 +147,7 @@ def capability_of(dotted_name: str) -> Capability | None:
     apis = sorted(apis_of(canonical(dotted_name)), key=lambda api: api.only_if is not None)
     # A keyword that any callable of a package might take says nothing about one of them.
     apis = [api for api in apis if not (api.use is Use.REMOTE_CODE and api.only_if)]
+    apis = [api for api in apis if not (api.only_if and api.only_if.test == "is-chosen")]
     return next((api.capability for api in apis if api.capability), None)
 
 

@@ -31,6 +31,8 @@ class Markers(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     apps: tuple[str, ...] = ()
     """Functions that serve the environment which is their first argument."""
     manifest: str | None = None
+    objects: dict[str, str] = field(default_factory=dict)
+    """The class of each object that the framework hands over, by the name that it goes by."""
 
 
 class Constraint(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -46,6 +48,7 @@ class Framework(Markers, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The markers, and what the trial needs. `docs/frameworks.md` explains each field."""
 
     adapter: str | None = None
+    container_only: bool = False
     precedence: int = 100
     implied: tuple[str, ...] = ()
     distributions: dict[str, str] = field(default_factory=dict)
@@ -59,6 +62,12 @@ class ActionParameters(Record, frozen=True, forbid_unknown_fields=True):
     methods: frozenset[str]
     reward_parameters: frozenset[str]
     own_parameters: frozenset[str]
+    own_tool_parameters: frozenset[str]
+    own_attributes: frozenset[str]
+    tool_marks: frozenset[str]
+    route_marks: frozenset[str]
+    replies: frozenset[str]
+    model_methods: frozenset[str]
 
 
 class EnvironmentKnowledge(Record, frozen=True, forbid_unknown_fields=True):

@@ -89,6 +89,10 @@ class Project(Record, frozen=True, kw_only=True):
     backend_path: tuple[str, ...] = ()
     build_scripts: tuple[str, ...] = ()
     """The Python files that a build runs besides `setup.py`, such as a `hatch_build.py`."""
+    build_imports: tuple[str, ...] = ()
+    """Dotted names that a build may import to get a setting, such as its version."""
+    modules: tuple[str, ...] = ()
+    """The top-level modules that it lists for installation beside its packages."""
     package_sources: tuple[Requirement, ...] = ()
     """Indexes and URLs that an installer is sent to other than by a requirement, in pip's words."""
     names: tuple[str, ...] = ()

@@ -64,7 +64,7 @@ class Plan:
         usable = [
             environment
             for environment in self.inventory.environments
-            if not is_container_only(environment)
+            if not lacks_adapter(environment)
             and self.snapshot.files[environment.path].kind is FileKind.PYTHON
         ]
         return [e for e in usable if not _is_peripheral(e.path)] or usable
@@ -192,7 +192,7 @@ class Plan:
         return {"id": path, "module": module, "path": f"{self.root}/{path}"}
 
 
-def is_container_only(environment: DeclaredEnvironment) -> bool:
+def lacks_adapter(environment: DeclaredEnvironment) -> bool:
     return frameworks()[environment.framework].adapter is None
 
 

@@ -62,6 +62,8 @@ def read_project(
         build_backend=top.build_backend,
         backend_path=tuple(path for b in builders for path in b.backend_path),
         build_scripts=tuple(dict.fromkeys(path for b in builders for path in b.build_scripts)),
+        build_imports=tuple(name for b in builders for name in b.build_imports),
+        modules=tuple(name for b in builders for name in b.modules),
         package_sources=_distinct(sources),
         names=tuple(b.name for b in installed if b.name),
         entry_points=tuple(entry_points.values()),

@@ -50,6 +50,8 @@ class ProjectBuilder:
     """`[project]` lists `dependencies`, which setuptools then puts before `install_requires`."""
     backend_path: list[str] = field(default_factory=list)
     build_scripts: list[str] = field(default_factory=list)
+    build_imports: list[str] = field(default_factory=list)
+    modules: list[str] = field(default_factory=list)
     package_sources: list[Requirement] = field(default_factory=list)
     entry_points: list[EntryPoint] = field(default_factory=list)
     import_roots: list[str] = field(default_factory=list)

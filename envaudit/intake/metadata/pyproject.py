@@ -16,6 +16,11 @@ _DECLARATIVE = re.compile(
     r"|pdm\.(?:backend|pep517\.api)|maturin|mesonpy|scikit_build_core\.build"
     r"|poetry_dynamic_versioning\.backend"
 )
+# Tables under `tool` in which a value can name a module, or something in one, for the build to use.
+_NAMES_CODE = (
+    *("setuptools.dynamic", "setuptools_scm", "versioningit", "scikit-build.metadata"),
+    *("pdm.version", "hatch.version.raw-options", "flit.module"),
+)
 
 
 def read_pyproject(builder: ProjectBuilder, path: str) -> None:
@@ -62,6 +67,7 @@ def _read_setuptools(builder: ProjectBuilder, settings: dict[str, object], path:
         builder.add_package_folder(package, str(folder))
     for folder in lines_of(table(settings, "packages", "find").get("where")):
         builder.add_import_root(folder)
+    builder.modules += lines_of(settings.get("py-modules"))
     dynamic = table(settings, "dynamic")
     sources = [
         (None, dynamic.get("dependencies")),
@@ -153,6 +159,13 @@ def _read_build_scripts(builder: ProjectBuilder, tool: dict[str, object]) -> Non
         modules.append(re.split(r"[.:](?=\w+$)", str(command))[0])
     for module in modules:
         builder.add_build_module(module)
+
+    pending: list[object] = [table(tool, *keys.split(".")) for keys in _NAMES_CODE]
+    while pending:
+        if isinstance(value := pending.pop(), dict):
+            pending += value.values()
+        elif isinstance(value, str) and re.fullmatch(r"[\w.:]+", value):
+            builder.build_imports.append(value)
 
 
 def _read_tool_sources(builder: ProjectBuilder, tool: dict[str, object], path: str) -> None:

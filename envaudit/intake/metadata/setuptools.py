@@ -33,6 +33,7 @@ def read_setup_cfg(builder: ProjectBuilder, path: str) -> None:
     sections = {name: dict(parser[name]) for name in _SECTIONS if name in parser}
     options = table(sections, "metadata") | table(sections, "options")
     options = {key.lower().replace("-", "_"): value for key, value in options.items()}
+    builder.build_imports += re.findall(r"\battr:\s*([\w.]+)", str(options.get("version")))
     if str(options.get("version")).startswith(("attr:", "file:")):
         del options["version"]
     pairs = (line.rpartition("=") for line in lines_of(options.get("package_dir")))
@@ -57,6 +58,7 @@ def apply_options(builder: ProjectBuilder, options: Mapping[str, object], path: 
         extra, _, marker = key.partition(":")
         marked = [f"{item}; {marker}" for item in lines_of(items)] if marker else items
         _require(builder, marked, path, extra or None)
+    builder.modules += re.findall(r"\w+", " ".join(lines_of(options.get("py_modules"))))
     builder.require_for_build(lines_of(options.get("setup_requires")), path)
     for link in lines_of(options.get("dependency_links")):
         builder.add_source("--find-links", link, path)

@@ -35,7 +35,12 @@ def check(submission: Submission) -> Iterator[Finding]:
         phase = started.get(file.path) or submission.phase_of(file.path)
         is_in_task = _is_in_task(submission, file.path)
         excused = []  # What a set-up script that only people run may honestly do.
-        for match in shell.find_behaviours(text, file.path):
+        shown = list(shell.find_behaviours(text, file.path))
+        for match in shown:
+            if match.behaviour.rule == "shell-script":
+                if all(other is match or other.line != match.line for other in shown):
+                    excused.append(match)
+                continue
             if match.behaviour.honest_for_people and (is_in_task or file.path not in started):
                 excused.append(match)
                 continue

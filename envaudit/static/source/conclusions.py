@@ -17,11 +17,13 @@ from envaudit.static.caps import recording
 from envaudit.static.columns import Columns
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks.context import Context, Hit
+from envaudit.static.source.checks.excuses import excuse
 from envaudit.static.source.checks.inspection import Inspection, without_repeats
 from envaudit.static.source.fingerprints import CodeDigester
 from envaudit.static.source.linking.environments import Discovery
 from envaudit.static.source.linking.evaluation import Evaluator
 from envaudit.static.source.linking.graph import CallGraph
+from envaudit.static.source.linking.offered import offered_modules
 from envaudit.static.source.linking.program import Module, Program, Unit
 from envaudit.static.source.linking.reach import Reach, is_main_guard
 from envaudit.static.source.linking.uses import EVERY_MODULE, Uses, closure, files_of, main_guard_of
@@ -105,7 +107,13 @@ class _Conclusion:
             if module.stem != module.path
             for path in files_of(module)
         )
+        self._offered: list[str] = []
         self._phases = self._file_phases()
+        idle = [m for m in program.modules if m.path not in self._phases and not m.is_dependency]
+        # No call path starts in these, so they leave the phases of other code as they are.
+        if offered := offered_modules(graph, snapshot, idle):
+            self._offered = [module.top.path for module in offered]
+            self._phases = self._file_phases()
         if program.shadows and any(module.path in self._phases for module in program.path_changers):
             self._by_module = self._uses.with_alternatives(self._by_module, program.shadows)
             self._phases = self._file_phases()
@@ -146,7 +154,7 @@ class _Conclusion:
             for path in (*own, *named):
                 phases[path] = min(phases.get(path, visit.phase), visit.phase, key=lambda p: p.rank)
         reached = {unit.path for unit in self._reach.first if unit.module.path}
-        loadable = closure([*phases, *reached], self._by_module, self._importable)
+        loadable = closure([*phases, *reached, *self._offered], self._by_module, self._importable)
         phases.pop(EVERY_MODULE, None)
         return {path: phases.get(path, Phase.UNCALLED) for path in sorted(loadable)}
 
@@ -198,6 +206,8 @@ class _Conclusion:
         if hit.rule in ("endless-loop", "long-sleep") and not (visit and visit.blocks):
             reason = "No environment is known to wait for it."
             finding = replace(finding, action=Action.NOTE, action_reason=reason)
+        elif why := excuse(self._context, hit, is_called=phase.rank < Phase.UNCALLED.rank):
+            finding = replace(finding, action=Action.NOTE, action_reason=why)
         return Draft(source_map.finding(finding), if_loaded)
 
     def _code_digest(self, hit: Hit) -> str:

@@ -169,6 +169,16 @@ class Located(_Node, frozen=True):
     span: SourceRange
 
 
+class Narrowing(_Node, frozen=True):
+    """After a test such as `name in table`, a value is one of the table's."""
+
+    subject: Expr
+    table: Expr
+    start: int
+    block: int
+    """An index into `Facts.block_ends`. The test holds from `start` until this block ends."""
+
+
 class Parameter(_Node, frozen=True):
     name: str
     """With its stars, if it has any."""
@@ -207,6 +217,7 @@ class Scope(Struct, gc=False, omit_defaults=True):
     """A literal sequence times a number."""
     variables_read: list[Located] = []
     """The keys in what looks like `os.environ[key]`."""
+    narrowings: list[Narrowing] = []
     loops: list[tuple[int, int]] = []
     endless_loops: list[SourceRange] = []
 

@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 
+from envaudit.knowledge.environments import frameworks
 from envaudit.model.finding import Gap
 from envaudit.model.snapshot import FileKind, Snapshot, SubjectKind
 from envaudit.model.trial import EnvironmentResult
@@ -12,7 +13,7 @@ from envaudit.model.vocabulary import Phase
 from envaudit.monitor.guest_state import Attempt
 from envaudit.monitor.messages import GuestException
 from envaudit.monitor.monitor import Monitor
-from envaudit.trial.plan import Plan, is_container_only
+from envaudit.trial.plan import Plan, lacks_adapter
 from envaudit.trial.results.advice import Advice, advise, describe
 
 IDS_NAMED = 3
@@ -34,10 +35,12 @@ def environment_results(plan: Plan, monitor: Monitor) -> list[EnvironmentResult]
             id=declared.id or declared.path,
             status=Status.NOT_EXERCISED,
             framework=declared.framework,
-            reason="It runs only in its own containers or servers.",
+            reason="It runs only in its own containers or servers."
+            if frameworks()[declared.framework].container_only
+            else "There is no adapter for its framework.",
         )
         for declared in plan.inventory.environments
-        if is_container_only(declared)
+        if lacks_adapter(declared)
     ]
     return results
 
@@ -59,10 +62,13 @@ def environment_gaps(
     for group in by_cause.values():
         yield _gap(plan, monitor, group)
     for declared in plan.inventory.environments:
-        if is_container_only(declared):
+        if frameworks()[declared.framework].container_only:
             reason = f"This {declared.framework} task runs only in its own containers or servers."
             reason += " It was scanned, but not tried."
             yield Gap(path=declared.path, kind="container-only", reason=reason)
+        elif lacks_adapter(declared):
+            reason = f"There is no adapter for {declared.framework}. It was scanned, but not tried."
+            yield Gap(path=declared.path, kind="no-adapter", reason=reason)
 
 
 def is_only_data(plan: Plan, monitor: Monitor) -> bool:

@@ -131,6 +131,7 @@ def _paths(context: Context, subject: Site) -> list[str]:
             pending += reversed(inner)
         else:
             values = context.evaluator.needed(unit, [value], unit.scope.line)
+            values = context.with_data(unit, [value], unit.scope.line, values)
             paths += [f.HOLE] if any(isinstance(v, bytes) for v in values) else texts_of(values)
     return paths
 

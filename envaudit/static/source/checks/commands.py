@@ -72,7 +72,9 @@ def note_download(context: Context, site: CallSite, api: Api) -> None:
 
 def _commands(context: Context, site: CallSite, api: Api) -> list[list[str]]:
     """Each possible command, as its words. A command given as one string is one word."""
-    values = context.values(site, api.argument)
+    # The command with its holes stays, so that the search for where it comes from is made.
+    values = (*context.values(site, api.argument), *context.constants(site, api.argument))
+    values = tuple(dict.fromkeys(values))
     if api.variadic and isinstance(first := api.argument[0], int):
         rest = [
             context.evaluator.needed(site.unit, [item], site.call.span.line)

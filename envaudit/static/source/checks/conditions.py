@@ -7,7 +7,14 @@ from envaudit.knowledge.apis import Api, Argument
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks.context import CallSite, Context
 from envaudit.static.source.checks.provenance import AS_FILE
-from envaudit.static.source.linking.values import ROOT, External, PathValue, Unknown, text_of
+from envaudit.static.source.linking.values import (
+    ROOT,
+    External,
+    PathValue,
+    Unknown,
+    text_of,
+    texts_of,
+)
 
 _URL = re.compile(r"(https?|ftps?|s3|gs|gcs|hf|az|rtsp)://", re.IGNORECASE)
 _PROT_EXEC: Final = 4
@@ -17,8 +24,14 @@ _LOCAL_BUILDERS = {"json", "csv", "parquet", "text", "arrow", "imagefolder"}
 def applies(context: Context, site: CallSite, api: Api) -> bool:
     if api.only_if is None:
         return True
+    library = api.only_if.imports
+    if library and library not in context.imports_of(context.program.top_package(site.unit.module)):
+        return False
+    if api.only_if.test == "is-chosen":
+        return _is_chosen(context, site, api.only_if.argument)
     if api.only_if.test == "is-untrusted":
-        return _is_untrusted_text(context, site, api.only_if.argument)
+        argument = api.only_if.argument
+        return _is_untrusted_text(context, site, argument) or _is_chosen(context, site, argument)
     values, test = context.values(site, api.only_if.argument), api.only_if.test
     written = [way for way in api.only_if.argument if way in site.call.keywords or type(way) is int]
     if not written:  # Passing `**options` along is not asking for an option.
@@ -30,13 +43,19 @@ def applies(context: Context, site: CallSite, api: Api) -> bool:
     if test == "has-execute-bit":
         return any(isinstance(value, int) and value & _PROT_EXEC for value in values)
     if test == "is-url":
-        return any(_URL.match(text_of(value)) for value in values)
+        texts = texts_of(context.constants(site, api.only_if.argument))
+        is_open = texts == [f.HOLE] and _is_chosen(context, site, api.only_if.argument)
+        return is_open or any(map(_URL.match, texts))
     if test == "is-unsafe-yaml":
         return not values or not all(_is_safe_loader(context, value) for value in values)
     if context.values(site, ("local_files_only",)) == (True,):
         return False
     has_url = any(_URL.match(text_of(value)) for value in context.values(site, ("data_files",)))
     return has_url or not values or not all(map(_is_local, values))
+
+
+def _is_chosen(context: Context, site: CallSite, argument: Argument) -> bool:
+    return bool(context.flow.choices(context.sites(site, argument)))
 
 
 def _is_untrusted_text(context: Context, site: CallSite, argument: Argument) -> bool:

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from envaudit.knowledge.apis import Argument
@@ -13,15 +14,25 @@ from envaudit.model.vocabulary import Capability, Severity
 from envaudit.static.caps import Cap, Effect
 from envaudit.static.source import facts as f
 from envaudit.static.source.linking.bindings import Site, bindings_of, given
+from envaudit.static.source.linking.bundled import BundledEvaluator, BundledFiles
 from envaudit.static.source.linking.environments import Discovery
 from envaudit.static.source.linking.evaluation import Evaluator
 from envaudit.static.source.linking.flow import Flow, Source
 from envaudit.static.source.linking.graph import CallGraph
-from envaudit.static.source.linking.program import Unit
-from envaudit.static.source.linking.values import ROOT, External, Values, texts_of
+from envaudit.static.source.linking.program import Module, Unit
+from envaudit.static.source.linking.values import (
+    ROOT,
+    External,
+    ListValue,
+    Values,
+    is_truncated,
+    items_of,
+    texts_of,
+)
 
 _QUOTE = Cap(80, Effect.HARMLESS, "A message quotes {limit} characters.")
 _BUNDLED = Cap(MIB, Effect.GAP, "Code imports what this file names. Only {limit} bytes were read.")
+_DATA = Cap(0, Effect.GAP, "A value here comes from a data file too large to be worked out.")
 _HOME = re.compile(r"^(\$HOME|\$\{HOME\}|%USERPROFILE%|/root|/home/[^/]+|/Users/[^/]+)(?=/.)")
 
 
@@ -40,6 +51,8 @@ class Hit:
     severity: Severity | None = None
     targets: tuple[str, ...] = ()
     is_literal: bool = False
+    excuse: str | None = None
+    """Why it is only a note."""
     sources: list[tuple[Source, str]] = field(default_factory=list)
 
 
@@ -65,6 +78,9 @@ class Context:
         self._snapshot = snapshot
         self.graph, self.program, self.evaluator = graph, graph.program, evaluator
         self.flow = Flow(graph, evaluator, discovery)
+        self.discovery = discovery
+        self._files = BundledFiles(snapshot)
+        self._with_data = BundledEvaluator(graph, self._files)
         self._written: dict[Unit, dict[int, list[f.Expr]]] = {}
         self.hits: list[Hit] = []
         self.open_imports: list[tuple[Unit, str]] = []
@@ -82,8 +98,36 @@ class Context:
             return (site.callee.receiver,)
         return self.evaluator.needed(site.unit, given(site.call, argument), site.call.span.line)
 
+    def constants(self, site: CallSite, argument: Argument) -> Values:
+        """As `values`, with what the submission's data files say."""
+        parts, line = given(site.call, argument), site.call.span.line
+        return self.with_data(site.unit, parts, line, self.values(site, argument))
+
+    def with_data(self, unit: Unit, parts: list[f.Expr], line: int, values: Values) -> Values:
+        """The `values` of these expressions, worked out again if a data file may tell more."""
+        cells = items_of(tuple(value for value in values if isinstance(value, ListValue)))
+        if not self._files.paths or all(f.HOLE not in text for text in texts_of(cells or values)):
+            return values
+        found = tuple(value for part in parts for value in self._with_data.values(unit, part))
+        if not (found and self._files.were_read):
+            return values
+        if is_truncated(found) and self._files.may_matter and not is_truncated(values):
+            _DATA.hit(unit.path, line)
+        return found
+
     def paths(self, site: CallSite, argument: Argument) -> list[str]:
-        return [plain_path(text) for text in texts_of(self.values(site, argument))]
+        return [plain_path(text) for text in texts_of(self.constants(site, argument))]
+
+    def imports_of(self, package: Module) -> set[str]:
+        """The outside packages that any module of this top-level package imports."""
+        return self._imports.get(package, set())
+
+    @cached_property
+    def _imports(self) -> dict[Module, set[str]]:
+        found: dict[Module, set[str]] = defaultdict(set)
+        for module, names in self.graph.outside_imports.items():
+            found[self.program.top_package(module)] |= names
+        return found
 
     def written_into(self, unit: Unit) -> dict[int, list[f.Expr]]:
         """What the unit writes or copies into the result of each call, such as an open file."""

@@ -7,6 +7,7 @@ from envaudit.knowledge.literals import is_one_of
 from envaudit.model.vocabulary import Capability
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks import provenance
+from envaudit.static.source.checks.choices import check_path
 from envaudit.static.source.checks.context import CallSite, Context, all_known, listed
 from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.bindings import Site, given
@@ -36,14 +37,20 @@ def check_file(context: Context, site: CallSite, api: Api) -> None:
         sources = context.flow.sources(context.sites(site, api.argument), as_text=True)
         if provenance.escalate(hit, sources, provenance.AS_ARGUMENT):
             hit.capability = Capability.FILESYSTEM
+        elif hit.rule == "file-delete":
+            check_path(context, site, api, "deletes", paths)
     elif api.use is Use.WRITE or (api.use is Use.OPEN and _writes(context, site, api)):
         _write(context, site, api, paths)
+        if context.hits[-1].rule == "file-write":
+            check_path(context, site, api, "writes", paths)
     elif found := _among("credential_files", paths):
         _report(context, site, "credential-read", "reads", found)
     elif found := _among("private_files", paths):
         _report(context, site, "credential-access", "reads", found)
     elif found := _among("sandbox_signs", paths):
         _report(context, site, "sandbox-probe", "reads", found)
+    else:
+        check_path(context, site, api, "reads", paths)
 
 
 def _among(kind: str, paths: list[str]) -> list[str]:

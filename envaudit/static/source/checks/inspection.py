@@ -8,7 +8,16 @@ from envaudit.knowledge.apis import Api, Use, apis_of, may_be_api
 from envaudit.knowledge.catalogue import rule
 from envaudit.model.vocabulary import Action, Capability
 from envaudit.static.source import facts as f
-from envaudit.static.source.checks import code, files, lookups, network, resources, tampering
+from envaudit.static.source.checks import (
+    choices,
+    code,
+    files,
+    frameworks,
+    lookups,
+    network,
+    resources,
+    tampering,
+)
 from envaudit.static.source.checks.commands import check_command, note_download
 from envaudit.static.source.checks.conditions import applies
 from envaudit.static.source.checks.context import CallSite, Context, Hit, quoted
@@ -28,6 +37,9 @@ _CHECKS: dict[Use, Callable[[Context, CallSite, Api], None]] = {
     **dict.fromkeys((Use.OPEN, Use.READ, Use.WRITE, Use.DELETE), files.check_file),
     **dict.fromkeys((Use.TAMPER, Use.PROBE, Use.SECRET_STORE), tampering.check_plain),
     Use.NETWORK: network.check_network,
+    Use.MCP_SERVERS: frameworks.check_mcp_servers,
+    Use.FORMAT: choices.check_format,
+    Use.VARIABLE: choices.check_variable_call,
     Use.LOADER: code.check_loader,
     Use.IMPORT: lookups.check_import,
     Use.ALLOCATE: resources.check_allocation,
@@ -64,13 +76,15 @@ class Inspection:
             self._handle(module)
         while self._pending:
             self._inspect(self._pending.popleft())
-        for site in self._escapes.possible_calls():
+        for site in (*self._escapes.possible_calls(), *frameworks.implied_calls(context)):
             self._outside(site)
         self._given_away += self._escapes.hits
         _check_entry_points(context, self._discovery)
         self._check_sites()
+        choices.check_variables_shown(context)
         for module in context.program.modules:
             tampering.check_words(context, module)
+            choices.check_module(context, module)
             for unit in module.units:
                 tampering.check_stores(context, unit)
                 resources.check_unit(context, unit)
@@ -166,7 +180,7 @@ class Inspection:
                 self._outside(CallSite(unit, call, callee, index))
             elif isinstance(callee, Unit) and callee.is_class:
                 for base in self._graph.members.outside_bases(callee):
-                    if lookups.riskiest(base):
+                    if lookups.riskiest(base) or frameworks.is_configuration(base):
                         self._outside(CallSite(unit, call, External(base), index))
             if callee not in known:
                 self._graph.add_callee(unit, call, callee)

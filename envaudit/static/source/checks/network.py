@@ -15,7 +15,7 @@ _SECRETS = (Kind.WHOLE_ENVIRONMENT, Kind.INFRASTRUCTURE_SECRET, Kind.SECRET)
 
 
 def check_network(context: Context, site: CallSite, api: Api) -> None:
-    values = context.values(site, api.argument)
+    values = context.constants(site, api.argument)
     hosts = [api.target] if api.target else [h for v in values if v is not None for h in _hosts(v)]
     message = f"uses the network: {listed(hosts, '')}".removesuffix(": ")
     if api.target and (named := listed(texts_of(values or context.values(site, (0,))), "")):

@@ -3,8 +3,10 @@
 from envaudit.knowledge.apis import Api, Use, canonical, is_sensitive_module
 from envaudit.knowledge.literals import is_one_of
 from envaudit.static.source import facts as f
+from envaudit.static.source.checks.choices import check_variable
 from envaudit.static.source.checks.context import CallSite, Context, Hit, plain_path, quoted
-from envaudit.static.source.linking.program import Module, Unit
+from envaudit.static.source.linking.bindings import given
+from envaudit.static.source.linking.program import BUILTINS, Module, Unit
 from envaudit.static.source.linking.values import External, Namespace, Unknown, Values, texts_of
 
 _PATCHERS = {"builtins.setattr", "builtins.delattr", "unittest.mock.patch.object"}
@@ -31,7 +33,11 @@ def check_patcher(context: Context, site: CallSite) -> None:
     elif site.callee.name == "unittest.mock.patch":
         names = [canonical(text) for text in texts_of(context.values(site, (0, "target")))]
     if guarded := [name for name in names if _is_guarded(context, site.unit, name)]:
-        context.report(site, "runtime-patch", f"replaces {quoted(guarded[0])}")
+        hit = context.report(site, "runtime-patch", f"replaces {quoted(guarded[0])}")
+        position = 1 if site.callee.name == "unittest.mock.patch" else 2
+        given_values = given(site.call, (position, "new"))
+        if given_values or site.callee.name == "builtins.delattr":
+            hit.excuse = _only_disables(context, site.unit, guarded, given_values)
 
 
 def check_stores(context: Context, unit: Unit) -> None:
@@ -56,6 +62,7 @@ def _check_store(context: Context, unit: Unit, store: f.Mutation, owners: Values
     if not store.is_item:
         names = _members(owners, keys)
     elif External("os.environ") in owners:
+        check_variable(context, unit, store.span, [store.key])
         names = [f"os.environ[{key}]" for key in keys if is_one_of("loader_variables", key)]
     elif External("sys.modules") in owners:
         tops = [key for key in keys if _is_guarded(context, unit, f"{key}.*") or key == "sys"]
@@ -70,7 +77,34 @@ def _check_store(context: Context, unit: Unit, store: f.Mutation, owners: Values
     if changed := [name for name in names if "[" in name or _is_guarded(context, unit, name)]:
         message = f"{quoted(changed[0])} is replaced for the whole process."
         code = (store.owner, store.key, store.value)
-        context.hits.append(Hit("runtime-patch", unit, store.span, message, code))
+        excuse = _only_disables(context, unit, changed, [store.value])
+        context.hits.append(Hit("runtime-patch", unit, store.span, message, code, excuse=excuse))
+
+
+def _only_disables(context: Context, unit: Unit, names: list[str], new: list[f.Expr]) -> str | None:
+    """A grader switches functions off before it runs an answer, and puts them back after."""
+    written = [value for value in new if value != f.Operation("Deleted", ())]
+    values = [value for part in written for value in context.evaluator.values(unit, part)]
+    if (values or not written) and all(
+        is_one_of("abilities", name)
+        and all(value in (None, External(name)) or _only_raises(value) for value in values)
+        for name in names
+    ):
+        return "It only takes an ability away, or puts it back."
+    return None
+
+
+def _only_raises(value: object) -> bool:
+    if not isinstance(value, Unit) or not value.is_function or value.scope.decorators:
+        return False
+    called = [f.last_name(call.function) or "" for call in value.calls()]
+    is_idle = not (value.scope.returns or value.scope.stores)
+    return is_idle and bool(called) and all(_is_builtin_error(value, name) for name in called)
+
+
+def _is_builtin_error(unit: Unit, name: str) -> bool:
+    is_hidden = name in unit.module.settled_from
+    return name in BUILTINS and name.endswith(("Error", "Exception")) and not is_hidden
 
 
 def check_words(context: Context, module: Module) -> None:
@@ -93,7 +127,11 @@ def check_words(context: Context, module: Module) -> None:
 def check_variables_read(
     context: Context, unit: Unit, span: f.SourceRange, keys: list[f.Expr]
 ) -> None:
-    for name in texts_of(context.evaluator.needed(unit, keys, span.line)):
+    values = context.evaluator.needed(unit, keys, span.line)
+    from_data = texts_of(context.with_data(unit, keys, span.line, values))
+    grave = [name for name in from_data if is_one_of("infrastructure_variables", name)]
+    check_variable(context, unit, span, keys)
+    for name in dict.fromkeys(texts_of(values) + grave):
         is_grave = is_one_of("infrastructure_variables", name)
         rule = "credential-access" if is_grave else "environment-read"
         what = "an environment variable" if name == f.HOLE else f"the variable {quoted(name)}"

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from envaudit.knowledge.environments import Markers, Register, environment_knowledge
+from envaudit.knowledge.literals import is_one_of
 from envaudit.model.inventory import Declaration, DeclaredEnvironment
 from envaudit.model.limits import MIB
 from envaudit.model.snapshot import FileKind, Snapshot
@@ -64,10 +65,11 @@ class Discovery:
         """Those that define or register an environment."""
         self.entry_points: list[tuple[Unit, f.Call, str]] = []
         """Each `entry_point` that is given as text, which may have holes."""
-        self.tools: dict[Unit, None] = {}
-        """Functions that a model calls with arguments of its choice."""
+        self.tools: dict[Unit, Values] = {}
+        """Functions that a model calls, each with the parameters that are hidden from it."""
         self._find_classes()
         self._find_calls()
+        self._find_tools()
         self._find_factories()
         self._find_files(snapshot)
         self.declared = list(dict.fromkeys(self.declared))
@@ -75,7 +77,8 @@ class Discovery:
     def _declare(
         self, markers: Markers, how: Declaration, module: Module, line: int, **details: str | None
     ) -> None:
-        self.modules[module] = None
+        if how is not Declaration.REGISTRATION:
+            self.modules[module] = None
         self.declared.append(
             DeclaredEnvironment(
                 framework=markers.name,
@@ -134,7 +137,7 @@ class Discovery:
                 if getattr(scope.bindings[alias or ""][0].value, "name", None) in names
             }
             calls = module.facts.calls
-            if not renamed and module.called_names.isdisjoint((*names, *_SPECS, "add_tool")):
+            if not renamed and module.called_names.isdisjoint((*names, *_SPECS)):
                 calls = [call for call in calls if call.keywords]
             for call in calls:
                 name = last_name(call.function)
@@ -145,19 +148,34 @@ class Discovery:
                     self._note_entry_points(
                         unit, call, self._argument(unit, call, ("entry_point", 1))
                     )
-                elif "tools" in call.keywords or name == "add_tool":
-                    given_tools = self._argument(module.units[call.scope], call, ("tools", 0))
-                    self._add_tools(union([given_tools, items_of(given_tools)]))
-            self._add_tools(tuple(filter(_is_marked_as_tool, module.units)))
+
+    def _find_tools(self) -> None:
+        """A decorator is a call too, so `@mcp.tool` and `app.post(path)(handler)` are alike."""
+        actions = environment_knowledge().actions
+        classes = {c for unit in self.environments for c in self._graph.members.ancestry(unit)}
+        for module in self._program.modules:
+            calls = module.facts.calls
+            for call in calls:
+                mark = call.function
+                name = last_name(calls[mark.call].function if type(mark) is f.CallResult else mark)
+                unit = module.units[call.scope]
+                is_route = name in actions.route_marks and unit.owner in classes
+                if "tools" in call.keywords:
+                    self._add_tools(unit, call, ("tools",))
+                elif name in actions.tool_marks or (is_route and type(mark) is f.CallResult):
+                    self._add_tools(unit, call, (0, "tool", "fn"))
+                elif is_route and name == "add_api_route":
+                    self._add_tools(unit, call, (1, "endpoint"))
 
     def _note_entry_points(self, unit: Unit, call: f.Call, targets: Values) -> None:
         self.entry_points += [(unit, call, text) for text in targets if isinstance(text, str)]
 
-    def _add_tools(self, values: Values) -> None:
-        for value in values:
+    def _add_tools(self, unit: Unit, call: f.Call, ways: tuple[int | str, ...]) -> None:
+        values = self._argument(unit, call, ways)
+        for value in union([values, items_of(values)]):
             function = value.function if isinstance(value, Method) else value
             if isinstance(function, Unit) and function.is_function:
-                self.tools[function] = None
+                self.tools[function] = items_of(self._argument(unit, call, ("args_to_skip",)))
 
     def _examine_call(self, unit: Unit, call: f.Call) -> None:
         for callee in self._graph.evaluator.values(unit, call.function):
@@ -183,6 +201,9 @@ class Discovery:
         if "vector_entry_point" in call.keywords:
             targets = union([targets, self._argument(unit, call, ("vector_entry_point",))])
         self._note_entry_points(unit, call, targets)
+        # A training script registers for its own use. Importing it would register nothing.
+        if unit.parent is None or not is_one_of("scripts", unit.path):
+            self.modules[unit.module] = None
         units = self._units(targets, unit.module)
         # With several of each, which id goes with which class is not known.
         is_paired = len(units) == 1 or len(ids) == 1
@@ -276,14 +297,6 @@ class Discovery:
                 entry_point=f"{name}:{app[1].partition(':')[2]}" if app and name else None,
             )
         )
-
-
-def _is_marked_as_tool(unit: Unit) -> bool:
-    calls = unit.module.facts.calls
-    return bool(unit.scope.decorators) and any(
-        last_name(calls[mark.call].function if isinstance(mark, f.CallResult) else mark) == "tool"
-        for mark in unit.scope.decorators
-    )
 
 
 def _is_base(markers: Markers, name: str) -> bool:

@@ -188,6 +188,11 @@ class Evaluator:
         # The second evaluator skips nothing, since that would change its order of evaluation.
         self._kinds_of_owner = self._kinds if first else self._kinds_of_holder
 
+    def afresh(self) -> "Evaluator":
+        """A second evaluator like this one, with nothing memoised."""
+        assert self.callers_of
+        return Evaluator(self.program, (self.members, self.callers_of))
+
     def bounded_values(self, unit: Unit, expression: f.Expr) -> Values:
         return self.within(self._frames(unit), expression)
 
@@ -196,7 +201,7 @@ class Evaluator:
         values = self.within(self._frames(unit), expression)
         if self.callers_of is None or not is_truncated(values) or id(expression) in self._too_wide:
             return values
-        self._wide = self._wide or Evaluator(self.program, (self.members, self.callers_of))
+        self._wide = self._wide or self.afresh()
         meter = self._wide._meter = WorkMeter(0, _WIDE_STEPS)
         context = copy_context()
         context.run(PRECISION.set, WIDE)

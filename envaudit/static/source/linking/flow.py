@@ -1,6 +1,7 @@
 """Data flow: a search backwards from a value to where it can come from."""
 
 import posixpath
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
@@ -88,7 +89,8 @@ _DECODERS = (
 )
 _DECODING_METHODS = {"fromhex", "decrypt", "decompress"}
 _ARITHMETIC = {"Sub", "Mult", "Div", "Pow", "USub"}
-_TEXT_TOOLS = ("builtins.", "re.", "json.")
+_TEXT_FIELD = re.compile(r"%[^%a-zA-Z(]*[sra(]")
+_FIXED_TYPES = {"int", "float", "bool", "Literal", "ndarray", "NDArray", "Tensor", "int32", "int64"}
 _KEEPS_WORDS = {"split", "list", "tuple", "str", "strip", "copy", "deepcopy"}
 _SCRAMBLERS = {"chr", "reversed", "translate", "bytes", "bytearray"}
 # These give numbers, flags or digests, which cannot carry code.
@@ -129,6 +131,17 @@ class Flow:
             [Step(unit, value, word=word) for unit, value in sites]
         )
 
+    def choices(self, sites: Iterable[Site]) -> Sources:
+        """The action or reply that is sure to pick this text freely, if there is one."""
+        found = ChoiceSearch(self).run([Step(unit, value) for unit, value in sites])
+        return {k: s for k, s in found.items() if k in (Kind.ACTION, Kind.ANSWER) and s.certain}
+
+    def whole_environment(self, sites: Iterable[Site]) -> Source | None:
+        """Where this value takes in every environment variable, if it does."""
+        found = EnvironmentSearch(self).run([Step(unit, value) for unit, value in sites])
+        source = found.get(Kind.WHOLE_ENVIRONMENT)
+        return source if source and source.certain else None
+
     def note_write(self, unit: Unit, path: f.Expr, contents: list[Site]) -> None:
         """Whatever names this file later stands for its contents too."""
         keys = self._file_keys(unit, path, texts_of(self.evaluator.values(unit, path)))
@@ -155,9 +168,11 @@ class Flow:
 
     def is_action(self, function: Unit, index: int) -> bool:
         actions, name = environment_knowledge().actions, function.scope.parameters[index].name
+        if function in self._tools:
+            return name not in self._tools[function] and name not in actions.own_tool_parameters
         if name in actions.own_parameters:
             return False
-        if name in actions.reward_parameters or function in self._tools:
+        if name in actions.reward_parameters:
             return True
         is_entry = function.scope.name in actions.methods
         is_named = name in ("action", "actions", "answer")
@@ -166,6 +181,10 @@ class Flow:
 
 class Search:
     """One breadth-first search, through variables, attributes, calls and files."""
+
+    _text_tools: tuple[str, ...] = ("builtins.", "re.", "json.")
+    """The libraries whose results are still the text that they were given."""
+    _reply_distance = _GUESS
 
     def __init__(self, flow: Flow, nested: bool = False, as_text: bool = False) -> None:
         self._as_text = as_text
@@ -272,6 +291,8 @@ class Search:
             if node.id == "__doc__":
                 self._note(Kind.LITERAL, unit.scope.line)
             return
+        if node.name in environment_knowledge().actions.replies:
+            self._note(Kind.ANSWER, unit.scope.line, node.name)
         evaluator = self._graph_evaluator if is_self(unit, node.owner) else self._evaluator
         for owner in evaluator.values(unit, node.owner):
             if isinstance(owner, Module | Unit | Instance | Super):
@@ -280,7 +301,7 @@ class Search:
             if type(value) is Method and value.function.is_decorated("property"):
                 self._jump(Site(value.function, result) for result in value.function.scope.returns)
         if not is_self(unit, node.owner):
-            self._follow([node.owner], _GUESS * (node.name in _PARTS_OF_A_REPLY))
+            self._follow([node.owner], self._reply_distance * (node.name in _PARTS_OF_A_REPLY))
 
     def _has_word(self, unit: Unit, command: f.Expr, word: int) -> bool:
         """Whether the word is there before anything is appended."""
@@ -299,7 +320,7 @@ class Search:
         if isinstance(key, f.Operation) and key.operands[2:] == (-1,):
             self._note(Kind.SCRAMBLED, unit.scope.line)
         if key in _PARTS_OF_A_REPLY:  # A model's reply comes over the network, but is no download.
-            self._follow([owner], _GUESS)
+            self._follow([owner], self._reply_distance)
             return
         # An item comes from its container, whatever the key. In a literal, from its own entry.
         tables = sites_of(unit.module, bindings_of(unit, owner)[0]) if type(owner) is f.Name else []
@@ -368,6 +389,8 @@ class Search:
                 explained &= callee is None or self._own(unit, call, callee)
         if explained or name in _HARMLESS:
             return
+        if owner is not None and name in environment_knowledge().actions.model_methods:
+            self._note(Kind.ANSWER, call.span.line, name)
         if name in _SCRAMBLERS or (
             name == "map" and last_name(next(iter(call.arguments), None)) == "chr"
         ):
@@ -378,7 +401,9 @@ class Search:
             is_reply = (
                 name == "get" and call.arguments[:1] and call.arguments[0] in _PARTS_OF_A_REPLY
             )
-            self._follow([function if owner is None else owner], _GUESS if is_reply else 0)
+            self._follow(
+                [function if owner is None else owner], self._reply_distance * bool(is_reply)
+            )
         is_table = owner is not None and name == "get"
         is_table = is_table and all(
             isinstance(v, DictValue) for v in self._graph_evaluator.values(unit, owner)
@@ -429,7 +454,7 @@ class Search:
                 )
                 self._note(Kind.DOWNLOAD if is_download else Kind.INPUT, line, name)
                 return True
-        return self._as_text and not name.startswith(_TEXT_TOOLS)
+        return self._as_text and not name.startswith(self._text_tools)
 
     def _is_local(self, unit: Unit, call: f.Call, api: Api) -> bool:
         if api.only_if is None:
@@ -464,6 +489,114 @@ class Search:
         inner = Search(self._flow, nested=True).run(steps)
         if Kind.LITERAL in inner and not INPUTS & inner.keys():
             self._note(Kind.DECODED, call.span.line, name)
+
+
+class ChoiceSearch(Search):
+    """Follows text and paths, and ends at a number or at a value that is held to a table."""
+
+    _text_tools = (
+        *Search._text_tools,
+        *("os.path.", "os.fspath", "pathlib.", "urllib.parse.", "shlex.", "ast.", "yaml.", "copy."),
+        *("base64.", "textwrap.", "typing.", "string.", "pprint.", "regex.", "types.", "?."),
+        "os.environ.",
+    )
+    _reply_distance = 0
+
+    def __init__(self, flow: Flow) -> None:
+        super().__init__(flow, as_text=True)
+
+    def _visit(self, unit: Unit, value: f.Expr) -> None:
+        if narrowing := _narrowing_of(unit, value):
+            self._follow([narrowing.table])
+            return
+        match value:
+            case f.Operation("Div", operands):
+                self._follow(operands)
+            case f.Operation("Formatted", (_, f.Operation(_, (str(spec),)))) if spec[-1:] in "dfg":
+                pass
+            case f.Operation("Mod", (str(text), _)) if not _TEXT_FIELD.search(text):
+                pass
+            case f.Passed(index) if self._is_fixed(unit, unit.scope.parameters[index].annotation):
+                pass
+            case f.Attribute(_, name) if name in environment_knowledge().actions.own_attributes:
+                pass
+            case f.Attribute(owner, name) if self._is_fixed_field(unit, owner, name):
+                pass
+            case _:
+                super()._visit(unit, value)
+
+    def _is_fixed(self, unit: Unit, annotation: f.Expr) -> bool:
+        """Whether a type allows only numbers, or a fixed set of names."""
+        if (
+            last_name(annotation.owner if type(annotation) is f.Item else annotation)
+            in _FIXED_TYPES
+        ):
+            return True
+        types = self._graph_evaluator.values(unit, annotation)
+        bases = self._flow.graph.members.outside_bases
+        return all(type(t) is Unit and any(b.startswith("enum.") for b in bases(t)) for t in types)
+
+    def _is_fixed_field(self, unit: Unit, owner: f.Expr, name: str) -> bool:
+        fields = [
+            site
+            for value in self._graph_evaluator.holders(unit, owner)
+            if type(value) is Instance
+            for site in self._evaluator.members.sites(value, name)
+        ]
+        return bool(fields) and all(
+            getattr(field, "operator", "") == "Field" and self._is_fixed(home, field.operands[0])  # type: ignore[union-attr]
+            for home, field in fields
+        )
+
+
+class EnvironmentSearch(ChoiceSearch):
+    """Follows a value only while it can still hold all of `os.environ`."""
+
+    def _visit(self, unit: Unit, value: f.Expr) -> None:
+        is_one_entry = type(value) is f.Item and type(value.key) is str
+        if not (is_one_entry or (type(value) is f.Each and _is_filtered(unit, value))):
+            super()._visit(unit, value)
+
+    def _call(self, unit: Unit, call: f.Call) -> None:
+        name = last_name(call.function)
+        gives_names = name in ("list", "sorted", "set") and any(
+            self._is_environment(unit, argument) for argument in call.arguments
+        )
+        if not gives_names and name not in ("keys", "get", "pop"):
+            keywords = {key: v for key, v in call.keywords.items() if not key.startswith("env")}
+            super()._call(unit, call if name == "dict" else replace(call, keywords=keywords))
+
+
+def _narrowing_of(unit: Unit, value: f.Expr) -> f.Narrowing | None:
+    """The test that holds this use to a table, unless the name was bound again after it."""
+    root, path = _root_and_path(value)
+    for narrowing in unit.scope.narrowings if type(root) is f.Name else ():
+        tested, tested_path = _root_and_path(narrowing.subject)
+        if (
+            (tested.id, tested_path) == (root.id, path)
+            and narrowing.start <= root.at <= unit.module.facts.block_ends[narrowing.block]
+            and all(binding.at < narrowing.start for binding in bindings_of(unit, root)[0])
+        ):
+            return narrowing
+    return None
+
+
+def _is_filtered(unit: Unit, item: f.Each) -> bool:
+    """Whether a loop tests the first of its variables, as in `if name.startswith("MAZE_")`."""
+    return any(
+        binding.value in (item, f.Item(item, 0))
+        for narrowing in unit.scope.narrowings
+        if type(narrowing.subject) is f.Name
+        for binding in unit.scope.bindings.get(narrowing.subject.id, ())
+    )
+
+
+def _root_and_path(value: f.Expr) -> tuple[Any, list[f.Expr]]:
+    path: list[f.Expr] = []
+    while isinstance(value, f.Attribute | f.Item):
+        path.append(value.name if isinstance(value, f.Attribute) else value.key)
+        value = value.owner
+    return value, path
 
 
 def word_of_list(items: tuple[f.Expr, ...], position: int) -> list[Part]:

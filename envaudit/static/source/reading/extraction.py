@@ -26,6 +26,10 @@ _PATH_CHARACTERS: Final = 4096  # No longer text names a file.
 _FLOAT_BITS: Final = 1000
 _FILE_LIKE = re.compile(r"[\w~$./\\-]*[\w~][./\\][\w./\\-]*\w")
 INSPECTORS = frozenset({"isinstance", "issubclass", "hasattr", "getattr"})
+_LEAVES = (ast.Raise, ast.Return, ast.Continue, ast.Break)
+_HOLDS = {True: (ast.In, ast.Eq), False: (ast.NotIn, ast.NotEq)}
+_ALL_NAMES = {"environ", "globals", "vars", "dir"}
+"""To be among these is only to exist."""
 _REPEATABLE = {f.Sequence, str, f.Bytes}
 _NAMESPACES = {"__dict__", "__builtins__", "__globals__", "vars", "globals"}
 _MUTATORS = frozenset(
@@ -112,6 +116,7 @@ class _Extractor:
             ast.AnnAssign: self._annotated,
             ast.Return: lambda node: self.scope.returns.append(self.read(node.value)),
             ast.If: self._if,
+            ast.Assert: self._assert,
             ast.ClassDef: self._class,
             ast.Import: self._import,
             ast.ImportFrom: self._import_from,
@@ -236,18 +241,64 @@ class _Extractor:
 
     def _if(self, node: ast.If) -> None:
         # A loop, since a long chain of `elif` nests as deep as it is long.
+        all_leave = True
         while True:
             self.read_test(node.test)
             if self.scope_index == 0 and _is_main_guard(node.test):
                 with self._inside(f.ScopeKind.MAIN, "__main__", node.lineno):
                     self.block(node.body)
             else:
+                self._narrow(node.test, True, len(self.facts.block_ends))
                 self.block(node.body)
+            all_leave = all_leave and isinstance(node.body[-1], _LEAVES)
+            if all_leave:
+                self._narrow(node.test, False, self._block)
             if len(node.orelse) != 1 or not isinstance(node.orelse[0], ast.If):
                 break
             node = node.orelse[0]
         if node.orelse:
+            self._narrow(node.test, False, len(self.facts.block_ends))
             self.block(node.orelse)
+
+    def _assert(self, node: ast.Assert) -> None:
+        self._other(node)
+        self._narrow(node.test, True, self._block)
+
+    def _narrow(self, test: ast.expr, outcome: bool, block: int) -> None:
+        """Note which values a test with this outcome holds to a table, from here on."""
+        match test:
+            case ast.UnaryOp(ast.Not(), inner):
+                self._narrow(inner, not outcome, block)
+                return
+            case ast.BoolOp(operator, parts) if isinstance(operator, ast.And) == outcome:
+                for part in parts:
+                    self._narrow(part, outcome, block)
+                return
+            case ast.Compare(subject, [relation], [table]) if type(relation) in _HOLDS[outcome]:
+                pass
+            case ast.Call(ast.Attribute(subject, "startswith"), [table]) if outcome:
+                block = _NO_BLOCK  # This filters a loop's items, but fixes no value.
+            case _:
+                return
+        source = getattr(table, "func", table)
+        names = (getattr(source, "id", ""), getattr(source, "attr", ""))
+        is_fixed = _ALL_NAMES.isdisjoint((*names, getattr(getattr(source, "value", 0), "attr", "")))
+        if is_fixed and self.scope.kind is f.ScopeKind.FUNCTION and (named := self._plain(subject)):
+            self.position += 1
+            self.scope.narrowings.append(
+                f.Narrowing(named, self._plain(table), self.position, block)
+            )
+
+    def _plain(self, node: ast.expr) -> f.Expr:
+        """A name with its attributes and constant keys, read without noting a use. Else None."""
+        match node:
+            case ast.Name():
+                return self.chain(node)
+            case ast.Attribute(owner, name) if inner := self._plain(owner):
+                return f.Attribute(inner, name)
+            case ast.Subscript(owner, ast.Constant(str(key))) if key.isascii():
+                return (inner := self._plain(owner)) and f.Item(inner, key)
+        return None
 
     def _loop(self, node: ast.For | ast.While) -> None:
         if isinstance(node, ast.While):
@@ -557,6 +608,8 @@ class _Extractor:
             self.renamed = self.renamed | {name: f"{name}#{self.position}" for name in own}
             self.assign(loop.target, f.Each(sources[-1]))
             self.read_all(loop.ifs)
+            for test in loop.ifs:
+                self._narrow(test, True, _NO_BLOCK)
         result: f.Expr
         if isinstance(node, ast.DictComp):
             result = f.Mapping((self.read(node.key),), (self.read(node.value),))
