@@ -39,6 +39,14 @@ CASES = {
         "class A: pass\nregister_dataset('a', A)",
         [("registration", "a", "a:A")],
     ),
+    "skyrl-gym": (
+        "from skyrl_gym.envs import register\nregister(id='a', entry_point='b:A')",
+        [("registration", "a", "b:A")],
+    ),
+    "atropos": (
+        "from atroposlib.envs.base import BaseEnv\nclass A(BaseEnv): pass",
+        [("class", None, "a:A")],
+    ),
     "harbor": ({"task.toml": ""}, [("manifest", None, None)]),
     "nemo-gym": (
         "from nemo_gym.base_resources_server import SimpleResourcesServer as S\nclass A(S): pass",

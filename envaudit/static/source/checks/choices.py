@@ -12,7 +12,7 @@ from envaudit.static.source.checks.context import CallSite, Context, Hit, listed
 from envaudit.static.source.linking.bindings import Site
 from envaudit.static.source.linking.flow import Sources
 from envaudit.static.source.linking.program import Module, Unit
-from envaudit.static.source.linking.values import External
+from envaudit.static.source.linking.values import External, texts_of
 
 _FREE_NAME = re.compile(f"(?:^|[/.]){f.HOLE}[^/]*$")
 """A path whose last name starts with what is not known."""
@@ -60,7 +60,7 @@ def check_module(context: Context, module: Module) -> None:
     """Format strings and `globals()`, which are too common for a table of calls."""
     if module.called_names.isdisjoint(("format", "format_map", "globals")):
         return
-    calls, code = module.facts.calls, Capability.DYNAMIC_CODE
+    calls = module.facts.calls
 
     def is_globals(value: f.Expr) -> bool:
         return type(value) is f.CallResult and f.last_name(calls[value.call].function) == "globals"
@@ -72,13 +72,19 @@ def check_module(context: Context, module: Module) -> None:
         # The fields of a literal lead nowhere.
         if method.name in ("format", "format_map") and not all(map(_is_literal, arguments)):
             message = "The fields of this format string can reach any attribute of its arguments."
-            _check(context, unit, call.span, [method.owner], message, code)
+            _check(context, unit, call.span, [method.owner], message, Capability.DYNAMIC_CODE)
         elif method.name == "get" and is_globals(method.owner):
-            _check(context, unit, call.span, [*arguments[:1]], "A global is picked by name.", code)
+            _check_global(context, unit, call.span, next(iter(arguments), None))
     for unit in module.units:
         for mention in unit.scope.mentions:
             if type(item := mention.value) is f.Item and is_globals(item.owner):
-                _check(context, unit, mention.span, [item.key], "A global is picked by name.", code)
+                _check_global(context, unit, mention.span, item.key)
+
+
+def _check_global(context: Context, unit: Unit, span: f.SourceRange, key: f.Expr) -> None:
+    """With a fixed start, as in `globals()[f"move_{action}"]`, it is a choice from a table."""
+    if f.HOLE in texts_of(context.graph.evaluator.values(unit, key)):
+        _check(context, unit, span, [key], "A global is picked by name.", Capability.DYNAMIC_CODE)
 
 
 def _is_literal(value: f.Expr) -> bool:
