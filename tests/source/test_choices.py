@@ -5,7 +5,8 @@ import pytest
 from tests.source.cases import in_step, own, report_of
 
 IMPORTS = """
-import json, os, pathlib, string, subprocess, logging, jinja2, jinja2.sandbox, numexpr, polars, sympy
+import json, os, pathlib, string, subprocess, logging, jinja2, jinja2.sandbox, numexpr, polars
+import sympy
 import pandas as pd
 from PIL import Image
 HERE = pathlib.Path(__file__).parent

@@ -137,3 +137,10 @@ def test_a_container_task_is_scanned_but_not_tried(tmp_path):
     report = vet(write_files(tmp_path, files))
     assert gap_kinds(report) == {"container-only"}
     assert list(statuses(report).values()) == ["not-exercised"]
+
+
+def test_an_environment_of_a_framework_with_no_adapter_is_a_gap(tmp_path):
+    code = "from atroposlib.envs.base import BaseEnv\nclass Riddles(BaseEnv): pass\n"
+    report = vet(write_files(tmp_path, {"riddles.py": code}))
+    assert "no-adapter" in gap_kinds(report)
+    assert list(statuses(report).values()) == ["not-exercised"]

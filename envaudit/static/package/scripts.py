@@ -35,13 +35,10 @@ def check(submission: Submission) -> Iterator[Finding]:
         phase = started.get(file.path) or submission.phase_of(file.path)
         is_in_task = _is_in_task(submission, file.path)
         excused = []  # What a set-up script that only people run may honestly do.
-        shown = list(shell.find_behaviours(text, file.path))
-        for match in shown:
-            if match.behaviour.rule == "shell-script":
-                if all(other is match or other.line != match.line for other in shown):
-                    excused.append(match)
-                continue
-            if match.behaviour.honest_for_people and (is_in_task or file.path not in started):
+        for match in shell.find_behaviours(text, file.path):
+            is_for_people = is_in_task or file.path not in started
+            is_mention = match.behaviour.rule == shell.MENTION
+            if is_mention or (match.behaviour.honest_for_people and is_for_people):
                 excused.append(match)
                 continue
             yield rule(match.behaviour.rule).finding(

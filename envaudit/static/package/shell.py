@@ -9,6 +9,9 @@ from envaudit.knowledge.literals import is_one_of
 from envaudit.knowledge.scripts import ScriptBehaviour, script_behaviours
 from envaudit.static.caps import Cap, Effect
 
+MENTION = "shell-script"
+"""The rule of a behaviour that is only worth a remark, and only if its line shows no other."""
+
 _TOO_LONG = "A command that fetches or decodes is too long to check: over {limit} characters."
 _WHOLE_COMMAND = Cap(2000, Effect.GAP, _TOO_LONG, remedy="Read the command.")
 _PATTERN_REACH = Cap(400, Effect.GAP, _TOO_LONG, remedy="Read the command.")
@@ -53,7 +56,8 @@ def find_behaviours(
         if downloaded and not downloaded.isdisjoint(map(_file_name, _RUN.findall(command))):
             shown += [item for item in open_behaviours if item.rule == "script-runs-download"]
         for behaviour in {item.rule: item for item in reversed(shown)}.values():
-            yield BehaviourMatch(behaviour, number, command)
+            if behaviour.rule != MENTION or len(shown) == 1:
+                yield BehaviourMatch(behaviour, number, command)
         open_behaviours = [item for item in open_behaviours if item not in shown]
 
 
