@@ -13,12 +13,11 @@ from envaudit.model.names import is_remote
 from envaudit.model.report import Report
 from envaudit.model.trial import TrialRequest
 from envaudit.policy import load_policy
-from envaudit.registry import verification
-from envaudit.registry.verification import Verification
 from envaudit.worker.job import Failed, Job
 from envaudit.worker.process import run_job
 
 if TYPE_CHECKING:
+    from envaudit.registry.verification import Verification
     from envaudit.run.recipe import Recipe
 
 __all__ = [
@@ -36,6 +35,15 @@ __all__ = [
 ]
 
 StrPath = str | os.PathLike[str]
+
+
+def __getattr__(name: str) -> object:
+    """Signatures are slow to import, and `make` without a store needs none."""
+    if name != "Verification":
+        raise AttributeError(name)
+    from envaudit.registry.verification import Verification
+
+    return Verification
 
 
 def scan(
@@ -88,8 +96,10 @@ def verify(
     attestation: StrPath | None = None,
     revocation_list: StrPath | None = None,
     policy: StrPath | None = None,
-) -> Verification:
+) -> "Verification":
     """Check that these exact bytes are approved. The result is false when they are not."""
+    from envaudit.registry import verification
+
     return verification.verify(
         _target(target),
         keys=_paths(keys),

@@ -19,13 +19,12 @@ from envaudit.index.setting import index_identity
 from envaudit.intake import open_snapshot
 from envaudit.knowledge.files import rules_digest
 from envaudit.model.dependencies import Distribution, Lock
-from envaudit.model.inventory import Inventory
 from envaudit.model.limits import InputLimits
-from envaudit.model.progress import silent
 from envaudit.model.snapshot import Snapshot
 from envaudit.monitor.task import Task, run_task
 from envaudit.policy import Policy
 from envaudit.render.text import inert
+from envaudit.run.inventory import read_inventory, write_inventory
 from envaudit.run.monitor import Allows, RunMonitor, violation
 from envaudit.sandbox import layout
 from envaudit.sandbox.limits import LimitExceeded
@@ -76,10 +75,13 @@ def install_submission(
 ) -> Submission:
     """`terms` stands for `allows`: a build that one profile allowed is no use to another."""
     cache = _cache(runner.installer)
-    key = (snapshot.subject.sha256, snapshot.project, policy.input, __version__, rules_digest())
-    scanned = cache.folder("packages", key, lambda folder: _scan(snapshot, policy, folder))
-    inventory = msgspec.json.decode((scanned / "inventory").read_bytes(), type=Inventory)
-    plan = Plan(snapshot, inventory, runner.request, policy.trial)
+    # With the names, since the digest of a single file leaves out its own.
+    submission = ascii((snapshot.subject.sha256, list(snapshot.files), snapshot.project))
+    key = (submission, policy.input, __version__, rules_digest())
+    scanned = cache.folder(
+        "packages", key, lambda to: write_inventory(snapshot, policy.input, to / "inventory")
+    )
+    plan = Plan(snapshot, read_inventory(scanned / "inventory"), runner.request, policy.trial)
     wanted, mounts = plan.wanted()[0], {plan.root: snapshot.root}
     if plan.builds:
         build_key = (key, wanted, terms, str(runner.request.rootfs), plan.allowed)
@@ -101,14 +103,6 @@ def install_submission(
 def _cache(installer: Installer) -> PackageCache:
     """Apart from that of the dependencies, which all submissions share."""
     return PackageCache(installer.folder / "submissions")
-
-
-def _scan(snapshot: Snapshot, policy: Policy, folder: Path) -> None:
-    from envaudit.static import StaticScan  # Slow to import.
-
-    # One job, since more would fork the trainer, which may have threads.
-    scan = StaticScan(snapshot, policy.input, jobs=1, use_cache=True, progress=silent)
-    (folder / "inventory").write_bytes(msgspec.json.encode(scan.inventory))
 
 
 def _build(plan: Plan, runner: Runner, allows: Allows, folder: Path) -> None:

@@ -90,7 +90,8 @@ class Run:
                 self.monitor.finish()
             return ProgramExited(f"The sandboxed program {describe_status(guest.worker_status)}.")
         if isinstance(error, LimitExceeded):
-            error.remedy = f"If that is expected, raise `[trial] {error.limit}` in the policy."
+            limit = guest.call_limit[0] if error.limit == "call_seconds" else error.limit
+            error.remedy = f"If that is expected, raise `[trial] {limit}` in the policy."
         return error
 
 

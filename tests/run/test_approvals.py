@@ -147,7 +147,7 @@ def reached(address):
 
 
 FORK = rule("trial-process").finding("Forked a process, through joblib.", identity=[])
-KEY = rule("trial-secret-variable").finding("Read the credential $HF_TOKEN.", identity=[])
+KEY = rule("trial-secret-variable").finding("Read the credential $GITHUB_TOKEN.", identity=[])
 
 
 @pytest.mark.parametrize(
@@ -170,8 +170,8 @@ KEY = rule("trial-secret-variable").finding("Read the credential $HF_TOKEN.", id
             [reached("levels.invalid"), reached("levels.invalid:8443")],
             [reached("other.invalid"), reached("levels.invalid:22")],
         ),
-        ("os.environ['HF_TOKEN']", [KEY], []),
-        ("os.environ['GITHUB_TOKEN']", [], [KEY]),
+        ("os.environ['GITHUB_TOKEN']", [KEY], []),
+        ("os.environ['AWS_ACCESS_KEY_ID']", [], [KEY]),
         ("eval(input())", [], [ran("sh"), reached("levels.invalid")]),
     ],
 )
@@ -185,7 +185,7 @@ def test_neither_a_build_nor_unused_code_widens_training(tmp_path):
     unknown = "import subprocess\nsubprocess.run(input())\n"
     files = {
         "setup.py": f"from setuptools import setup\n{unknown}setup(packages=['maze'])",
-        "maze/__init__.py": "",
+        "maze/__init__.py": "import gymnasium\nclass Maze(gymnasium.Env): pass",
         "tests/test_maze.py": "import socket\nsocket.create_connection(input())",
     }
     report = scan(write_files(tmp_path, files))

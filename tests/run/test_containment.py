@@ -1,5 +1,6 @@
 """What a run may do without a store, its limits, and its lifetime."""
 
+import os
 import pickle
 import socket
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
@@ -102,8 +104,8 @@ def test_a_late_hang_or_hunger_is_ended(tmp_path, body, limit):
             "for _ in range(20): threading.Thread(target=time.sleep, args=[9]).start()",
             "16 processes",
         ),
-        ("os._exit(7)", "7"),
-        ("os.kill(os.getpid(), 11)", "SIGSEGV"),
+        ("os._exit(7)", "status 7"),
+        ("os.kill(os.getpid(), 11)", "signal 11"),
         ("open(b'/tmp/\\xff')", "trace events were lost"),
     ],
 )
@@ -152,7 +154,7 @@ def test_violations(tmp_path, body, rule):
 
 
 def test_what_happens_between_calls_is_raised_by_close(tmp_path):
-    body = "import threading; threading.Timer(0.5, os.system, ['true']).start()"
+    body = "import threading; threading.Timer(2, os.system, ['true']).start()"
     before = set(psutil.Process().children())
     env = make(write_patient(tmp_path, body))
     env.reset()
@@ -209,6 +211,16 @@ def test_the_hosts_memory_does_not_grow(tmp_path, capfd):
             assert tracemalloc.get_traced_memory()[0] < 50_000
         finally:
             tracemalloc.stop()
+
+
+def test_a_file_is_known_by_its_name_as_well_as_its_bytes(tmp_path):
+    source = "import gymnasium\ngymnasium.register('A-v0', 'm:E')"
+    for name in ("first.py", os.fsdecode(b"second\xff.py")):
+        file = write_files(tmp_path, {name: source}) / name
+        request = TrialRequest(python=Path(sys.executable))
+        with prepare(str(file), request=request, policy=default_policy()) as prepared:
+            plan = prepared.plan
+            assert [each.path for each in plan.declared] == list(plan.snapshot.files)
 
 
 def test_a_sandbox_outlives_the_thread_that_made_it(tmp_path):
