@@ -7,9 +7,12 @@ it. inotify watches the file itself.
 from __future__ import annotations
 
 import os
+import select
 import struct
 from contextlib import suppress
 from typing import Iterable
+
+from .channel import say
 
 FIRST_OPEN = 0x20 | 0x80000000  # IN_OPEN | IN_ONESHOT
 EVENT = struct.Struct("iIII")  # The watch comes first. An event on a file has no name after it.
@@ -32,7 +35,16 @@ class DecoyWatch:
         with suppress(OSError):
             os.close(self._descriptor)
 
-    def opened(self) -> list[str]:
+    def report(self) -> None:
+        for path in self._opened():
+            say("decoy-opened", path=path)
+
+    def report_as_opened(self) -> None:
+        while self._descriptor >= 0:
+            select.select([self._descriptor], [], [])
+            self.report()
+
+    def _opened(self) -> list[str]:
         try:
             data = os.read(self._descriptor, 1 << 16)
         except OSError:

@@ -8,6 +8,7 @@ import os
 import signal
 import stat
 import sys
+import threading
 import time
 from typing import Any
 
@@ -44,13 +45,14 @@ def main() -> None:
     say("armed", python=sys.version.split()[0])
     worker = fork(work)
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+    if given["open_ended"]:  # It may never finish.
+        threading.Thread(target=decoys.report_as_opened, daemon=True).start()
     if hasattr(task, "serve"):
         task.serve(given)
-    status = _wait(worker, given["scratch"], decoys if given["open_ended"] else None)
+    status = _wait(worker, given["scratch"])
     wait_for_stragglers(-1)
 
-    for path in decoys.opened():
-        say("decoy-opened", path=path)
+    decoys.report()
     after = _file_states(given["home"])
     changed = [path for path in sorted({*home, *after}) if home.get(path) != after.get(path)]
     for path in changed[:MOST_HOME_CHANGES]:
@@ -70,11 +72,8 @@ def _set_up_folders(given: dict[str, Any]) -> None:
     os.chdir(given["working_folder"])
 
 
-def _wait(worker: int, scratch: str, decoys: DecoyWatch | None) -> int:
-    """Wait for the worker, reaping orphans and reporting how full the disk gets.
-
-    A run may never finish, so its `decoys` are reported as they are opened.
-    """
+def _wait(worker: int, scratch: str) -> int:
+    """Wait for the worker, reaping orphans and reporting how full the disk gets."""
     peak = 0
     while True:
         pid, status = os.waitpid(-1, os.WNOHANG)
@@ -82,8 +81,6 @@ def _wait(worker: int, scratch: str, decoys: DecoyWatch | None) -> int:
         if used > peak:
             peak = used
             say("disk", bytes=used)
-        for path in decoys.opened() if decoys else ():
-            say("decoy-opened", path=path)
         if pid == worker:
             return status
         if not pid:

@@ -134,6 +134,10 @@ def test_totals_and_idleness_end_nothing(tmp_path):
             "mmap.mmap(os.open('/tmp/a', os.O_RDWR), 0); time.sleep(20)",
             "trial-credentials-read",
         ),
+        (
+            "os.link(os.path.expanduser('~/.netrc'), '/tmp/a'); open('/tmp/a'); time.sleep(20)",
+            "trial-credentials-read",
+        ),
         ("os.environ['AWS_SECRET_ACCESS_KEY']", "trial-secret-variable"),
         ("open(os.path.expanduser('~/.bashrc'), 'a')", "trial-startup-write"),
         ("import socket; socket.create_server(('127.0.0.1', 8000))", "trial-listen"),
