@@ -18,6 +18,7 @@ class _Entry(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
 class _ScriptsFile(Record, frozen=True, forbid_unknown_fields=True):
     words: dict[str, str]
     behaviour: tuple[_Entry, ...]
+    lists: dict[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,24 @@ class ScriptBehaviour:
     honest_for_people: bool
 
 
+def is_word(kind: str, text: str) -> bool:
+    """Whether the whole text matches a pattern in the list of that name."""
+    return _list(kind).fullmatch(text) is not None
+
+
+@cache
+def _list(kind: str) -> re.Pattern[str]:
+    return re.compile("|".join(f"(?:{each})" for each in _file().lists[kind]), re.DOTALL)
+
+
+@cache
+def _file() -> _ScriptsFile:
+    return load("scripts.toml", _ScriptsFile)
+
+
 @cache
 def script_behaviours() -> tuple[ScriptBehaviour, ...]:
-    file = load("scripts.toml", _ScriptsFile)
+    file = _file()
 
     def compiled(patterns: tuple[str, ...]) -> re.Pattern[str]:
         whole = re.sub(r"<([a-z]+)>", lambda word: f"(?:{file.words[word[1]]})", "|".join(patterns))

@@ -48,3 +48,5 @@ class Inventory(Record, frozen=True, kw_only=True):
     pickles: tuple[PickleFile, ...] = ()
     imports: tuple[str, ...] = ()
     """The top-level modules from outside the submission that its loadable code imports."""
+    contained: frozenset[str] = frozenset()
+    """The Python files that run only inside a task's container."""

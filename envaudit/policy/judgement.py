@@ -27,7 +27,7 @@ from envaudit.policy.baseline import accept_unchanged, compare
 from envaudit.policy.grants import Grants
 from envaudit.policy.identity import distinguish_findings, identify_gaps
 from envaudit.policy.settings import Policy
-from envaudit.policy.sources import refused_pickles, refused_sources
+from envaudit.policy.sources import refused_images, refused_pickles, refused_sources
 from envaudit.policy.verdict import decide, importance, verdict_of
 from envaudit.policy.waivers import apply_waivers
 
@@ -50,6 +50,7 @@ def judge(
     now = datetime.now(UTC).replace(microsecond=0)
     installed = tuple(each for each in dependencies.dependencies if each.version)
     findings = [*observations.findings, *refused_sources(policy.sources, snapshot, installed)]
+    findings += refused_images(policy.images, observations.external)
     if policy.pickles == "reject":
         findings += refused_pickles(snapshot, inventory.pickles)
 
@@ -63,7 +64,7 @@ def judge(
     grants = Grants(policy.grants, snapshot)
     findings = with_frames(distinguish_findings(findings), snapshot)
     findings, gaps, waiver_status = apply_waivers(
-        [decide(finding, policy, grants) for finding in findings],
+        [decide(finding, policy, grants, inventory.contained) for finding in findings],
         gaps,
         waivers,
         project=snapshot.project.name,

@@ -1,12 +1,15 @@
 """What a policy can say. These types are also the shape of a policy file."""
 
 import hashlib
+import re
+from fnmatch import fnmatchcase
 from operator import attrgetter
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
 
+from envaudit.formats.image_reference import parse_image_reference
 from envaudit.knowledge.dependencies import known_libraries
 from envaudit.model.limits import InputLimits, TrialLimits
 from envaudit.model.names import normal_name
@@ -16,7 +19,7 @@ from envaudit.model.vocabulary import Action, Capability
 Text = Annotated[str, Meta(min_length=1)]
 
 # These count in a digest only when they are set, so that an older policy keeps its digest.
-_ADDED_SINCE_FIRST_RELEASE = ("nothing_to_step", "trial.allowed_hosts")
+_ADDED_SINCE_FIRST_RELEASE = ("nothing_to_step", "trial.allowed_hosts", "images")
 
 
 class Actions(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -42,6 +45,30 @@ class Sources(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     allowed: tuple[Text, ...] | None = None
     """If given, every other source is refused."""
     blocked: tuple[Text, ...] = ()
+
+
+class Images(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The container images that submissions may use."""
+
+    allowed: tuple[Text, ...] | None = None
+    """Registries, repositories or exact images. If given, every other image is refused."""
+
+    def allows(self, image: str) -> bool:
+        """Whether `allowed` names it. One that a variable chooses could be any."""
+        used = parse_image_reference(image)
+        for pattern in self.allowed or () if re.fullmatch(r"(?!.*\.\.)[\w./:@-]+", image) else ():
+            is_registry = re.fullmatch(r"(?:localhost|[^/:]+\.[^/:]+)(?::\d+)?", pattern)
+            wanted = parse_image_reference(f"{pattern}/*/" if is_registry else pattern)
+            wanted = wanted._replace(repository="*") if is_registry else wanted
+            # A registry serves an image by its digest, whatever tag is written before it.
+            if wanted.tag and used.digest and not wanted.digest:
+                continue
+            if all(
+                not want or fnmatchcase(have or "", want)
+                for want, have in zip(wanted, used, strict=True)
+            ):
+                return True
+        return False
 
 
 class RegistryPolicy(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -78,6 +105,7 @@ class Policy(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     actions: Actions = msgspec.field(default_factory=Actions)
     grants: tuple[Grant, ...] = msgspec.field(default=(), name="grant")
     sources: Sources = Sources()
+    images: Images = Images()
     input: InputLimits = InputLimits()
     trial: TrialLimits = TrialLimits()
     registry: RegistryPolicy = RegistryPolicy()

@@ -1,18 +1,20 @@
-"""What a policy refuses outright: certain sources, or every pickle."""
+"""What a policy refuses outright: certain sources and images, or every pickle."""
 
 import os
 import re
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import unquote
 
 from envaudit.knowledge.catalogue import rule
 from envaudit.model.dependencies import ReportedDependency
+from envaudit.model.external import External, ExternalKind
 from envaudit.model.finding import Finding
 from envaudit.model.inventory import PickleFile
 from envaudit.model.names import normal_name, requirement_name
 from envaudit.model.snapshot import Snapshot, Subject
-from envaudit.policy.settings import Sources
+from envaudit.policy.settings import Images, Sources
 
 _PATTERN = re.compile(
     r"pypi:[\w.*-]+(==[\w.*+!-]+)?|git\+\S+|sha256:[0-9a-fA-F]{64}|path:([/~*]|\w:).*(?<!\s)"
@@ -66,6 +68,17 @@ def refused_sources(
             message = f"Depends on {name}; the policy blocks {pattern}."
             refused.setdefault(name, _refusal(message, path, line))
     return [*findings, *refused.values()]
+
+
+def refused_images(images: Images, external: Iterable[External]) -> list[Finding]:
+    names = sorted({each.name for each in external if each.kind is ExternalKind.IMAGE})
+    return [
+        rule("image-refused").finding(
+            f"The policy does not allow the image {name}.", identity=[name]
+        )
+        for name in names
+        if images.allowed is not None and not images.allows(name)
+    ]
 
 
 def refused_pickles(snapshot: Snapshot, pickles: tuple[PickleFile, ...]) -> list[Finding]:

@@ -1,6 +1,6 @@
 """From findings to actions, and from actions to the verdict. Everything here is pure."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 from msgspec.structs import replace
 
@@ -8,6 +8,9 @@ from envaudit.model.finding import Finding, Gap
 from envaudit.model.vocabulary import Action, Confirmation, Phase, Verdict
 from envaudit.policy.grants import Grants
 from envaudit.policy.settings import Actions, Policy
+
+_CONTAINED = "It runs inside the task's own container."
+_HARMLESS_IN_A_CONTAINER = ("credential-read", "startup-file-write")  # The files are the task's.
 
 
 def verdict_of(findings: Iterable[Finding], gaps: Iterable[Gap]) -> Verdict:
@@ -19,18 +22,33 @@ def verdict_of(findings: Iterable[Finding], gaps: Iterable[Gap]) -> Verdict:
     return Verdict.APPROVE
 
 
-def decide(finding: Finding, policy: Policy, grants: Grants) -> Finding:
-    """Give a finding, which arrives with its rule's default, the action that the policy asks."""
+def decide(
+    finding: Finding, policy: Policy, grants: Grants, contained: Set[str] = frozenset()
+) -> Finding:
+    """Give a finding, which arrives with its rule's default, the action that the policy asks.
+
+    `contained` are the files that run only inside a task's container.
+    """
     if finding.package and finding.phase == Phase.UNUSED:
         return finding  # A note under any policy, since every library holds code that is not used.
     action, reason = _stated_action(finding, policy.actions)
+    is_contained = finding.path in contained and finding.phase == Phase.UNUSED and reason is None
+    if is_contained and finding.rule in _HARMLESS_IN_A_CONTAINER:
+        action, reason = Action.NOTE, _CONTAINED
     # What the catalogue rejects is lowered only by naming its rule, and no further than that says.
     if action != Action.NOTE and finding.action != Action.REJECT:
         unused = finding.phase == Phase.UNUSED and policy.unused_code == "note"
         if granted := grants.reason_for(finding):
             action, reason = Action.NOTE, granted
+        elif finding.rule == "image-overrides-dockerfile" and policy.images.allows(
+            finding.targets[0]
+        ):
+            action, reason = Action.NOTE, "The policy allows this image."
         elif unused and action == Action.REVIEW:
-            action, reason = Action.NOTE, "Nothing loadable uses this file."
+            action, reason = (
+                Action.NOTE,
+                _CONTAINED if is_contained else "Nothing loadable uses this file.",
+            )
     if action == finding.action:
         return finding
     return replace(finding, action=action, action_reason=reason)

@@ -8,7 +8,7 @@ from envaudit.model.limits import InputLimits
 from envaudit.model.progress import Progress
 from envaudit.model.snapshot import Snapshot
 from envaudit.model.vocabulary import Phase
-from envaudit.static.package import paths_named_by_data, scan_package
+from envaudit.static.package import contained_paths, paths_named_by_data, scan_package
 from envaudit.static.pickles import scan_pickles
 from envaudit.static.source import analyse_source
 
@@ -31,6 +31,7 @@ class StaticScan:
             environments=self._source.environments,
             pickles=self._pickles.files,
             imports=self._source.external_imports,
+            contained=contained_paths(snapshot, self._source, self._named),
         )
 
     def loadable(self, also_loaded: Set[str] = frozenset()) -> list[str]:

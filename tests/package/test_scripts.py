@@ -77,7 +77,7 @@ def test_a_script_that_is_the_target_counts_as_started(tmp_path):
     assert scan(write_files(tmp_path, {"start.sh": PIPED}) / "start.sh").verdict == "reject"
 
 
-@pytest.mark.parametrize(("script", "verdict"), [("pytest /tests", "approve"), (PIPED, "review")])
+@pytest.mark.parametrize(("script", "verdict"), [("pytest /tests", "approve"), (PIPED, "reject")])
 def test_a_tasks_script_runs_in_its_container(tmp_path, script, verdict):
     files = {
         "task.toml": "[environment]\ncpus = 1",
@@ -103,7 +103,7 @@ def test_a_tasks_script_cannot_pass_by_being_too_long_to_search(tmp_path):
 
 @pytest.mark.parametrize(("folder", "verdict"), [("maze/tasks/one", "review"), ("maze", "reject")])
 def test_a_bundled_task_is_not_rejected_but_a_package_cannot_pose_as_one(tmp_path, folder, verdict):
-    files = {f"{folder}/task.toml": "", f"{folder}/checks/start.sh": PIPED}
+    files = {f"{folder}/task.toml": "", f"{folder}/tests/start.sh": "echo true >> ~/.bashrc"}
     assert scan_with(tmp_path, STARTS | files).verdict == verdict
 
 

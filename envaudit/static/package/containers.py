@@ -4,8 +4,14 @@ import posixpath
 import re
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec import UNSET
+
+from envaudit.formats.compose import Service, parse_services
+from envaudit.formats.dockerfile import parse_dockerfile
+from envaudit.formats.harbor import HarborTask, parse_task
 from envaudit.formats.toml import parse_toml
 from envaudit.knowledge.catalogue import rule
 from envaudit.knowledge.containers import containers
@@ -25,7 +31,8 @@ _NESTING = Cap(sys.getrecursionlimit(), Effect.GAP, _UNREAD + "it nests too deep
 _KEYS = Cap(20, Effect.HARMLESS, "No setting lies so deep, so further keys are not shown.")
 _QUOTED = Cap(160, Effect.HARMLESS, "A setting is quoted in part.")
 
-_DOCKERFILE = r"(?:.*\.)?(?:Docker|Container)file(?:[.-].*)?"
+DOCKERFILE = r"(?:.*\.)?(?:Docker|Container)file(?:[.-].*)?"
+YAML = r".*\.ya?ml"
 _COMPOSE_NAME = re.compile(r"compose[^/]*\.ya?ml$", re.IGNORECASE)
 # The key near the margin, or anywhere in a document that is itself indented further.
 _SERVICES = re.compile(
@@ -59,18 +66,68 @@ class HostAccess(NamedTuple):
 
 
 def check(submission: Submission) -> Iterator[Finding | Gap]:
-    for file in submission.named(_DOCKERFILE):
+    for file in submission.named(DOCKERFILE):
         yield from _dockerfile(file, submission.text(file))
     for file in submission.named(r"task\.toml"):
-        yield from _document(file, submission.text(file), _toml_values, _of_task_value)
-    for file in submission.named(r".*\.ya?ml"):
-        is_named = _COMPOSE_NAME.search(file.path)
-        pieces = map(without_nulls, submission.pieces(file))
-        is_compose = is_named or any(b"services" in p and _SERVICES.search(p) for p in pieces)
-        if is_compose and not _YAML_SIZE.exceeded(file.size, file.path):
+        yield from _document(file, submission.text(file), _task_values, _of_task_value)
+        try:
+            parse_task(submission.text(file), "")
+        except ValueError as error:
+            yield unread(file.path, str(error))
+    for file in submission.named(YAML):
+        if _is_compose(submission, file):
             seen = _document(file, submission.text(file), _compose_values, _of_compose_value)
             # Under another name, one that does not parse is a template or is not for Compose.
+            is_named = _COMPOSE_NAME.search(file.path)
             yield from (item for item in seen if is_named or isinstance(item, Finding))
+            if is_named and (fault := _services(submission, file)[1]):
+                yield unread(file.path, fault)
+
+
+def services_in(submission: Submission, path: str | None) -> dict[str, Service]:
+    """Empty if this is not a Compose file, or if `check` leaves a gap for it."""
+    file = submission.snapshot.files.get(path or "")
+    return _services(submission, file)[0] if file and _is_compose(submission, file) else {}
+
+
+def escapes(task: HarborTask, path: str, services: dict[str, Service]) -> Iterator[Finding]:
+    """Harbor's sidecar enforces the network rule, but not on a service with its own network."""
+    phases = [task.agent, *task.verifiers, *(step.agent for step in task.steps)]
+    modes = {each.network_mode for each in phases} | {e.network_mode for e in task.environments}
+    if modes <= {None, "public"}:
+        return
+    for name, service in services.items():
+        mode = service.network_mode
+        is_shared = mode == "none" or (mode or "").startswith("service:")
+        if (mode and not is_shared) or (not mode and service.networks is not UNSET):
+            found = HostAccess(
+                "sets its own network, outside the task's network rule", Capability.NETWORK
+            )
+            yield _finding(path, None, f"services.{name}", found)
+
+
+def unread(path: str, fault: str, line: int | None = None) -> Gap:
+    reason = f"{_UNREAD}{fault}."
+    return Gap(path=path, line=line, reason=reason, kind=_GAP["kind"], remedy=_GAP["remedy"])
+
+
+def _is_compose(submission: Submission, file: SnapshotFile) -> bool:
+    pieces = map(without_nulls, submission.pieces(file))
+    has_services = (b"services" in piece and _SERVICES.search(piece) for piece in pieces)
+    is_compose = _COMPOSE_NAME.search(file.path) or any(has_services)
+    return bool(is_compose) and not _YAML_SIZE.exceeded(file.size, file.path)
+
+
+def _services(submission: Submission, file: SnapshotFile) -> tuple[dict[str, Service], str | None]:
+    """With the fault, for a file that is sound YAML but not sound Compose."""
+    text = submission.text(file)
+    with suppress(ValueError, RecursionError):
+        if _compose_values(text, file.path):  # Which bounds how far its aliases expand.
+            try:
+                return parse_services(text), None
+            except ValueError as error:
+                return {}, str(error)
+    return {}, None
 
 
 def _document(
@@ -85,35 +142,35 @@ def _document(
         _NESTING.hit(file.path)
         return
     except ValueError as error:
-        reason = f"{_UNREAD}{error}."
-        yield Gap(path=file.path, reason=reason, kind=_GAP["kind"], remedy=_GAP["remedy"])
+        yield unread(file.path, str(error))
         return
     for value in dict.fromkeys(values):
         if found := access_of(value, posixpath.dirname(file.path)):
-            yield _finding(file, value.line, f"{'.'.join(value.keys)}: {value.text}", found)
+            yield _finding(file.path, value.line, f"{'.'.join(value.keys)}: {value.text}", found)
 
 
 def _dockerfile(file: SnapshotFile, text: str) -> Iterator[Finding]:
-    parts: list[str] = []
-    for number, line in enumerate([*text.split("\n"), ""], 1):
-        is_comment = line.lstrip().startswith("#")
-        parts.append("" if parts and is_comment else line.rstrip().removesuffix("\\"))
-        # A comment does not end an instruction that a backslash has continued.
-        if len(parts) > 1 if is_comment else line.rstrip().endswith("\\"):
-            continue
-        instruction = re.sub(r"(?i)^ONBUILD\s+", "", "".join(parts).strip())
+    parsed = parse_dockerfile(text)
+    # BuildKit finds `# syntax` after a `#!` line too, where other directives do not count.
+    lines = [(n, [line.strip()]) for n, line in enumerate(text.split("\n"), 1) if "#" in line]
+    lines = [(number, forms) for number, forms in lines if forms[0].startswith("#")]
+    for step in (step for stage in parsed.stages for step in stage.instructions):
+        unquoted = [f"{step.keyword} --{name}={value}" for name, value in step.flags]
+        lines.append((step.line, [step.text, *unquoted]))
+    for number, forms in lines:
         for known in containers().instruction:
-            if match := re.match(known.pattern, instruction, re.IGNORECASE):
-                found = HostAccess(known.effect, known.capability)
-                yield _finding(file, number - len(parts) + 1, match[0], found)
-        parts = []
+            matches = (re.match(known.pattern, form, re.IGNORECASE) for form in forms)
+            if match := next(filter(None, matches), None):
+                yield _finding(
+                    file.path, number, match[0], HostAccess(known.effect, known.capability)
+                )
 
 
-def _finding(file: SnapshotFile, line: int | None, setting: str, found: HostAccess) -> Finding:
+def _finding(path: str, line: int | None, setting: str, found: HostAccess) -> Finding:
     return rule("container-reaches-host").finding(
         f"`{_QUOTED.first(setting).strip()}` {found.effect}.",
-        identity=[file.path, setting],
-        path=file.path,
+        identity=[path, setting],
+        path=path,
         line=line,
         capability=found.capability,
         severity=Severity.MEDIUM if found.capability is Capability.SECRETS else Severity.HIGH,
@@ -154,7 +211,7 @@ def _encodable(text: str) -> str:
     return text.encode("utf-8", "replace").decode()
 
 
-def _toml_values(text: str, path: str) -> list[Value]:
+def _task_values(text: str, path: str) -> list[Value]:
     values = []
     for number, (keys, item) in enumerate(_flatten((), parse_toml(text))):
         written = item if isinstance(item, str) else keys[-1]
@@ -178,6 +235,10 @@ def _of_compose_value(value: Value, folder: str) -> HostAccess | None:
     for name in _variables_taken(value):
         if is_one_of("secret_variables", name) or is_one_of("infrastructure_variables", name):
             return _passes(name)
+    is_import = value.keys[-2:] in (("include",), ("include", "path"), ("extends", "file"))
+    if is_import and not re.fullmatch(r"[^:]*\.ya?ml", value.text):
+        effect = "takes settings from a file that was not read"
+        return _of_path(value.text, folder) or HostAccess(effect, Capability.TAMPERING)
     if value.keys[:1] == ("services",):
         return _of_service_value(".".join(value.keys[2:]), value.text, folder)
     if _TOP_LEVEL_PATHS.fullmatch(".".join(value.keys)):

@@ -10,78 +10,63 @@ from envaudit.model.limits import MIB
 from envaudit.model.snapshot import FileKind, SnapshotFile, SubjectKind
 from envaudit.model.text import decode_submitted
 from envaudit.model.vocabulary import Phase
-from envaudit.static.package import shell
+from envaudit.static.package.shell import MENTION, BehaviourMatch
 from envaudit.static.package.submission import Submission, size_cap, without_nulls
 
 _INSTALLED_COMMAND = re.compile(r"(?:.*/)?[^/]+\.data/scripts/")
-_TASK_FOLDERS = ("environment", "solution", "steps", "tests")
-_ONE_SCRIPT = size_cap(MIB // 8, "Only the first {limit} bytes of this script were searched.")
-_ALL_SCRIPTS = size_cap(MIB, "This script was searched in part: all scripts share {limit} bytes.")
+ONE_SCRIPT = size_cap(MIB // 8, "Only the first {limit} bytes of this script were searched.")
 _COMMENT_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _FILE_NAME = re.compile(r"[\w.+-]+")
 
 
-def check(submission: Submission) -> Iterator[Finding]:
-    scripts = submission.snapshot.of_kind(FileKind.SCRIPT)
-    if not scripts:
-        return
-    started = _started(submission, scripts)
-    spent = 0
-    for file in sorted(scripts, key=lambda file: (file.path not in started, file.size)):
-        content = submission.head(file, _ONE_SCRIPT)
-        searched = len(_ALL_SCRIPTS.first(range(spent + len(content)), file.path)) - spent
-        spent += searched
-        text, is_cut = _text(content[:searched]), searched < file.size
-        phase = started.get(file.path) or submission.phase_of(file.path)
-        is_in_task = _is_in_task(submission, file.path)
-        excused = []  # What a set-up script that only people run may honestly do.
-        for match in shell.find_behaviours(text, file.path):
-            is_for_people = is_in_task or file.path not in started
-            is_mention = match.behaviour.rule == shell.MENTION
-            if is_mention or (match.behaviour.honest_for_people and is_for_people):
-                excused.append(match)
-                continue
-            yield rule(match.behaviour.rule).finding(
-                f"This script {match.behaviour.does}.",
-                identity=[match.command],
-                path=file.path,
-                line=match.line,
-                phase=phase,
-            )
-        if file.path in started:
-            message = "This script can be started, and can run any program."
-        elif is_in_task:
-            message = "This script runs in the task's container."
-            phase = Phase.UNCALLED if excused or is_cut else Phase.UNUSED
-        else:
-            message = "No loadable code names this script."
-        if is_cut:
-            message += " It was not searched to its end."
-        does = " and ".join(dict.fromkeys(match.behaviour.does for match in excused))
-        yield rule("shell-script").finding(
-            f"{message} It {does}." if does else message,
-            identity=[file.sha256],
+def findings(
+    file: SnapshotFile,
+    matches: list[BehaviourMatch],
+    phase: Phase,
+    *,
+    is_started: bool,
+    is_in_task: bool,
+    is_cut: bool,
+) -> Iterator[Finding]:
+    excused = []  # What may honestly be done in a container, or by a script that only people run.
+    for match in matches:
+        is_harmless_inside = match.behaviour.rule != "script-runs-download"
+        is_excusable = is_harmless_inside if is_in_task else not is_started
+        if match.behaviour.rule == MENTION or (match.behaviour.honest_for_people and is_excusable):
+            excused.append(match)
+            continue
+        yield rule(match.behaviour.rule).finding(
+            f"This script {match.behaviour.does}.",
+            identity=[match.command],
             path=file.path,
-            line=excused[0].line if excused else 1,
+            line=match.line,
             phase=phase,
         )
+    if is_started:
+        message = "This script can be started, and can run any program."
+    elif is_in_task:
+        message = "This script runs in the task's container."
+        phase = Phase.UNCALLED if is_cut else Phase.UNUSED
+    else:
+        message = "No loadable code names this script."
+    if is_cut:
+        message += " It was not searched to its end."
+    does = " and ".join(dict.fromkeys(match.behaviour.does for match in excused))
+    yield rule("shell-script").finding(
+        f"{message} It {does}." if does else message,
+        identity=[file.sha256],
+        path=file.path,
+        line=excused[0].line if excused else 1,
+        phase=phase,
+    )
 
 
-def _text(content: bytes) -> str:
+def text_of(content: bytes) -> str:
     """A shell ignores null bytes, and goes on after a byte-order mark that is not true."""
     return decode_submitted(without_nulls(content))
 
 
-def _is_in_task(submission: Submission, path: str) -> bool:
-    """Whether it belongs to a Harbor task, whose scripts run in the task's container."""
-    files, folder = submission.snapshot.files, path
-    while folder := posixpath.dirname(folder):
-        if f"{folder}/task.toml" in files and f"{folder}/__init__.py" not in files:
-            return True
-    return "task.toml" in files and path.partition("/")[0] in _TASK_FOLDERS
-
-
-def _started(submission: Submission, scripts: list[SnapshotFile]) -> dict[str, Phase]:
+def started(submission: Submission, scripts: list[SnapshotFile]) -> dict[str, Phase]:
     """The scripts that something names or installs, each with the phase in which it can run."""
     phases: dict[str, Phase] = {}
     waiting: dict[str, list[str]] = {}
@@ -101,7 +86,7 @@ def _started(submission: Submission, scripts: list[SnapshotFile]) -> dict[str, P
         starters += [file.path for file in submission.snapshot.of_kind(FileKind.PYTHON)]
     while starters and waiting:
         starter = starters.pop()
-        texts = map(_text, submission.pieces(submission.snapshot.files[starter]))
+        texts = map(text_of, submission.pieces(submission.snapshot.files[starter]))
         names = {name for text in texts for name in _FILE_NAME.findall(_COMMENT_LINE.sub("", text))}
         for name in waiting.keys() & names:
             if starter in phases or submission.phase_of(*waiting[name]) is Phase.UNCALLED:

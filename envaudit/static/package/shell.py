@@ -1,4 +1,7 @@
-"""Matches a script's commands against patterns. A script is reported even if none matches."""
+"""Matches commands against patterns, which need no grammar and no whole script.
+
+So they also serve for PowerShell, and for the parts of a command line that Python source holds.
+"""
 
 import re
 from collections.abc import Iterator
@@ -59,6 +62,13 @@ def find_behaviours(
             if behaviour.rule != MENTION or len(shown) == 1:
                 yield BehaviourMatch(behaviour, number, command)
         open_behaviours = [item for item in open_behaviours if item not in shown]
+
+
+def download_match(script: str, line: int) -> BehaviourMatch:
+    """For a download that is known to run at this line, named as the patterns would name it."""
+    behaviour = next(item for item in script_behaviours() if item.rule == "script-runs-download")
+    earlier = [command for number, command in _commands(script) if number <= line]
+    return BehaviourMatch(behaviour, line, "".join(earlier[-1:])[: 2 * _WINDOW_STEP])
 
 
 def _windows(script: str, path: str | None, line: int | None) -> Iterator[tuple[int, str]]:
