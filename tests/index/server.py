@@ -41,6 +41,7 @@ def build_wheel(folder, *options, **more):
     {action}
     with zipfile.ZipFile(folder + "/" + {filename!r}, "w") as wheel:
         for path, content in {files!r}.items():
+            content = open("PKG-INFO").read() if content is None else content
             wheel.writestr(zipfile.ZipInfo(path), content)
     return {filename!r}
 """
@@ -192,16 +193,21 @@ class IndexServer:
         """
         python = attributes.get("requires_python")
         built = builds or name
+        metadata = _metadata(name, version, requires, python)
+        members = wheel_files(built, version, files, requires, python)
         sources = {
-            "PKG-INFO": _metadata(name, version, requires, python),
+            "PKG-INFO": metadata,
             "pyproject.toml": (
                 f"[build-system]\nrequires = {json.dumps(list(build_requires))}\n"
                 'build-backend = "backend"\nbackend-path = ["."]\n'
+                f'[project]\nname = "{name}"\nversion = "{version}"\n'
+                f"dependencies = {json.dumps(list(requires))}\n"
             ),
             "backend.py": _BACKEND.format(
                 action=action,
                 filename=f"{_stem(built, version)}-py3-none-any.whl",
-                files=wheel_files(built, version, files, requires, python),
+                # A back end that spelled out requirements of its own would be a gap.
+                files={path: None if text == metadata else text for path, text in members.items()},
             ),
         }
         stem = _stem(name, version)

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from envaudit.intake import open_snapshot
 from envaudit.knowledge.catalogue import rule
+from envaudit.model.dependencies import DependencySummary
 from envaudit.model.finding import Gap, Observations
 from envaudit.model.inventory import Inventory
 from envaudit.model.report import combined_exit_code
@@ -28,7 +29,8 @@ def judged(tmp_path):
         write_files(tmp_path, files or {"env.py": HONEST})
         with open_snapshot(str(tmp_path), policy.input) as snapshot:
             observations = Observations(findings=tuple(findings))
-            return judge(snapshot, observations, inventory=Inventory(), policy=policy).findings
+            nothing = {"inventory": Inventory(), "dependencies": DependencySummary()}
+            return judge(snapshot, observations, policy=policy, **nothing).findings
 
     return run
 

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from envaudit.intake import open_snapshot
-from envaudit.model.trial import Dependency
+from envaudit.model.dependencies import Examined, ReportedDependency
 from envaudit.policy import load_policy
 from envaudit.policy.sources import refused_sources
 from tests.policy.support import HONEST, STARTS_SUMO, metadata, open_findings, policy_of
@@ -70,7 +70,8 @@ def test_dependencies_are_blocked_too(refuses):
     assert refuses("blocked = ['pypi:old-thing==1']")
     assert not refuses("blocked = ['pypi:old-thing==2']")
     assert refuses(f"blocked = ['{GROUP}']")
-    assert refuses("blocked = ['pypi:deep']", installed=(Dependency(name="Deep", version="1"),))
+    deep = ReportedDependency(name="Deep", version="1", examined=Examined.SCANNED)
+    assert refuses("blocked = ['pypi:deep']", installed=(deep,))
 
 
 @pytest.mark.parametrize("requires", [["old==1", "old"], ["old", "old==1"], ["old==1", "old==1.0"]])

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from envaudit.model.errors import EnvauditError, SandboxError, UsageError
 from envaudit.model.report import Failure
 from envaudit.model.snapshot import Project, Requirement
-from envaudit.model.trial import Dependency, TrialRequest, TrialSummary
+from envaudit.model.trial import TrialRequest, TrialSummary
 from envaudit.model.vocabulary import Scope, Verdict
 from envaudit.policy import RegistryPolicy
 from envaudit.policy.known_dependencies import unknown_dependencies
@@ -201,7 +201,6 @@ def test_the_policy_can_demand_a_gvisor_release(site, version, enough):
         gvisor_outdated=False,
         python_version="3.11",
         seconds=1,
-        dependencies=(Dependency(name="numpy", version="2.0"),),
     )
     report = replace(site.report(site.submit("env.py")), scope=Scope.FULL, trial=trial)
     admission = site.admission(trial=TrialRequest())
@@ -212,7 +211,6 @@ def test_the_policy_can_demand_a_gvisor_release(site, version, enough):
     admission.record(report)
     vetting = statement_of(site.records()[0])["predicate"]["vetting"]
     assert vetting["gvisor_version"] == version
-    assert vetting["dependencies"] == [{"name": "numpy", "version": "2.0"}]
 
 
 def test_the_gate_examines_what_a_checkout_would_hide(site):
