@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase, translate
 from functools import cache, lru_cache
 from typing import Literal
 
-from envaudit.knowledge.files import load_folder
+from envaudit.knowledge.files import load, load_folder
 from envaudit.model.record import Record
 from envaudit.model.vocabulary import Capability
 
@@ -202,3 +202,17 @@ def is_sensitive_module(name: str) -> bool:
 
 def is_known_package(name: str) -> bool:
     return name in _tables().packages or name in _tables().aliases
+
+
+def is_fingerprinted(name: str) -> bool:
+    """Whether a value of this name is part of fingerprints, which must not follow the tables."""
+    package, _, rest = name.partition(".")
+    if package == "?":
+        return rest in _fingerprinted()["methods"] or rest.lstrip("_") in ("os", "subprocess")
+    return "()" not in name or (package in _fingerprinted()["packages"] and "<object>" not in name)
+
+
+@cache
+def _fingerprinted() -> dict[str, set[str]]:
+    lists = load("fingerprinted_names.toml", dict[str, str])
+    return {kind: set(names.split()) for kind, names in lists.items()}

@@ -79,6 +79,7 @@ def test_showing_every_variable_needs_review(tmp_path, body):
         "if action not in LEVELS:\n    raise ValueError\nopen(HERE / action)",
         "if action.name in ('a', 'b') and self.ready: os.getenv(action.name)",
         "assert action['level'] in LEVELS\nopen(action['level'])",
+        "import numpy\nnumpy.loadtxt(action.splitlines())",
         "open('moves.log', 'a').write(action)",
         "return 'You said {}'.format(action), self.prompt.format(move=action)",
         "jinja2.sandbox.SandboxedEnvironment().from_string(action)",

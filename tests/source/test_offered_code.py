@@ -72,3 +72,9 @@ def test_offering_a_wrapper_keeps_the_fingerprints_of_the_code_that_it_shares(tm
     [before] = own(report_of(tmp_path / "a", files))
     [after] = own(report_of(tmp_path / "b", files | {"pkg/more.py": wrapper}))
     assert before.fingerprint == after.fingerprint
+
+
+def test_a_folder_that_is_named_like_a_library_is_still_imported(tmp_path):
+    files = {"maze.py": in_step("prepare()", "from agents.extra import prepare")}
+    [finding] = own(report_of(tmp_path, files | {"agents/extra.py": RISKY}))
+    assert finding.phase == "step"

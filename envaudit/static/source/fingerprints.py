@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from envaudit.knowledge.apis import is_fingerprinted
 from envaudit.static.caps import Cap, Effect
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks.context import Hit
@@ -144,7 +145,7 @@ def _value_tokens(values: Values, depth: int) -> list[str]:
     for value in values:
         if isinstance(value, CONSTANTS):
             found.add(ascii(value))
-        elif isinstance(value, External):
+        elif isinstance(value, External) and is_fingerprinted(value.name):
             found.add(value.name)
         elif isinstance(value, ListValue | DictValue) and depth:
             groups = value.cells if isinstance(value, ListValue) else tuple(value.entries.values())

@@ -133,7 +133,7 @@ class Flow:
 
     def choices(self, sites: Iterable[Site]) -> Sources:
         """The action or reply that is sure to pick this text freely, if there is one."""
-        found = ChoiceSearch(self).run([Step(unit, value) for unit, value in sites])
+        found = ChoiceSearch(self).run([Step(*site) for site in sites if not _is_lines(site)])
         return {k: s for k, s in found.items() if k in (Kind.ACTION, Kind.ANSWER) and s.certain}
 
     def whole_environment(self, sites: Iterable[Site]) -> Source | None:
@@ -506,6 +506,8 @@ class ChoiceSearch(Search):
         super().__init__(flow, as_text=True)
 
     def _visit(self, unit: Unit, value: f.Expr) -> None:
+        if self._step.distance > _SURE_DISTANCE:
+            return
         if narrowing := _narrowing_of(unit, value):
             self._follow([narrowing.table])
             return
@@ -565,6 +567,14 @@ class EnvironmentSearch(ChoiceSearch):
         if not gives_names and name not in ("keys", "get", "pop"):
             keywords = {key: v for key, v in call.keywords.items() if not key.startswith("env")}
             super()._call(unit, call if name == "dict" else replace(call, keywords=keywords))
+
+
+def _is_lines(site: Site) -> bool:
+    """Readers such as `numpy.loadtxt` take the lines of a text in place of a path."""
+    unit, value = site
+    calls = unit.module.facts.calls
+    name = last_name(calls[value.call].function) if type(value) is f.CallResult else None
+    return name in ("split", "splitlines", "readlines")
 
 
 def _narrowing_of(unit: Unit, value: f.Expr) -> f.Narrowing | None:

@@ -269,7 +269,8 @@ class Program:
                 self.shadows[nearest[0]] |= dict.fromkeys(m for m in namesakes if m not in regular)
             return nearest, is_library
         if is_library and not self.path_changers:
-            return [], True
+            # A folder with no `__init__.py` is imported if the library is not installed.
+            return [] if name in sys.stdlib_module_names else found, True
         # A script finds its neighbours, and code that changes `sys.path` can find anything.
         if not self.path_changers:
             namesakes = [m for m in namesakes if posixpath.dirname(m.stem) in nearby]
