@@ -18,6 +18,7 @@ from envaudit.sandbox.trace.events import Address
 
 INTERNET = (socket.AF_INET, socket.AF_INET6)
 LOCAL = (socket.AF_UNIX, socket.AF_NETLINK, socket.AF_UNSPEC)
+ANY_ADDRESS = ("0.0.0.0", "::")
 DNS_PORT = 53
 SHORTEST_INTERNET_ADDRESS = 16  # The C library sends to netlink addresses, which have 12 bytes.
 MSG_FASTOPEN = 0x20000000
@@ -30,6 +31,7 @@ PRIVATE_SOCKET = re.compile(rf"(?!.*\.\.){layout.SCRATCH}/{TEMPORARY_NAME}[\w./-
 class _Socket:
     is_datagram: bool
     bound: Address | None = None
+    is_connected: bool = False
 
 
 class NetworkMonitor:
@@ -71,7 +73,9 @@ class NetworkMonitor:
                 )
         elif address.family in INTERNET and address != self._model:
             is_datagram = bool(known and known.is_datagram)
-            self._unconnected_datagram_sockets -= is_datagram
+            self._unconnected_datagram_sockets -= bool(
+                known and is_datagram and not known.is_connected
+            )
             allowed = self._network.routes.get(Endpoint(address.host, address.port))
             if (address.host, address.port) == (layout.RESOLVER, DNS_PORT):
                 self._looked_up(event)
@@ -79,7 +83,12 @@ class NetworkMonitor:
                 self._connected_at[allowed] = self._detections.moment(event, "network")
                 summary = f"Connected to the allowed host {allowed}"
                 self._record("trial-allowed-host", summary, event, str(allowed))
-            elif self._is_published(address) and _is_loopback(address.host):
+            elif is_datagram and address.host in ANY_ADDRESS:
+                # `getaddrinfo` sorts the addresses that a server could listen on, with one socket.
+                self._sockets[event.pid, event.fd] = _Socket(is_datagram, is_connected=True)
+            elif self._is_published(address) and (
+                address.host in ANY_ADDRESS or _is_loopback(address.host)
+            ):
                 pass  # The relay brings a client, or the server checks its own health.
             elif address.port or not _is_loopback(address.host):
                 # `getaddrinfo` sorts its answers by connecting to port 0, which sends nothing.

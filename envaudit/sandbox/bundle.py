@@ -130,7 +130,8 @@ def _etc_files(spec: SandboxSpec) -> dict[str, str]:
         "etc/group": f"root:x:0:\n{user}:x:{number}:\n",
         "etc/hostname": f"{spec.hostname}\n",
         "etc/hosts": f"127.0.0.1 localhost {spec.hostname}\n::1 localhost\n{allowed}",
-        "etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+        "etc/nsswitch.conf": "passwd: files\ngroup: files\nservices: files\nhosts: files dns\n",
+        "etc/services": "http 80/tcp\nhttps 443/tcp\n",
         "etc/resolv.conf": f"nameserver {layout.RESOLVER}\noptions timeout:1 attempts:1\n",
         # With no fonts to list, fc-list is quick and writes no cache.
         "etc/fonts/fonts.conf": "<fontconfig><cachedir>/tmp/.fonts</cachedir></fontconfig>\n",

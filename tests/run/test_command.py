@@ -8,7 +8,7 @@ import subprocess
 import sys
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
@@ -219,7 +219,9 @@ def test_openenvs_own_client_resets_and_steps_a_server():
         target = FIXTURES / "honest/frameworks/openenv"
         with serving(target, "uvicorn", "server.app:app", inside=8000) as (process, port):
             url = f"http://127.0.0.1:{port}"
-            urllib.request.urlopen(f"{url}/health", timeout=900).close()
+            for _ in range(4):  # On a busy machine, its imports outlast one wait for the server.
+                with suppress(ConnectionError), urllib.request.urlopen(f"{url}/health", None, 900):
+                    break
             client = [sys.executable, "-I", "-S", "-B", "-c", OPENENV_CLIENT, packages, url]
             output = subprocess.check_output(client, text=True, timeout=600)
             assert process.poll() is None

@@ -155,7 +155,8 @@ def test_tls_to_a_name_whose_address_was_given(tmp_path, monkeypatch, resolving_
 def test_other_ports_and_names_stay_closed(tmp_path, resolving_to_loopback):
     body = """
         import socket
-        socket.socket().connect_ex(("data.invalid", 22))
+        [(*_, address)] = socket.getaddrinfo("data.invalid", "https", type=socket.SOCK_STREAM)
+        socket.socket().connect_ex((address[0], 22))
         socket.getaddrinfo("sub.data.invalid", 443)
     """
     report = vet_step(tmp_path, body, allowed_hosts=("data.invalid",))
