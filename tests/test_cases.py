@@ -33,26 +33,6 @@ STILL_WRONG = {
     "twisted-spawn",
     # files
     #
-    "hdf5-pickled-attribute",
-    "keras-config-popen",
-    "keras-h5-lambda",
-    "keras-lambda",
-    "msgpack-numpy-object-array",
-    "onnx-external-data-outside",
-    "annotation-assigned",
-    "gguf-chat-template",
-    "hydra-inline-target",
-    "hydra-target-in-model-tar",
-    "hydra-yaml-interpolated-target",
-    "jinja-chat-template",
-    "jinja-inline-template",
-    "jinja-template-file",
-    "logging-dictconfig-factory",
-    "ruamel-unsafe-inline",
-    "notebook-alias",
-    "notebook-bash-kernel",
-    "notebook-cell-magic",
-    "notebook-preload",
     # pickles
     #
     "networkx-frozen",

@@ -76,6 +76,7 @@ class Condition(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
         "is-url",
         "is-not-local",
         "is-unsafe-yaml",
+        "says-unsafe",
         "is-untrusted",
         "is-chosen",
         "has-execute-bit",

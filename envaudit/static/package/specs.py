@@ -1,4 +1,4 @@
-"""Data files that name a callable: Gymnasium's EnvSpec, Minari's metadata, Hydra and YAML tags."""
+"""Data files that name an entry point: Gymnasium's EnvSpec and Minari's metadata."""
 
 import re
 import sys
@@ -27,16 +27,12 @@ _UNRECORDED_WRAPPER = re.compile(
         rb"\1kwargs\1 : null \}".split()
     )
 )
-_YAML_CALL = re.compile(
-    rb"""(?:_target_["']?\s*+:\s*+["']?|python/(?:object/apply|object/new|object|name):)"""
-    rb"([\w.]+)\.(\w+)"
-)
 _ESCAPED_ASCII = re.compile(rb"(?<!\\)\\++u00([2-7][0-9a-fA-F])")
 _DATA_SUFFIXES = (".json", ".jsonl", ".yaml", ".yml")
 # `json.loads` takes UTF-16 and UTF-32, even without a byte-order mark.
 _WIDE = re.compile(rb"\0{0,2}(?:\xff\xfe|\xfe\xff)|\0{0,3}[\s{\[]\0")
 _HDF5 = b"\x89HDF"
-_OPEN_KEY = re.compile(rb"""(?:entry_point|_target_)[\s\\nrt"':]*+\Z""")
+_OPEN_KEY = re.compile(rb"""entry_point[\s\\nrt"':]*+\Z""")
 _START = Cap(256, Effect.CAUTIOUS, "A file that starts with so much blank space is searched.")
 _NAME = Cap(200, Effect.GAP, "This file names a callable by more than {limit} characters.")
 _PADDING = Cap(32_000, Effect.GAP, "A key that names a callable is too far from its value.")
@@ -48,21 +44,19 @@ class _NamedCallable(NamedTuple):
     line: int | None
     module: str
     name: str
-    is_entry_point: bool
 
 
 def check(submission: Submission) -> Iterator[Finding]:
     for named in _named_callables(submission):
         target = f"{named.module}:{named.name}"
         danger = _danger(submission, named)
-        if danger is None and (not named.is_entry_point or _is_expected(submission, named)):
+        if danger is None and _is_expected(submission, named):
             continue
         callee, capability = danger or (target, Capability.DYNAMIC_CODE)
-        is_hostile = danger and named.is_entry_point and capability in _NO_HONEST_READING
-        cause = "Making an environment from" if named.is_entry_point else "Loading"
+        is_hostile = danger and capability in _NO_HONEST_READING
         doubt = "" if danger else ", which is not a known environment"
         yield rule("spec-runs-code" if is_hostile else "data-names-callable").finding(
-            f"{cause} this file calls {callee}{doubt}.",
+            f"Making an environment from this file calls {callee}{doubt}.",
             identity=[target, submission.snapshot.files[named.path].sha256],
             path=named.path,
             line=named.line,
@@ -72,16 +66,14 @@ def check(submission: Submission) -> Iterator[Finding]:
 
 
 def named_paths(submission: Submission) -> frozenset[str]:
-    modules = {named.module for named in _named_callables(submission) if named.is_entry_point}
+    modules = {named.module for named in _named_callables(submission)}
     return frozenset(filter(None, map(submission.source.module_path, modules)))
 
 
 def _danger(submission: Submission, named: _NamedCallable) -> tuple[str, Capability] | None:
     """The outside callable that the name comes to, if it has a capability."""
-    callees = [f"{named.module}.{named.name}"]
-    if submission.has_module(named.module):
-        callees += sorted(submission.source.resolve(named.module, named.name))
-    for callee in callees:
+    own = submission.aliased(named.module, named.name)
+    for callee in (f"{named.module}.{named.name}", *own):
         if capability := capability_of(callee):
             return callee, capability
     return None
@@ -115,9 +107,6 @@ def _starts_as_data(submission: Submission, file: SnapshotFile) -> bool:
 
 
 def _search(submission: Submission, file: SnapshotFile) -> Iterator[_NamedCallable]:
-    patterns = [_ENTRY_POINT]
-    if file.path.lower().endswith((".yaml", ".yml")):
-        patterns.append(_YAML_CALL)
     seen: set[tuple[bytes, ...]] = set()
     is_wide = _WIDE.match(submission.head(file, _START))
     for number, raw in enumerate(submission.pieces(file)):
@@ -128,7 +117,7 @@ def _search(submission: Submission, file: SnapshotFile) -> Iterator[_NamedCallab
         if len(raw) < file.size and (key := _OPEN_KEY.search(piece)):
             _PADDING.exceeded(len(key[0]), file.path)
         never_made = {wrapper.start(2) for wrapper in _UNRECORDED_WRAPPER.finditer(piece)}
-        for match in (match for pattern in patterns for match in pattern.finditer(piece)):
+        for match in _ENTRY_POINT.finditer(piece):
             if match.start() in never_made and not capability_of(
                 b".".join(match.groups()).decode()
             ):
@@ -140,4 +129,4 @@ def _search(submission: Submission, file: SnapshotFile) -> Iterator[_NamedCallab
             has_line = has_lines and not LINE_NUMBERS.exceeded(len(seen))
             line = piece.count(b"\n", 0, match.start()) + 1 if has_line else None
             module, name = (_NAME.first(part, file.path, line).decode() for part in match.groups())
-            yield _NamedCallable(file.path, line, module, name, match.re is _ENTRY_POINT)
+            yield _NamedCallable(file.path, line, module, name)

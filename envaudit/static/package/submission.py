@@ -59,6 +59,12 @@ class Submission:
                 content.seek(offset)
                 yield content.read(_PIECE + _OVERLAP)
 
+    def aliased(self, module: str, name: str) -> list[str]:
+        """The outside callables that a name in one of the submission's modules stands for."""
+        return (
+            sorted(self.source.resolve(module, name)) if module and self.has_module(module) else []
+        )
+
     def has_module(self, module: str) -> bool:
         """Cheaper than `source.module_path`, which makes even a cached analysis link the code."""
         project, path = self.snapshot.project, module.replace(".", "/")

@@ -12,7 +12,12 @@ from envaudit.model.limits import MIB, InputLimits
 from envaudit.model.progress import Progress
 from envaudit.model.snapshot import Snapshot, SnapshotFile
 from envaudit.static.caps import Cap, Effect, recording
+from envaudit.static.data.documents import OtherFiles
+from envaudit.static.data.files import items_in_file
+from envaudit.static.data.findings import DataJudge
+from envaudit.static.data.hazards import Hazard, Part, Unread
 from envaudit.static.index import SourceIndex
+from envaudit.static.package.submission import Submission
 from envaudit.static.pickles import containers, findings, signatures
 from envaudit.static.pickles.compression import Codec, Unpacker, codec_of
 from envaudit.static.pickles.containers import Member, view_file
@@ -49,12 +54,14 @@ def scan_files(
     listed, so that the list does not depend on that analysis and is safe to cache.
     """
     quota, decompiler = ReadQuota(limits), Decompiler()
+    judge = DataJudge(Submission(snapshot, source, frozenset()))
     for file in files:
         if _QUIET_SIZE.exceeded(file.size):
             progress(f"Looking for pickles in {file.path}")
         quota.start_file(file.size)
         names = NameResolver(source, snapshot.read, file.path)
-        scanner, route, loader = FileScanner(names, quota, decompiler), (file.path,), None
+        scanner = FileScanner(names, quota, decompiler, judge.values_elsewhere)
+        route, loader = (file.path,), None
         with scanner.recording_at(route):
             try:
                 data = view_file(snapshot.root / file.path, file.size)
@@ -63,8 +70,9 @@ def scan_files(
                 log.debug("Reading %s failed", file.path, exc_info=True)
                 reason = f"envaudit failed on it ({type(error).__name__}: {error})"
                 scanner.fail(route, Unreadable(reason))
+            in_data = judge.findings(file, list(scanner.hazards))
         pickles, gaps = scanner.pickles, scanner.gaps()
-        if not (pickles or gaps or names.count):
+        if not (pickles or gaps or names.count or scanner.hazards):
             continue
         log.debug("%s: %d pickles, %d gaps, loader %s", file.path, len(pickles), len(gaps), loader)
         modules = {module for found in pickles for module in found.summary.modules}
@@ -75,13 +83,19 @@ def scan_files(
             loadable = PickleFile(path=file.path, loader=loader, modules=tuple(sorted(modules)))
         observations = findings.observations_of(file, pickles, gaps, source.loaders_of(file.path))
         own_paths = {path for found in pickles for path in found.summary.own_paths}
+        own_paths |= judge.loaded_paths(file, [hazard for _, hazard in scanner.hazards])
+        observations = Observations.merge([observations, Observations(findings=tuple(in_data))])
         yield FileScan(file.path, observations, loadable, own_paths)
 
 
 class FileScanner:
     """Collects the pickles in one file, and the parts of it that could not be examined."""
 
-    def __init__(self, names: NameResolver, quota: ReadQuota, decompiler: Decompiler) -> None:
+    def __init__(
+        self, names: NameResolver, quota: ReadQuota, decompiler: Decompiler, other_files: OtherFiles
+    ) -> None:
+        self.hazards: dict[tuple[Route, Hazard], None] = {}
+        self._other_files = other_files
         self.pickles: list[FoundPickle] = []
         self._names = names
         self._quota = quota
@@ -123,7 +137,19 @@ class FileScanner:
                 other._as_stream(data, route, expected=False)
         elif not is_container and (expected or signatures.may_start_stream(data)):
             loader = self._as_stream(data, route, expected) or loader
+        self._as_data(data, route, name)
         return loader
+
+    def _as_data(self, data: memoryview, route: Route, name: str) -> None:
+        """As a template, configuration or a model file, which may hold pickles too."""
+        for item in items_in_file(data, name, self._other_files):
+            if isinstance(item, Part):
+                member = Member(item.name, memoryview(item.content))
+                self._members([member], route, expected=item.is_unpickled)
+            elif isinstance(item, Unread):
+                self.fail(route, Unreadable(item.reason))
+            else:
+                self.hazards[route, item] = None
 
     def _as_container(
         self, data: memoryview, route: Route, name: str
@@ -152,7 +178,7 @@ class FileScanner:
 
         In an honest file this meets pieces of its members, garbled. So only new findings count.
         """
-        other = FileScanner(self._names, self._quota, self._decompiler)
+        other = FileScanner(self._names, self._quota, self._decompiler, self._other_files)
         yield other
         mine = self.pickles if other.pickles else []
         known = {key for found in mine for key in found.summary.drafts}
@@ -161,6 +187,8 @@ class FileScanner:
             if any(re.fullmatch(r"[\w. ']*", subject) for _, subject in new):
                 self.pickles.append(found)
         self._certain_gaps += other._certain_gaps
+        known_hazards = {hazard for _, hazard in self.hazards} if other.hazards else set()
+        self.hazards |= {key: None for key in other.hazards if key[1] not in known_hazards}
 
     def _as_compressed(
         self, data: memoryview, route: Route, name: str, codec: Codec

@@ -218,6 +218,10 @@ class Scope(Struct, gc=False, omit_defaults=True):
     variables_read: list[Located] = []
     """The keys in what looks like `os.environ[key]`."""
     narrowings: list[Narrowing] = []
+    documents: list[Located] = []
+    """What may be a template, or configuration that names something to call."""
+    annotations: list[Located] = []
+    """What is made an annotation other than by the syntax for one."""
     loops: list[tuple[int, int]] = []
     endless_loops: list[SourceRange] = []
 

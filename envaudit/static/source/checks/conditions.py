@@ -46,6 +46,8 @@ def applies(context: Context, site: CallSite, api: Api) -> bool:
         texts = texts_of(context.constants(site, api.only_if.argument))
         is_open = texts == [f.HOLE] and _is_chosen(context, site, api.only_if.argument)
         return is_open or any(map(_URL.match, texts))
+    if test == "says-unsafe":
+        return any(text in ("unsafe", f.HOLE) for text in texts_of(values))
     if test == "is-unsafe-yaml":
         return not values or not all(_is_safe_loader(context, value) for value in values)
     if context.values(site, ("local_files_only",)) == (True,):

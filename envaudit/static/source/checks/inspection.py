@@ -13,6 +13,7 @@ from envaudit.static.source.checks import (
     code,
     files,
     frameworks,
+    literals,
     lookups,
     network,
     resources,
@@ -88,6 +89,7 @@ class Inspection:
             for unit in module.units:
                 tampering.check_stores(context, unit)
                 resources.check_unit(context, unit)
+                literals.check_unit(context, unit)
                 for read in unit.scope.variables_read:
                     tampering.check_variables_read(context, unit, read.span, [read.value])
 

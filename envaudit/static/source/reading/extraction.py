@@ -11,6 +11,7 @@ from typing import Any, Final
 
 from envaudit.knowledge.apis import is_sensitive_module, may_be_api
 from envaudit.static.caps import Cap, Effect
+from envaudit.static.data.documents import CALLING_KEYS
 from envaudit.static.source import facts as f
 from envaudit.static.source.reading.loops import is_endless
 
@@ -42,6 +43,12 @@ Use = tuple[f.Scope, f.Name | f.Attribute, ast.expr]
 _BUILTINS = frozenset(dir(builtins)) - {"__builtins__", "getattr", "vars", "globals"}
 _DEFINED = {f.Import, f.Definition}
 _READS_ANNOTATIONS = {"__annotations__", "get_type_hints", "get_annotations", "annotation"}
+_DOCUMENT = re.compile(r"\{[{%]|\$\{|<%|python/|_target_|ext://|\(\)[\"']? *[:=]|class[\"']? *[:=]")
+_SHORTEST_DOCUMENT: Final = 12
+# By the last part of their names: calls whose arguments may be put together from harmless pieces.
+_TAKE_DOCUMENTS = {"Template", "from_string", "render_template_string", "instantiate", "dictConfig"}
+_GENERICS = {"Optional", "Union", "Annotated", "List", "Dict", "Tuple", "list", "dict", "tuple"}
+_TAKE_ANNOTATIONS = {"ForwardRef", "NamedTuple", "TypedDict", "make_dataclass", "TypeVar"}
 _TYPES_IN_LOWER_CASE = {"spawn", "modules"}
 
 # Calls that call their argument: `Thread(target=f, args=(x,))` implies `f(x)`. For each, by the
@@ -144,12 +151,16 @@ class _Extractor:
     def assign(self, target: ast.expr, value: f.Expr) -> None:
         if isinstance(target, ast.Name):
             self._bind(self.renamed.get(target.id, target.id), value, target.lineno)
+            self._note_entry(target.id, value, target)
         elif isinstance(target, ast.Attribute):
             store = f.Mutation(self.chain(target.value), target.attr, value, False, span_of(target))
             self.scope.stores.append(store)
+            self._note_entry(target.attr, value, target)
         elif isinstance(target, ast.Subscript):
             owner, key = self.chain(target.value), self.read(target.slice)
             self.scope.stores.append(f.Mutation(owner, key, value, True, span_of(target)))
+            self._note_entry(key, value, target)
+            self._note_entry(f.last_name(owner), value, target)
         elif isinstance(target, ast.Starred):
             self.assign(target.value, f.Sequence((value, f.Each(f.OPAQUE))))
         elif isinstance(target, ast.Tuple | ast.List):
@@ -161,6 +172,13 @@ class _Extractor:
                     self.assign(part, value.items[index])
                 else:
                     self.assign(part, f.Item(value, index))
+
+    def _note_entry(self, key: f.Expr, value: f.Expr, node: ast.expr) -> None:
+        """Keep a value that its key, keyword or attribute makes code."""
+        if key == "__annotations__":
+            self.scope.annotations.append(f.Located(value, span_of(node)))
+        elif key in CALLING_KEYS:
+            self.scope.documents.append(f.Located(f.Mapping((key,), (value,)), span_of(node)))
 
     def read_walrus(self, node: ast.NamedExpr) -> f.Expr:
         value = self.read(node.value)
@@ -439,7 +457,9 @@ class _Extractor:
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
             return f.Operation("BitOr", (self.look_at(node.left), self.look_at(node.right)))
         if isinstance(node, ast.Subscript) and _is_generic(node.value):
-            return f.Item(self.look_at(node.value), self.look_at(node.slice))
+            item = f.Item(self.look_at(node.value), self.look_at(node.slice))
+            self._note_forward_references(item, node)
+            return item
         return self.read(node)
 
     def read_test(self, node: ast.expr) -> None:
@@ -480,19 +500,34 @@ class _Extractor:
         item = f.Item(owner, key)
         named = self.facts.calls[owner.call].function if type(owner) is f.CallResult else owner
         name = f.last_name(named)
+        if name in _GENERICS:
+            self._note_forward_references(item, node)
         if name == "environ":
             self.scope.variables_read.append(f.Located(key, span_of(node)))
         elif name in _NAMESPACES:
             self.scope.mentions.append(f.Located(item, span_of(node)))
         return item
 
+    def _note_forward_references(self, generic: f.Item, node: ast.expr) -> None:
+        parts = generic.key.items if type(generic.key) is f.Sequence else (generic.key,)
+        name = f.last_name(generic.owner)
+        for part in () if name == "Literal" else parts[:1] if name == "Annotated" else parts:
+            if type(part) is str and "(" in part:
+                self._note_entry("__annotations__", part, node)
+
     def _constant(self, node: ast.Constant) -> f.Expr:
         value = node.value
         if isinstance(value, str):
-            return self._text(value, node.lineno)
+            text = self._text(value, node.lineno)
+            if len(value) >= _SHORTEST_DOCUMENT and _DOCUMENT.search(value):
+                whole = value.encode("utf-8", "replace").decode() if f.HOLE in text else text
+                self.scope.documents.append(f.Located(whole, span_of(node)))
+            return text
         if isinstance(value, int):
             return _storable(value)
         if isinstance(value, bytes):
+            if b"python/" in value or b"_target_" in value:
+                self.scope.documents.append(f.Located(value.decode("latin-1"), span_of(node)))
             return _literal(value) if _TEXT.exceeded(len(value)) else f.Bytes(value)
         return value if value is None or isinstance(value, float) else f.OPAQUE
 
@@ -520,8 +555,18 @@ class _Extractor:
         for keyword in node.keywords:
             name, value = keyword.arg or "**", self.read(keyword.value)
             keywords[name] = f.Either((keywords[name], value)) if name in keywords else value
+            self._note_entry(name, value, node)
         call = f.Call(function, arguments, keywords, span_of(node), self.scope_index)
         leaf = f.last_name(function) or ""
+        if leaf in _TAKE_DOCUMENTS and arguments:
+            self.scope.documents.append(f.Located(arguments[0], call.span))
+        elif leaf in _TAKE_ANNOTATIONS or (
+            type(function) is f.Attribute and f.last_name(function.owner) == "__annotations__"
+        ):
+            given = f.Sequence((*arguments, *keywords.values()))
+            self.scope.annotations.append(f.Located(given, call.span))
+        elif leaf in ("setattr", "setdefault", "update") and len(arguments) > 1:
+            self._note_entry(arguments[-2], arguments[-1], node)
         if leaf in _MUTATORS and arguments and isinstance(function, f.Attribute):
             self._add_to(function, call)
         if leaf == "update" and isinstance(function, f.Attribute):
@@ -593,6 +638,9 @@ class _Extractor:
         for index, key in enumerate(node.keys if None in keys else ()):
             if key is None:  # `**other`
                 keys[index], values[index] = f.OPAQUE, f.Each(values[index])
+        for index, name in enumerate(keys):
+            if type(name) is str:
+                self._note_entry(name, values[index], node.values[index])
         return f.Mapping(tuple(keys), tuple(values))
 
     def _yield(self, node: ast.Yield | ast.YieldFrom) -> f.Expr:

@@ -12,7 +12,7 @@ from envaudit.model.finding import Gap
 from envaudit.static.caps import Cap, Effect
 from envaudit.static.source import facts as f
 from envaudit.static.source.reading.extraction import extract_facts
-from envaudit.static.source.reading.notebooks import notebook_code
+from envaudit.static.source.reading.notebooks import MagicCalls, notebook_code, other_language
 from envaudit.static.source.reading.tables import Tables
 
 UNREADABLE = (SyntaxError, ValueError, LookupError)
@@ -39,7 +39,14 @@ def read_facts(content: bytes, form: Form, *, in_worker: bool) -> f.Facts:
             pieces, places = notebook_code(content)
         else:
             pieces = _path_file_code(content)
-        return _facts_of_pieces(pieces, places, in_worker)
+        facts = _facts_of_pieces(pieces, places, in_worker)
+        if form is Form.NOTEBOOK and (language := other_language(content)):
+            reason = f"The notebook's kernel runs {_DETAIL.first(language)!a}, not Python."
+            remedy = "Remove the notebook, or read it and record a waiver."
+            facts.gaps.insert(
+                0, Gap(path=None, kind="unparsed-source", reason=reason, remedy=remedy)
+            )
+        return facts
     except UNREADABLE as error:
         return f.Facts(gaps=[_gap(error)])
 
@@ -57,6 +64,8 @@ def _parse_lazily(text: str, first_line: int, file_size: int, in_worker: bool) -
             if tables.restore(ast.Module(body, [])):
                 return body
     tree, _ = parse(text, in_worker)
+    if "run_line_magic" in text or "run_cell_magic" in text or ".magic(" in text:
+        tree = MagicCalls().visit(tree)
     return (ast.increment_lineno(tree, first_line - 1) if first_line > 1 else tree).body
 
 

@@ -25,6 +25,7 @@ from envaudit.static.source.reading.parsing import (
     parse_outline,
     read_facts,
 )
+from envaudit.system.isolated import limit_memory
 
 too_large = partial(
     Cap,
@@ -114,12 +115,7 @@ def serve() -> None:
     """A worker's whole life. It ends when its parent closes the pipe, or dies."""
     requests, replies = sys.stdin.buffer, sys.stdout.buffer
     sys.stdout = sys.stderr
-    if sys.platform == "linux":
-        import resource
-
-        with suppress(ValueError):
-            resource.setrlimit(resource.RLIMIT_AS, (_MEMORY.setting, _MEMORY.setting))
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    limit_memory(_MEMORY.setting)
     sys.setrecursionlimit(_FRAMES)
     gc.freeze()
     gc.set_threshold(200_000, 20, 20)  # Syntax trees are large and have no cycles.

@@ -5,17 +5,14 @@ which can be the submission, on their `sys.path`, and would pickle their results
 """
 
 import contextlib
-import json
 import logging
 import math
-import os
 import subprocess
 import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Final
 
@@ -24,6 +21,7 @@ import msgspec
 from envaudit.model.errors import EnvauditError
 from envaudit.static.caps import Cap, Effect
 from envaudit.static.source.reading.tasks import FileTask, perform, receive, send
+from envaudit.system.isolated import python_command
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +29,6 @@ log = logging.getLogger(__name__)
 _BYTES_HERE = Cap(64 * 1024, Effect.HARMLESS, "A file of over {limit} bytes is read in a worker.")
 _SECONDS = Cap(120, Effect.CAUTIOUS, "After {limit} s a file has no reply, which is a gap.")
 _PIPE_BYTES: Final = 1 << 20
-_START = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "from envaudit.static.source.reading.tasks import serve; serve()"
-)
 
 Reply = tuple[FileTask, bytes | None]
 """None where the file ends its worker."""
@@ -195,11 +189,8 @@ class _Worker:
 
 
 def _start() -> "subprocess.Popen[bytes]":
-    here = os.path.realpath(os.getcwd()) if os.path.isdir(".") else None
-    path = [entry for entry in sys.path if os.path.isabs(entry) and os.path.realpath(entry) != here]
-    path.append(str(Path(__file__).parents[4]))
     process = subprocess.Popen(
-        [sys.executable, "-I", "-c", _START, json.dumps(path)],
+        python_command(perform.__module__, "serve"),
         bufsize=_PIPE_BYTES,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
