@@ -24,7 +24,7 @@ _TORCH_STORAGE = re.compile(r"/data/\d+\Z")
 def items_in_file(data: memoryview, name: str, other_files: OtherFiles) -> Iterator[Item]:
     if hdf5.is_hdf5(data):
         yield from hdf5.hdf5_items(data)
-    if data[: len(b"GGUF")] == b"GGUF" and not _TEXT.match(data):
+    if re.match(b"GGUF", data) and not _TEXT.match(data):
         yield from models.gguf_items(data)
     is_text = _TEXT.match(data) or _WIDE.match(data) or _CONFIGURATION.search(name)
     if is_text and not _CODE.search(name):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Final
 
 import msgspec
@@ -120,13 +121,15 @@ def _dataset_items(name: str, dataset: Any) -> Iterator[Item]:
         yield from (Part(name, row.tobytes(), is_unpickled=True) for row in dataset)
     elif marks.get("__data_type__", b"ndarray") not in (b"ndarray", b"Tensor"):  # Tianshou
         yield Part(name, _as_bytes(dataset[()]), is_unpickled=True)
-    elif dataset.size == 1 and dataset.dtype.kind in "SOV":
+    elif dataset.size == 1 and dataset.dtype.kind in "SOV" and not dataset.chunks:
         value = dataset[()]
         content = _as_bytes(next(iter(getattr(value, "flat", [value]))))
         if content.endswith(b".") or content.startswith(b"{"):
             yield Part(name, content)
-    elif dataset.ndim == dataset.dtype.itemsize == 1 and dataset[:2].tobytes() in _PICKLE_STARTS:
-        yield Part(name, dataset[()].tobytes())
+    elif dataset.ndim == dataset.dtype.itemsize == 1:
+        with suppress(OSError):  # A filter such as Blosc. Nothing marks these bytes as a pickle.
+            if dataset[:2].tobytes() in _PICKLE_STARTS:
+                yield Part(name, dataset[()].tobytes())
 
 
 def _as_bytes(value: Any) -> bytes:

@@ -37,7 +37,7 @@ _OBJECT_ARRAY = re.compile(rb"kind(?:\xa1|[\xc4-\xc6\xd9-\xdb]\0{0,3}\x01)O")
 
 def gguf_items(data: memoryview) -> Iterator[Item]:
     position = len(b"GGUF")
-    order = ">" if data[position : position + 1] == b"\0" else "<"
+    order = ">" if bytes(data[position : position + 1]) == b"\0" else "<"
 
     def take(size: int) -> memoryview:
         nonlocal position

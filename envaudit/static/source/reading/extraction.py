@@ -44,7 +44,7 @@ _BUILTINS = frozenset(dir(builtins)) - {"__builtins__", "getattr", "vars", "glob
 _DEFINED = {f.Import, f.Definition}
 _READS_ANNOTATIONS = {"__annotations__", "get_type_hints", "get_annotations", "annotation"}
 _DOCUMENT = re.compile(r"\{[{%]|\$\{|<%|python/|_target_|ext://|\(\)[\"']? *[:=]|class[\"']? *[:=]")
-_SHORTEST_DOCUMENT: Final = 12
+_SHORTEST_DOCUMENT: Final = 4
 # By the last part of their names: calls whose arguments may be put together from harmless pieces.
 _TAKE_DOCUMENTS = {"Template", "from_string", "render_template_string", "instantiate", "dictConfig"}
 _GENERICS = {"Optional", "Union", "Annotated", "List", "Dict", "Tuple", "list", "dict", "tuple"}
@@ -634,6 +634,7 @@ class _Extractor:
         return f.Sequence(items)
 
     def _mapping(self, node: ast.Dict) -> f.Expr:
+        before = len(self.scope.documents)
         keys, values = list(self.read_all(node.keys)), list(self.read_all(node.values))
         for index, key in enumerate(node.keys if None in keys else ()):
             if key is None:  # `**other`
@@ -641,7 +642,12 @@ class _Extractor:
         for index, name in enumerate(keys):
             if type(name) is str:
                 self._note_entry(name, values[index], node.values[index])
-        return f.Mapping(tuple(keys), tuple(values))
+        mapping = f.Mapping(tuple(keys), tuple(values))
+        inner = self.scope.documents[before:]
+        if inner and any(type(d.value) is str and "${" in d.value for d in inner):
+            # An interpolation can refer to any dictionary around it.
+            self.scope.documents.append(f.Located(mapping, span_of(node)))
+        return mapping
 
     def _yield(self, node: ast.Yield | ast.YieldFrom) -> f.Expr:
         value = self.read(node.value)
