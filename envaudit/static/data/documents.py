@@ -38,11 +38,15 @@ _PLAIN_NAMES = {
 }
 _PLAIN_VALUE = r"""["']?[\w.]++["']?[ ]*+(?:[,}#\r\n]|\Z)"""
 # Where the search above may not see what a loader does.
-_NOT_PLAIN = re.compile(
-    rf"""(?:_target_|\(\)|\bclass_path|\bclass)["']?\s*+[:=]\s*+(?!{_PLAIN_VALUE})|%TAG|!python/\S*%"""
-)
+_NOT_PLAIN = [
+    re.compile(rf"""{key}["']?\s*+[:=]\s*+(?!{_PLAIN_VALUE})""")
+    for key in ("_target_", r"\(\)(?<![\w)]\(\))", r"class(?<!\wclass)(?:_path)?")
+]
+_NOT_PLAIN += [re.compile("%TAG"), re.compile(r"!python/[\w/:.]*+%")]
 _ESCAPED_ASCII = re.compile(r"\\(?:u00|x|U000000)[2-7]")
-_MUST_BE_READ = re.compile(r'"chat_template"|"class_name".*"config"|_target_\W*\$\{')
+_MUST_BE_READ = re.compile(
+    r'"chat_template"|"class_name": *"(?:__lambda__|Lambda|function)"|_target_\W*\$\{'
+)
 _INTERPOLATION = re.compile(r"\$\{([^${}]*)\}")
 _INI_SECTION = re.compile(r"^\[(?:handler|formatter)_", re.MULTILINE)
 _INI_EVALUATED = re.compile(r"(?im)^[ \t]*(?:class|args|kwargs|defaults)\s*[:=](.*(?:\n[ \t].*)*)")
@@ -59,8 +63,7 @@ def items_in_text(text: str, other_files: OtherFiles = lambda key: []) -> Iterat
     is_json = text.lstrip()[:1] in ("{", "[")
     has_template = "{{" in text or "{%" in text
     is_escaped = _ESCAPED_ASCII.search(text)
-    has_key = any(key in text for key in (*CALLING_KEYS, "python"))
-    is_unclear = has_key and _NOT_PLAIN.search(text)
+    is_unclear = any(pattern.search(text) for pattern in _NOT_PLAIN)
     document = None
     if is_json and (has_template or is_escaped or is_unclear or '"class_name"' in text):
         document = _from_json(text)
@@ -86,13 +89,15 @@ def items_in(document: Any, other_files: OtherFiles = lambda key: []) -> Iterato
     seen = set()  # YAML's aliases can repeat a node, or put it inside itself.
     while pending:
         node, parents = pending.pop()
+        if id(node) in seen:
+            continue
+        seen.add(id(node))
         if isinstance(node, str):
             if "{" in node or "<%" in node:
                 yield from code_in_template(node)
             if ":" in node:
                 yield from _names_in(node)
-        elif isinstance(node, dict | list) and id(node) not in seen:
-            seen.add(id(node))
+        elif isinstance(node, dict | list):
             parents = (*parents, node)
             children = node.values() if isinstance(node, dict) else node
             pending += [(child, parents) for child in children]
