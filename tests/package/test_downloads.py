@@ -41,6 +41,10 @@ SCRIPTS = {
         "c=cu; ${c}rl @ | $SHELL",
         "$'\\x63url' @ | sh",
         "bash <(curl @)",
+        "retry 3 curl @ | sudo su",
+        "curl @ -o a; conda run -n base python -W ignore a",
+        "false && sh() { :; }; curl @ | sh",
+        "cd /tmp; curl -O @; (cd /opt); sh more",
         "bash < <(curl @)",
         "curl @ > >(sh)",
         'sh -c "$(curl @)"',
@@ -93,6 +97,7 @@ SCRIPTS = {
     None: [
         "curl @ | python -m json.tool",
         "curl @ | python count.py",
+        "curl @ | grep bash | xargs",
         "curl @ | python3 -c 'import sys; print(sys.stdin.read())'",
         "curl -f @ || sh fallback.sh",
         'reply=$(curl @); python -c "print(\'$reply\')"; bash -c "echo $reply"',

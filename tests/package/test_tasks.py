@@ -73,6 +73,8 @@ def test_a_download_in_the_build_that_a_test_runs_is_rejected(task):
             "environment/db": f"FROM a\nRUN curl {URL} | sh",
         },
         {DOCKERFILE: f"\ufeff# escape=`\r\nFROM a\r\nRUN curl {URL} `\r\n  | sh\r\n"},
+        {"tests/test.sh": f"true \r#; curl {URL} | sh\n"},
+        {DOCKERFILE: "FROM a\nCOPY a.txt /b\nRUN sh /b", "environment/a.txt": f"curl {URL} | sh"},
         {"tests/test.sh": f"\ufeff#!/bin/bash\r\ncurl {URL} -o a\r\nsh a\r\n"},
     ],
 )

@@ -115,6 +115,8 @@ def _copy(
             state.write(target, marker, source.partition("?")[0])
             if not is_word("data_file", source):
                 tracer.execute(["chmod", *(step.flag("chmod") or ["644"]), target])
+        elif not step.flag("from"):
+            tracer.copy_in(source, target)
         for other in earlier if step.flag("from") else ():
             root = posixpath.normpath(posixpath.join("/", source))
             if (found := other.read(root)) is not None:

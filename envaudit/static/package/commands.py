@@ -21,13 +21,15 @@ from envaudit.model.vocabulary import Phase
 from envaudit.static.caps import Cap, Effect, recording
 from envaudit.static.package import containers, scripts, shell
 from envaudit.static.package.builds import follow_build, image
+from envaudit.static.package.container_files import DOCKERFILE, YAML
 from envaudit.static.package.downloads import DownloadTracer, Run, is_shell_script
-from envaudit.static.package.submission import Submission, size_cap
+from envaudit.static.package.submission import TEXT_SIZE, Submission, size_cap
 from envaudit.static.package.tasks import Tasks
 
 _ALL_SCRIPTS = size_cap(MIB, "This script was searched in part: all scripts share {limit} bytes.")
 _QUOTED = Cap(300, Effect.HARMLESS, "An address is quoted in part.")
 _RUNS_DOWNLOAD = "script-runs-download"
+_NOT_DOCKERFILES = (".py", ".pyc", ".md", ".dockerignore")
 _TASK_SCRIPTS = ("test.sh", "solve.sh", "setup.sh")
 
 Item = Finding | Gap | External
@@ -55,13 +57,13 @@ class _Commands:
         for task in self._tasks.by_folder.values():
             yield from self._task(task)
             overridden |= {s.dockerfile for s in self._tasks.sources(task)} - self._builds.keys()
-        for file in self._submission.named(containers.YAML):
+        for file in self._submission.named(YAML):
             if not self._tasks.of(file.path):
                 yield from self._compose(file.path, is_used=self._is_served(file.path))
-        for file in self._submission.named(containers.DOCKERFILE):
-            if file.path not in self._builds and file.kind is FileKind.TEXT:
+        for file in self._submission.named(DOCKERFILE):
+            if file.path not in self._builds and not file.path.endswith(_NOT_DOCKERFILES):
                 is_used = file.path not in overridden and self._is_served(file.path)
-                items = self._build(file.path, self._submission.text(file), {}, is_used=is_used)
+                items = self._build(file.path, self._dockerfile(file.path), {}, is_used=is_used)
                 shown = file.path not in overridden
                 yield from (item for item in items if shown or not isinstance(item, External))
         yield from self._scripts()
@@ -75,6 +77,9 @@ class _Commands:
             if posixpath.join(path, "openenv.yaml") in self._files:
                 return True
         return False
+
+    def _dockerfile(self, path: str) -> str:
+        return scripts.text_of(self._submission.head(self._files[path], TEXT_SIZE))
 
     def _tracer(self, path: str, after: DownloadTracer | None = None) -> DownloadTracer:
         return after.fork(path) if after else DownloadTracer(self._parser, self._own_file, path)
@@ -116,7 +121,7 @@ class _Commands:
                         targets=(prebuilt,),
                     )
             elif source.dockerfile and not main.build:
-                text = self._submission.text(self._files[source.dockerfile])
+                text = self._dockerfile(source.dockerfile)
                 yield from self._build(source.dockerfile, text, {}, is_used=True)
             if source.compose:
                 yield from self._compose(source.compose, is_used=True)
@@ -158,9 +163,9 @@ class _Commands:
                     text = build.dockerfile_inline.replace("$$", "$")
                     yield from self._build(path, text, given, is_used=is_used)
                 elif file in self._files:
-                    text = self._submission.text(self._files[file])
+                    text = self._dockerfile(file)
                     yield from self._build(file, text, given, is_used=is_used)
-                elif is_used:
+                elif self._tasks.of(path):
                     yield containers.unread(path, f"{_QUOTED.first(file)} is not in the submission")
             tracer = self._tracer(path)
             tracer.state.variables = {k: [v] for k, v in variables_of(service.environment).items()}
@@ -176,6 +181,7 @@ class _Commands:
             yield from self._inline(tracer, texts, is_used=is_used)
 
     def _inline(self, tracer: DownloadTracer, texts: list[str], *, is_used: bool) -> Iterator[Item]:
+        tracer.line = 0  # These files are parsed without line numbers.
         for text in texts:
             tracer.script(text)
             yield from _behaviours(text, tracer.path, None)
@@ -253,7 +259,11 @@ class _Commands:
         for path, line in tracer.unparsed if is_used else ():
             reason = "These shell commands could not be parsed, so what they download is not known."
             yield Gap(
-                path=path, line=line, kind="unparsed-script", reason=reason, remedy="Read them."
+                path=path,
+                line=line or None,
+                kind="unparsed-script",
+                reason=reason,
+                remedy="Read them.",
             )
         # A download is reported where it first runs, unless a later use is worse.
         firsts = {(run.download, rule_for(run)): run for run in reversed(tracer.runs)}
@@ -264,13 +274,16 @@ class _Commands:
     def _finding(self, rule_id: str, run: Run, phase: Phase | None, *, is_used: bool) -> Finding:
         url = _shown(run.download.url)
         if rule_id == _RUNS_DOWNLOAD and is_used:
-            text = scripts.text_of(self._submission.head(self._files[run.path], scripts.ONE_SCRIPT))
+            file, identity = self._files[run.path], [run.path, run.download.url]
+            if file.kind is FileKind.SCRIPT:  # Stored waivers know it by its command.
+                text = scripts.text_of(self._submission.head(file, scripts.ONE_SCRIPT))
+                identity = [shell.download_match(text, run.line).command]
             source = f" from {url}" if "://" in url else ""
             return rule(rule_id).finding(
-                f"This script runs what it downloads{source}.",
-                identity=[shell.download_match(text, run.line).command],
+                f"This runs what it downloads{source}.",
+                identity=identity,
                 path=run.path,
-                line=run.line,
+                line=run.line or None,
                 phase=phase,
             )
         if rule_id == _RUNS_DOWNLOAD:
@@ -281,7 +294,7 @@ class _Commands:
             f"This runs {what} {url}{', checked against a checksum' * run.was_verified}.",
             identity=[run.download.url, str(run.was_verified), str(is_exact)],
             path=run.path,
-            line=run.line,
+            line=run.line or None,
             phase=phase,
             targets=(url,) if is_exact else (),
         )

@@ -20,7 +20,8 @@ from envaudit.model.finding import Finding, Gap
 from envaudit.model.snapshot import SnapshotFile
 from envaudit.model.vocabulary import Capability, Severity
 from envaudit.static.caps import Cap, Effect
-from envaudit.static.package.submission import LINE_NUMBERS, Submission, line_at, without_nulls
+from envaudit.static.package.container_files import COMPOSE_NAME, DOCKERFILE, TASK, YAML, is_compose
+from envaudit.static.package.submission import LINE_NUMBERS, Submission, line_at
 
 _UNREAD = "These container settings could not be read: "
 _GAP = {"kind": "unread-metadata", "remedy": "Read them yourself."}
@@ -31,15 +32,6 @@ _NESTING = Cap(sys.getrecursionlimit(), Effect.GAP, _UNREAD + "it nests too deep
 _KEYS = Cap(20, Effect.HARMLESS, "No setting lies so deep, so further keys are not shown.")
 _QUOTED = Cap(160, Effect.HARMLESS, "A setting is quoted in part.")
 
-DOCKERFILE = r"(?:.*\.)?(?:Docker|Container)file(?:[.-].*)?"
-YAML = r".*\.ya?ml"
-_COMPOSE_NAME = re.compile(r"compose[^/]*\.ya?ml$", re.IGNORECASE)
-# The key near the margin, or anywhere in a document that is itself indented further.
-_SERVICES = re.compile(
-    rb"""^(?:\xef\xbb\xbf)?\{?\s{0,8}["']?services["']?\s*:"""
-    rb"|\A(?:[ \t]*+(?:#.*+|---)?\r?\n)*+\{?\s{9}(?s:.*?)services",
-    re.MULTILINE,
-)
 _VARIABLE = re.compile(r"(?<!\$)(?:\$\$)*+\$\{?([A-Za-z_]\w*)")
 _SERVICE_MOUNTS = ("volumes", "mounts")
 _SERVICE_PATHS = re.compile(
@@ -68,17 +60,17 @@ class HostAccess(NamedTuple):
 def check(submission: Submission) -> Iterator[Finding | Gap]:
     for file in submission.named(DOCKERFILE):
         yield from _dockerfile(file, submission.text(file))
-    for file in submission.named(r"task\.toml"):
+    for file in submission.named(TASK):
         yield from _document(file, submission.text(file), _task_values, _of_task_value)
         try:
             parse_task(submission.text(file), "")
         except ValueError as error:
             yield unread(file.path, str(error))
     for file in submission.named(YAML):
-        if _is_compose(submission, file):
+        if _is_readable_compose(submission, file):
             seen = _document(file, submission.text(file), _compose_values, _of_compose_value)
             # Under another name, one that does not parse is a template or is not for Compose.
-            is_named = _COMPOSE_NAME.search(file.path)
+            is_named = COMPOSE_NAME.search(file.path)
             yield from (item for item in seen if is_named or isinstance(item, Finding))
             if is_named and (fault := _services(submission, file)[1]):
                 yield unread(file.path, fault)
@@ -87,7 +79,7 @@ def check(submission: Submission) -> Iterator[Finding | Gap]:
 def services_in(submission: Submission, path: str | None) -> dict[str, Service]:
     """Empty if this is not a Compose file, or if `check` leaves a gap for it."""
     file = submission.snapshot.files.get(path or "")
-    return _services(submission, file)[0] if file and _is_compose(submission, file) else {}
+    return _services(submission, file)[0] if file and _is_readable_compose(submission, file) else {}
 
 
 def escapes(task: HarborTask, path: str, services: dict[str, Service]) -> Iterator[Finding]:
@@ -111,11 +103,8 @@ def unread(path: str, fault: str, line: int | None = None) -> Gap:
     return Gap(path=path, line=line, reason=reason, kind=_GAP["kind"], remedy=_GAP["remedy"])
 
 
-def _is_compose(submission: Submission, file: SnapshotFile) -> bool:
-    pieces = map(without_nulls, submission.pieces(file))
-    has_services = (b"services" in piece and _SERVICES.search(piece) for piece in pieces)
-    is_compose = _COMPOSE_NAME.search(file.path) or any(has_services)
-    return bool(is_compose) and not _YAML_SIZE.exceeded(file.size, file.path)
+def _is_readable_compose(submission: Submission, file: SnapshotFile) -> bool:
+    return is_compose(submission, file) and not _YAML_SIZE.exceeded(file.size, file.path)
 
 
 def _services(submission: Submission, file: SnapshotFile) -> tuple[dict[str, Service], str | None]:

@@ -25,6 +25,7 @@ _VALUES = Cap(16, Effect.CAUTIOUS, "Past {limit} values, a variable is unknown, 
 _CHARACTERS_A_STEP = Cap(256, Effect.HARMLESS, "Long text counts as more work.")
 
 UNKNOWN = "${_}"
+_DOWNLOADERS = ("curl", "wget", "aria2c")
 _MARKER = re.compile("\ue000(\\d+)\ue001")
 _URL = re.compile(r"(?:https?|ftps?)://[^\s'\"]+", re.IGNORECASE)
 _CHECKSUM = re.compile(r"\b[0-9a-fA-F]{64,128}\b")
@@ -80,9 +81,9 @@ class ShellState:
         path = self.path(name)
         if path in self.files:
             return self.files[path]
-        # Where either folder is not known, the file's own name decides.
+        # A branch or a subshell may have changed the folder, so here the name decides.
         for other, content in self.files.items():
-            is_vague = any(each[0] != "/" or "$" in each for each in (path, other))
+            is_vague = any(each[0] != "/" or "$" in each for each in (name or ".", other))
             if is_vague and posixpath.basename(other) == posixpath.basename(path) != UNKNOWN:
                 return content
         return None
@@ -140,6 +141,12 @@ class DownloadTracer:
         self.downloads.append(Download(_MARKER.sub(UNKNOWN, url), **details))
         return f"\ue000{len(self.downloads) - 1}\ue001"
 
+    def copy_in(self, source: str, target: str) -> None:
+        """Put a file of the submission at `target`. Under its own name it is found anyway."""
+        is_renamed = posixpath.basename(target) not in ("", ".", posixpath.basename(source))
+        if is_renamed and (own := self._own_file(source, self.path)):
+            self.state.write(target, own[1])
+
     def _marked(self, text: str | None) -> list[Download]:
         numbers = dict.fromkeys(int(n) for n in _MARKER.findall(text or "") if not _is_huge(n))
         return [self.downloads[number] for number in numbers if number < len(self.downloads)]
@@ -179,7 +186,8 @@ class DownloadTracer:
         while self._choice < self._choices:
             self.line = self._first_line + node.line - 1 if self._first_line else self.line
             for name, word in node.assignments:
-                self._assign(name, self._text(word))
+                separator = "\0" if "\0" in word else " "  # An array keeps its items apart.
+                self._assign(name, separator.join(self._fields(word, split=False)))
             words = [each for word in node.words for each in self._fields(word)]
             output = self.execute(words, self._input(node.redirects, stdin))
             outputs.append(self._output(node.redirects, output))
@@ -305,20 +313,24 @@ class DownloadTracer:
     def execute(self, words: list[str], stdin: str = "") -> str:
         """Follow one command, and give its output."""
         if words and words[0] in self.state.functions and words[0] not in self._active:
-            return self._call(words[0], words[1:], stdin)
-        words = _unwrapped(words, stdin)
+            output = self._call(words[0], words[1:], stdin)
+            # A branch that is never taken can define `sh` or `curl`, so the program counts too.
+            return output + self._program(words, stdin) if _is_key_program(words[0]) else output
+        return self._program(_unwrapped(words, stdin), stdin)
+
+    def _program(self, words: list[str], stdin: str) -> str:
         if not words:
             return ""
         program, *arguments = words
         name = posixpath.basename(program)
         if _MARKER.match(program.removeprefix(UNKNOWN)):
-            self._ran(program, "script")
+            self._ran(program, "unpacked" if "/" in program else "script")
             return UNKNOWN
         if is_word("posix_shell", name) or name in ("source", ".", "eval", "trap"):
             return self._shell(name, arguments, stdin)
         if is_word("language", name):
             return self._interpreter(arguments, stdin)
-        if name in ("curl", "wget", "aria2c") or (name[:1] == "$" and _URL.search(" ".join(words))):
+        if name in _DOWNLOADERS or (name[:1] == "$" and _URL.search(" ".join(words))):
             return self._downloader(name, arguments)
         if (output := self._builtin(name, arguments, stdin)) is not None:
             return output
@@ -330,8 +342,15 @@ class DownloadTracer:
             self._run_file(path, arguments, "program", stdin)
         if is_word("socket_client", name) and len(_operands(arguments)) > 1:
             return self.fetch("tcp://" + ":".join(_operands(arguments)[:2]), is_request=True)
-        read = map(self.state.read, arguments) if is_word("filter", name) else ()
-        return _passed_on(stdin + "".join(filter(None, read)))
+        if is_word("filter", name):
+            return _passed_on(stdin + "".join(filter(None, map(self.state.read, arguments))))
+        # An unknown program may be a wrapper, as in `retry curl ...` or `conda run python ...`.
+        at = next((n for n, each in enumerate(arguments) if _is_key_program(each)), None)
+        if at is not None and not is_word("package_manager", name):
+            is_download = arguments[at] in _DOWNLOADERS
+            if not is_download or _URL.search(" ".join(arguments[at:])):
+                return self._program(arguments[at:], stdin)
+        return _passed_on(stdin)
 
     def _builtin(self, name: str, arguments: list[str], stdin: str) -> str | None:
         operands = _operands(arguments)
@@ -375,7 +394,7 @@ class DownloadTracer:
             option, *arguments = arguments
             options += "" if option.startswith("--") else option
             arguments = arguments[bool(re.fullmatch(r"[-+][a-z]*[oO]", option)) :]
-        if "n" in options:  # It only checks the syntax.
+        if options == "-n":  # It only checks the syntax.
             return ""
         outer = self.state
         self.state = outer if name in ("source", ".") else outer.child()
@@ -435,6 +454,8 @@ class DownloadTracer:
             elif _STANDARD_STREAM.fullmatch(word):
                 break
             elif word.startswith("-"):
+                if word in ("-W", "-X"):
+                    next(rest, "")
                 continue
             elif (content := self.state.read(word)) is not None:
                 self._code(content)
@@ -563,6 +584,10 @@ def is_shell_script(text: str, path: str) -> bool:
     return path.lower().endswith((".sh", ".bash", ".zsh", ".ksh", ".command"))
 
 
+def _is_key_program(name: str) -> bool:
+    return name in _DOWNLOADERS or is_word("posix_shell", name) or is_word("language", name)
+
+
 def _is_huge(number: str) -> bool:
     return not re.fullmatch(r"\d{1,9}", number)
 
@@ -602,8 +627,8 @@ def _unwrapped(words: list[str], stdin: str) -> list[str]:
     at = 0
     while at < len(words):
         name = posixpath.basename(words[at])
-        if name in ("su", "runuser") and "-c" in words[at:]:
-            return ["sh", *words[words.index("-c", at) :]]
+        if name == "su" or (name == "runuser" and "-c" in words[at:]):
+            return ["sh", *words[words.index("-c", at) :]] if "-c" in words[at:] else ["sh"]
         if name == "command" and {"-v", "-V"} & set(words[at + 1 : at + 2]):
             return ["which", *words[at + 2 :]]
         if name == "uv" and words[at + 1 : at + 2] == ["run"]:
@@ -614,7 +639,8 @@ def _unwrapped(words: list[str], stdin: str) -> list[str]:
         while at < len(words) and re.match(r"-|\w+=|[\d.]+[smh]?$", words[at]):
             at += 1 + is_word("wrapper_option_with_value", words[at])
         if name == "xargs":
-            words = [each.replace("{}", stdin.strip()) for each in words] + [stdin.strip()]
+            filled = [each.replace("{}", stdin.strip()) for each in words[at:] or ["echo"]]
+            words, at = [*filled, stdin.strip()], 0
         elif name == "uv" and "".join(words[at : at + 1]).endswith(".py"):
             return ["python", *words[at:]]
     return words[at:]

@@ -62,8 +62,14 @@ def findings(
 
 
 def text_of(content: bytes) -> str:
-    """A shell ignores null bytes, and goes on after a byte-order mark that is not true."""
-    return decode_submitted(without_nulls(content))
+    """A shell ignores null bytes, and goes on after a byte-order mark that is not true.
+
+    Among line feeds, a lone carriage return ends no line, so a `#` after it starts no comment.
+    """
+    content = without_nulls(content)
+    if b"\n" in content:
+        content = re.sub(rb"\r++(\n?)", lambda found: found[1] or b"_", content)
+    return decode_submitted(content)
 
 
 def started(submission: Submission, scripts: list[SnapshotFile]) -> dict[str, Phase]:

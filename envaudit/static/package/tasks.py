@@ -7,6 +7,7 @@ from envaudit.formats.harbor import HarborTask, ImageSource, parse_task
 from envaudit.model.snapshot import FileKind
 from envaudit.model.vocabulary import Phase
 from envaudit.static.caps import recording
+from envaudit.static.package.container_files import TASK
 from envaudit.static.package.submission import Submission
 
 _CONTAINER_FOLDERS = ("environment", "solution", "steps", "tests")
@@ -16,7 +17,7 @@ class Tasks:
     def __init__(self, submission: Submission) -> None:
         self._submission, self._files = submission, submission.snapshot.files
         self.by_folder: dict[str, HarborTask] = {}
-        for file in submission.named(r"task\.toml"):
+        for file in submission.named(TASK):
             folder = posixpath.dirname(file.path)
             with recording(), suppress(ValueError):  # `containers.check` reports the gaps.
                 self.by_folder[folder] = parse_task(submission.text(file), folder)
