@@ -64,6 +64,8 @@ class NetworkMonitor:
 
     def connected(self, event: events.Connected) -> None:
         address = event.address
+        if address.family == socket.AF_UNSPEC:
+            return  # This only disconnects a socket, as `getaddrinfo` does before it reuses one.
         known = self._sockets.pop((event.pid, event.fd), None)
         if address.family == socket.AF_UNIX:
             is_own = address.host in self._own_unix_sockets
