@@ -25,7 +25,7 @@ class Rule(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     matches: tuple[Example, ...] = ()
     ignores: tuple[Example, ...] = ()
     tested_by: str | None = None
-    """The test file, for a rule whose examples cannot be written as text."""
+    """The test file that builds its examples, if they cannot be written as text."""
 
     def finding(
         self,
