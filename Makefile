@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-heavy lint gvisor
+.PHONY: demo test test-heavy lint gvisor tables
 
 demo: gvisor
 	$(BIN)/envaudit vet fixtures/honest/corridor
@@ -25,3 +25,6 @@ gvisor: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@
+
+tables: .venv/installed
+	$(BIN)/python tools/pickle_tables.py

@@ -33,23 +33,6 @@ STILL_WRONG = {
     "twisted-spawn",
     # files
     #
-    # pickles
-    #
-    "networkx-frozen",
-    "omegaconf-pickle",
-    "scipy-kdtree",
-    "scipy-rotation",
-    "scipy-spline",
-    "sklearn-forest",
-    "sklearn-linear",
-    "sklearn-neighbours",
-    "sklearn-tfidf",
-    "stdlib-exceptions",
-    "stdlib-itemgetter",
-    "stdlib-log-record",
-    "stdlib-value-types",
-    "torch-dcp-plain",
-    "torchscript-scripted",
 }
 
 

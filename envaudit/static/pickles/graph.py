@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, Final, NamedTuple
 
-from envaudit.knowledge.apis import Use, apis_of
+from envaudit.knowledge.apis import Use, apis_of, capability_of
 from envaudit.knowledge.literals import is_one_of
 from envaudit.knowledge.pickles import Behaviour, Permission
 from envaudit.model.limits import MIB
@@ -59,6 +59,29 @@ _DILL_REPR = re.compile(r"Ellipsis|NotImplemented|None|range\([-\d, ]+\)")
 # How marshal writes a short ASCII string: a type, a length, the characters.
 _MARSHALLED_NAME = re.compile(rb"[zZ\xfa\xda]([\x01-\x50])(?=([A-Za-z_][\w.]*))")
 
+# An OmegaConf interpolation that calls a resolver, or whose name comes from a further one.
+_RESOLVER = re.compile(r"\$\{[\w.\[\] -]*+(?!\})")
+# The functions that a SciPy distribution keeps as text. Only the names of parameters vary.
+_SCIPY_TEMPLATE = re.compile(
+    r"(?:\ndef _parse_args\w*\(self, [\w, =]*(?:'mv')?\):\n"
+    r"    return (?:self\._argcheck_rvs)?\([\w, =]*\)[\w, ]*\n)+"
+)
+_TEMPLATE_SIZE = Cap(2000, Effect.CAUTIOUS, "Longer text is not SciPy's template.")
+_SURELY_NEW = re.compile(
+    r"numpy\.(?:dtype|random\..*|.*\._reconstruct|.*\._mareconstruct)|(?:sklearn|scipy)\..*"
+)
+"""Callables that never give back one of their arguments."""
+_BASIC_PACKAGES = {"builtins", "copyreg", "_codecs", "collections"}
+_GETTER_PACKAGES = _BASIC_PACKAGES | {"operator", "_operator", "argparse", "datetime", "types"}
+_HARMLESS_BESIDE = {
+    # None of these has an object with a public attribute that does harm.
+    Behaviour.ATTRIBUTE_GETTER: _GETTER_PACKAGES,
+    Behaviour.METHOD_CALLER: _GETTER_PACKAGES,
+    # None of these sets the state of an object out of sight.
+    Behaviour.STATE_SCIPY_TEMPLATE: _BASIC_PACKAGES | {"numpy", "scipy", "sklearn", "joblib"},
+}
+"""What is harmless only in a pickle that imports from no other packages than these."""
+
 
 class NestedPickle(NamedTuple):
     """Bytes that a pickle hands to another unpickler."""
@@ -90,6 +113,8 @@ class ObjectGraph:
         self._resolve = names.resolve
         self._need_checked_use: list[Global] = []
         self._array_wrappers: list[tuple[CallResult, int]] = []
+        self._first_uses: dict[Behaviour, tuple[CallResult, int]] = {}
+        """For each behaviour in `_HARMLESS_BESIDE`."""
 
     def import_name(self, module: object, name: object, offset: int) -> Global | CallResult:
         module, name = _name_text(module), _name_text(name)
@@ -121,13 +146,15 @@ class ObjectGraph:
             return self._call_computed(result, offset)
         callee.unchecked_uses -= 1
         resolved = self._resolve(callee.module, callee.name)
-        restored = new and arguments == ()
+        restored = result.restored = new and arguments == ()
         if not resolved.permission:
             self._report_call(resolved, result, offset, restored=restored)
         elif resolved.permission is Permission.NAME and not restored:
             self._report_unchecked(result, "it is allowed only as a name", offset)
         if resolved.behaviour is None:
             return result
+        if resolved.behaviour in _HARMLESS_BESIDE:
+            self._first_uses.setdefault(resolved.behaviour, (result, offset))
         if resolved.behaviour is Behaviour.STATE_JOBLIB_ARRAY:
             self._array_wrappers.append((result, offset))
         try:
@@ -159,6 +186,14 @@ class ObjectGraph:
                     self._entry_points(state, offset)
                 elif behaviour is Behaviour.STATE_JOBLIB_ARRAY:
                     self.pending.append(JoblibArray(state))
+                elif behaviour is Behaviour.STATE_SCIPY_TEMPLATE:
+                    _check_scipy_template(state)
+                elif behaviour is Behaviour.STATE_INTERPOLATION:
+                    self._interpolations(state)
+                elif Behaviour.STATE_SCIPY_TEMPLATE in self._first_uses and not target.restored:
+                    maker = self._maker_of(target)
+                    if not (maker and _SURELY_NEW.fullmatch(maker.api)):
+                        raise _Unchecked("its result may be a distribution, whose state is run")
             except _Unchecked as error:
                 self._report_unchecked(target, str(error), offset)
 
@@ -188,7 +223,12 @@ class ObjectGraph:
             # Wherever else it turned up, joblib could skip bytes that are read here as opcodes.
             if wrapper.shared or wrapper.state is None:
                 self._report_unchecked(wrapper, "hands it on instead of giving it an array", offset)
-        self._need_checked_use, self._array_wrappers = [], []
+        for behaviour, (call, offset) in self._first_uses.items():
+            packages = {module.partition(".")[0] for module in self.summary.modules}
+            if others := packages - _HARMLESS_BESIDE[behaviour]:
+                reason = f"{shorten(min(others))} could put it to a use that cannot be checked"
+                self._report_unchecked(call, reason, offset)
+        self._need_checked_use, self._array_wrappers, self._first_uses = [], [], {}
 
     def _maker_of(self, value: object) -> ResolvedName | None:
         if type(value) is CallResult and type(value.callee) is Global:
@@ -218,6 +258,7 @@ class ObjectGraph:
                 Behaviour.ATTRIBUTE_GETTER | Behaviour.METHOD_CALLER,
                 CallResult(arguments=(attribute, *_)),
             ):
+                self._report_unchecked(call, "a getter is harmless only while it is stored", offset)
                 with suppress(_Unchecked):
                     lookup = CallResult(None, (*call.arguments[:1], attribute))
                     return self._get_attribute(lookup, offset)
@@ -303,6 +344,18 @@ class ObjectGraph:
             case (PartialDict(), "update"):  # How dill fills in a function's globals.
                 return self.import_name("builtins", "dict.update", offset)
         raise _Unchecked("the attribute that it gets cannot be worked out")
+
+    def _getter(self, call: CallResult, offset: int) -> object:
+        """`attrgetter` or `methodcaller`, kept as a sort key or the like."""
+        if self._behaviour_of(call) is Behaviour.METHOD_CALLER and len(call.arguments) != 1:
+            raise _Unchecked("it gives the method arguments")
+        for name in call.arguments:
+            if type(name) is not str or not re.fullmatch(r"[a-z]\w*(?:\.[a-z]\w*)*", name):
+                raise _Unchecked("the attribute that it gets is not a public one")
+            owners = ("builtins", "os", "subprocess", "pathlib.Path()")
+            if any(capability_of(f"{o}.{part}") for o in owners for part in name.split(".")):
+                raise _Unchecked("the attribute that it gets has the name of a dangerous call")
+        return call
 
     def _set_attribute(self, call: CallResult, offset: int) -> object:
         match call.arguments:
@@ -458,6 +511,22 @@ class ObjectGraph:
                 _record_long_strings([value])
                 raise _Unchecked("its entry point cannot be worked out")
 
+    def _interpolations(self, state: object) -> None:
+        """Reading an OmegaConf value such as `${oc.env:HOME}` calls the resolver that it names."""
+        if type(state) is not PartialDict or not state.complete:
+            raise _Unchecked("its value cannot be worked out")
+        for value in map(state.known.get, ("_val", "_content")):
+            if type(value) is Blob and value.encoding:
+                value = decode(value.content, value.encoding) if value.first_use() else ""
+            if type(value) is str and _RESOLVER.search(value):
+                raise _Unchecked(f"its value {show(value)} calls a resolver when it is read")
+            maker = self._maker_of(value)
+            is_plain = maker and (
+                maker.definition or maker.api.startswith(("pathlib.", "_codecs."))
+            )
+            if type(value) is CallResult and not is_plain:
+                raise _Unchecked("its value is computed")
+
 
 _ARGUMENT_CHECKS: dict[Behaviour, Callable[[ObjectGraph, CallResult, int], object] | None] = {
     Behaviour.GET_ATTRIBUTE: ObjectGraph._get_attribute,
@@ -480,14 +549,32 @@ _ARGUMENT_CHECKS: dict[Behaviour, Callable[[ObjectGraph, CallResult, int], objec
     Behaviour.STATE_ENTRY_POINT: ObjectGraph._no_arguments,
     Behaviour.STATE_JOBLIB_ARRAY: ObjectGraph._no_arguments,
     Behaviour.STATE_UNPICKLE: ObjectGraph._no_arguments,
+    Behaviour.STATE_INTERPOLATION: ObjectGraph._no_arguments,
+    Behaviour.STATE_SCIPY_TEMPLATE: ObjectGraph._no_arguments,
+    Behaviour.ATTRIBUTE_GETTER: ObjectGraph._getter,
+    Behaviour.METHOD_CALLER: ObjectGraph._getter,
     # These are checked where their result is used.
-    Behaviour.ATTRIBUTE_GETTER: None,
-    Behaviour.METHOD_CALLER: None,
     Behaviour.PARTIAL: None,
     Behaviour.BASE64: None,
     Behaviour.HEX: None,
     Behaviour.FUNCTION: None,
 }
+
+
+def _check_scipy_template(state: object) -> None:
+    """A distribution runs its template when it is restored, and fills in `shapes` when frozen."""
+    known = state.known if type(state) is PartialDict and state.complete else {}
+    template, shapes = known.get("_parse_arg_template"), known.get("shapes")
+    if type(template) is Blob and template.encoding:
+        is_short = not _TEMPLATE_SIZE.exceeded(len(template.content))
+        template = decode(template.content, template.encoding) if is_short else None
+    if not (
+        (type(template) is str and _SCIPY_TEMPLATE.fullmatch(template))
+        and (shapes is None or (type(shapes) is str and re.fullmatch(r"[\w, ]*", shapes)))
+        and type(known.get("_ctor_param")) is PartialDict
+        and "_updated_ctor_param" not in known
+    ):
+        raise _Unchecked("the code in its state is not what SciPy writes")
 
 
 def _name_text(value: object) -> str | None:

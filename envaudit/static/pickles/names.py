@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from envaudit.knowledge.apis import apis_of, canonical, capability_of
-from envaudit.knowledge.pickles import Behaviour, Permission, allowlist, listed_packages
+from envaudit.knowledge.pickles import Behaviour, Permission, entry_of, listed_packages
 from envaudit.model.finding import Location
 from envaudit.model.vocabulary import Capability
 from envaudit.static.caps import Cap, Effect
@@ -64,7 +64,7 @@ class NameResolver:
         _NAMES.enforce(self.count)
         module, name = modern_name(written_module, written_name)
         api = f"{module}.{name}" if name else module
-        entry = allowlist().get((module, name))
+        entry = entry_of(module, name)
         behaviour = entry.behaviour if entry else None
         permission = entry.permission if entry else None
         if permission is Permission.FOLLOWED:

@@ -16,8 +16,9 @@ _SHOWN_DEPTH = Cap(2, Effect.HARMLESS, "Deeply nested items are not shown.")
 
 _CHECKED_KEYS = frozenset(
     {"entry_point", "vector_entry_point", "dtype", "shape", "numpy_array_alignment_bytes"}
+    | {"_val", "_content", "_parse_arg_template", "shapes", "_ctor_param", "_updated_ctor_param"}
 )
-"""What is looked up in the state of a gym spec or of a joblib array."""
+"""What is looked up in the state of a gym spec, a joblib array, OmegaConf or a distribution."""
 _KEPT_TYPES = (str, int)
 
 OPAQUE = object()
@@ -48,6 +49,8 @@ class CallResult:
     state: object = None
     shared: bool = False
     """It was put on the stack more than once."""
+    restored: bool = False
+    """It was made by `__new__` alone, without arguments."""
 
 
 @dataclass(slots=True, eq=False, repr=False)

@@ -18,7 +18,7 @@ from envaudit.static.data.findings import DataJudge
 from envaudit.static.data.hazards import Hazard, Part, Unread
 from envaudit.static.index import SourceIndex
 from envaudit.static.package.submission import Submission
-from envaudit.static.pickles import containers, findings, signatures
+from envaudit.static.pickles import containers, findings, signatures, torchscript
 from envaudit.static.pickles.compression import Codec, Unpacker, codec_of
 from envaudit.static.pickles.containers import Member, view_file
 from envaudit.static.pickles.decompile import Decompiler
@@ -76,6 +76,7 @@ def scan_files(
             continue
         log.debug("%s: %d pickles, %d gaps, loader %s", file.path, len(pickles), len(gaps), loader)
         modules = {module for found in pickles for module in found.summary.modules}
+        modules = {"torch" if module.startswith("__torch__") else module for module in modules}
         modules |= {"lz4" for found in pickles if "(lz4)" in found.route}
         modules |= {"zstandard" for found in pickles if "(zstd)" in found.route}
         loadable = None
@@ -128,13 +129,20 @@ class FileScanner:
 
         `expected` means that something will unpickle it. Returns the loader that reads it.
         """
-        if len(route) > 1 and (kind := signatures.code_kind(name, data)):
+        if len(route) > 1 and torchscript.is_code(name):
+            if doubt := torchscript.first_doubt(data):
+                kind_of_code = f"TorchScript that uses {shorten(doubt)}"
+                self._format_gaps.append(findings.nested_code_gap(route, kind_of_code))
+        elif len(route) > 1 and (kind := signatures.code_kind(name, data)):
             self._format_gaps.append(findings.nested_code_gap(route, kind))
         loader, is_container = self._as_container(data, route, name)
         expected = expected or signatures.is_named_as_pickle(name, data)
         if is_container and signatures.may_start_stream(data):
             with self._as_polyglot() as other:
                 other._as_stream(data, route, expected=False)
+                for found in other.pickles if containers.starts_as_zip(data) else ():
+                    # "PK" reads as a line, which can swallow the class of a member's first call.
+                    found.summary.drafts.pop((RuleId.UNCHECKED_CALL, ""), None)
         elif not is_container and (expected or signatures.may_start_stream(data)):
             loader = self._as_stream(data, route, expected) or loader
         self._as_data(data, route, name)

@@ -23,6 +23,7 @@ _CODE_BY_CONTENT = {
 _CODE_BY_NAME = {
     "native code": r"\.(?:so(?:\.\d+)*|pyd|dll|dylib)\Z",
     "Python bytecode": r"\.py[co]\Z",
+    "TorchScript bytecode": r"/bytecode\.pkl\Z",
     "Python source": r"\.(?:py|pyw|ipynb)\Z",
     # A package needs no module to act: a `.pth` file, an entry point or a requirement will do.
     "packaging metadata": r"\.dist-info/WHEEL\Z|(?:\A|/)pyproject\.toml\Z",

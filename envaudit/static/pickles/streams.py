@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Generator, Iterator
 from typing import Final
 
-from envaudit.knowledge.pickles import Behaviour, Permission, allowlist
+from envaudit.knowledge.pickles import Behaviour, Permission, entry_of
 from envaudit.model.inventory import PickleLoader
 from envaudit.static.caps import Cap, Effect
 from envaudit.static.pickles.findings import RuleId
@@ -153,7 +153,7 @@ class Reading:
                 is_new = draft.subject.rpartition(".")[2] not in self.summary.last_names
                 counts = bool(draft.api and is_new and re.fullmatch(r"[\w.]+", draft.subject))
             elif draft.rule is RuleId.UNCHECKED_CALL:
-                counts = not other._knows_joblib and draft.api in _checked_callables()
+                counts = not other._knows_joblib and _is_checked(draft.api or "")
             else:
                 counts = draft.rule is not RuleId.CAPABILITY or draft.api is not None
             if counts:
@@ -231,13 +231,13 @@ class Reading:
         return position
 
 
-def _checked_callables() -> set[str]:
-    return {
-        f"{module}.{name}"
-        for (module, name), entry in allowlist().items()
-        if entry.permission is Permission.CHECKED
+def _is_checked(api: str) -> bool:
+    entries = (entry_of(api[: dot.start()], api[dot.end() :]) for dot in re.finditer(r"\.", api))
+    return any(
+        entry.permission is Permission.CHECKED
         and entry.behaviour is not Behaviour.STATE_JOBLIB_ARRAY
-    }
+        for entry in filter(None, entries)
+    )
 
 
 def _looks_written(machine: Machine, start: int) -> bool:
