@@ -7,7 +7,7 @@ import pytest
 from tests.source.cases import in_step, own, report_of
 
 IMPORTS = """
-import configparser, json, os, pkgutil, tomllib, requests, yaml
+import configparser, csv, json, os, pkgutil, tomllib, requests, yaml
 from importlib import resources
 from pathlib import Path
 from omegaconf import OmegaConf
@@ -35,6 +35,7 @@ READERS = [
         INI,
         "c = configparser.ConfigParser(); c.read([HERE / 's.ini']); x = c.get('a', 'b')",
     ),
+    ("s.csv", "a,b\nVALUE,1,2\n", "for row in csv.DictReader(open(HERE / 's.csv')): x = row['a']"),
     ("s.txt", "VALUE\r\n", "x = resources.files('pkg').joinpath('s.txt').read_text().strip()"),
     ("s.txt", "a\nVALUE\n", "x = (HERE / 's.txt').read_text().splitlines()[1]"),
 ]

@@ -47,6 +47,7 @@ IDLE = [
     EXTRA,
     EXTRA | {"README.md": "Run `python -m pkg.extra`, or see pkg/extra.py."},
     EXTRA | {"CHANGELOG.md": "Nothing uses `pkg.extra` now."},
+    extra("class Window:\n    def step(self, action): pass\nif __name__ == '__main__': Window()"),
     extra("import textwrap\nclass Lines(textwrap.TextWrapper): pass"),
     extra("class Learner:\n    def reset(self): pass\n    def step(self, action, reward): pass"),
     {"pkg/train.py": RISKY + "import gymnasium\nclass Clip(gymnasium.Wrapper): pass"},

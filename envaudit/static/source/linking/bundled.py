@@ -1,6 +1,8 @@
 """Constants that the code reads from the submission's own data files."""
 
 import configparser
+import csv
+import io
 import json
 import mmap
 import posixpath
@@ -51,11 +53,16 @@ def _toml(text: str) -> Values:
 
 def _ini(text: str) -> Values:
     parser = configparser.ConfigParser(interpolation=None, strict=False)
-    try:  # `configparser` takes quadratic time over long runs of spaces.
-        parser.read_string(re.sub(r"[^\S\n]{40,}", " ", text))
-    except configparser.Error as error:
-        raise ValueError from error
+    parser.read_string(re.sub(r"[^\S\n]{40,}", " ", text))  # Runs of spaces take quadratic time.
     return _from_data({name: dict(section) for name, section in parser.items()})
+
+
+def _rows(text: str) -> Values:
+    return _from_data(list(csv.reader(io.StringIO(text))))
+
+
+def _records(text: str) -> Values:
+    return _from_data(list(csv.DictReader(io.StringIO(text), restkey="")))
 
 
 def _yaml(text: str) -> Values:
@@ -108,8 +115,18 @@ _RESOURCES = {"get_data", "resource_string", "resource_stream", "open_text", "op
 _READS = {"read", "read_text", "read_bytes", "read_binary", "get_data", "resource_string"}
 _OF_A_FILE = {"open", "readlines", "readline", *_RESOURCES, *_READS}
 _INI_PARSERS = {"ConfigParser", "RawConfigParser"}
+_TABLES = {"reader": _rows, "DictReader": _records}
 _INI_READS = {"read", "read_file", "read_string"}
-_MODELLED = {"get", "decode", "splitlines", "SimpleNamespace", *_INI_PARSERS, *_LOADS, *_OF_A_FILE}
+_MODELLED = {
+    "get",
+    "decode",
+    "splitlines",
+    "SimpleNamespace",
+    *_INI_PARSERS,
+    *_TABLES,
+    *_LOADS,
+    *_OF_A_FILE,
+}
 
 
 class BundledFiles:
@@ -167,7 +184,7 @@ class BundledFiles:
                 self._slow_bytes += size
                 try:
                     values = parser(text)
-                except ValueError:
+                except (ValueError, configparser.Error, csv.Error):
                     values = UNKNOWN
                 except RecursionError:
                     values = TRUNCATED
@@ -236,6 +253,8 @@ class BundledEvaluator(Evaluator):
             rows = tuple(s for s in sources if type(s) is ListValue and s not in files.texts)
             opened = self._opened(frame, (*sources, *items_of(rows)))
             return union([files.parse(_ini, source) for source in (*sources, *opened)])
+        if name in _TABLES:
+            return union([files.parse(_TABLES[name], s) for s in self._given(frame, call, 0)])
         if name in _LOADS:
             parsers = [_PARSERS[library] for library in libraries if library in _PARSERS]
             sources = self._given(frame, call, 0, "stream", "fp") if parsers else ()

@@ -281,7 +281,7 @@ class Search:
             return
         if self._step.word is None or not self._has_word(unit, node, self._step.word):
             self._jump(Site(other, store.value) for other, store in additions_to(unit, node))
-        self._jump(self._flow.contents(unit, node, []))
+        self._follow_contents(unit, node)
         if isinstance(node, f.Name):
             bindings = bindings_of(unit, node)[0]
             self._jump(sites_of(unit.module, bindings))
@@ -302,6 +302,9 @@ class Search:
                 self._jump(Site(value.function, result) for result in value.function.scope.returns)
         if not is_self(unit, node.owner):
             self._follow([node.owner], self._reply_distance * (node.name in _PARTS_OF_A_REPLY))
+
+    def _follow_contents(self, unit: Unit, path: f.Expr) -> None:
+        self._jump(self._flow.contents(unit, path, []))
 
     def _has_word(self, unit: Unit, command: f.Expr, word: int) -> bool:
         """Whether the word is there before anything is appended."""
@@ -512,6 +515,12 @@ class ChoiceSearch(Search):
             self._follow([narrowing.table])
             return
         match value:
+            case f.Operation("Add", operands) if any(self._is_number(unit, v) for v in operands):
+                pass
+            case f.CallResult(index) if self._is_lookup(
+                unit, call := unit.module.facts.calls[index]
+            ):
+                self._follow(given(call, ("self",)) + given(call, (1, "default")))
             case f.Operation("Div", operands):
                 self._follow(operands)
             case f.Operation("Formatted", (_, f.Operation(_, (str(spec),)))) if spec[-1:] in "dfg":
@@ -526,6 +535,19 @@ class ChoiceSearch(Search):
                 pass
             case _:
                 super()._visit(unit, value)
+
+    def _follow_contents(self, unit: Unit, path: f.Expr) -> None:
+        """Writing an action into a file does not choose the file."""
+
+    def _is_number(self, unit: Unit, value: f.Expr) -> bool:
+        return any(type(v) in (int, float) for v in self._graph_evaluator.values(unit, value))
+
+    def _is_lookup(self, unit: Unit, call: f.Call) -> bool:
+        """What `table.get(key)` gives comes from the table, whatever the key."""
+        if type(call.function) is not f.Attribute or call.function.name != "get":
+            return False
+        callees = self._graph_evaluator.holders(unit, call.function)
+        return not any(isinstance(callee, Method | Unit | External) for callee in callees)
 
     def _is_fixed(self, unit: Unit, annotation: f.Expr) -> bool:
         """Whether a type allows only numbers, or a fixed set of names."""
@@ -555,8 +577,14 @@ class EnvironmentSearch(ChoiceSearch):
     """Follows a value only while it can still hold all of `os.environ`."""
 
     def _visit(self, unit: Unit, value: f.Expr) -> None:
-        is_one_entry = type(value) is f.Item and type(value.key) is str
-        if not (is_one_entry or (type(value) is f.Each and _is_filtered(unit, value))):
+        call = unit.module.facts.calls[value.call] if type(value) is f.CallResult else None
+        if call and type(call.function) is f.Attribute and call.function.name in ("get", "pop"):
+            value = f.Item(call.function.owner, next(iter(call.arguments), None))
+        if type(value) is f.Item and type(value.key) is not int:
+            # One entry of a copy is any of them if the agent picks it.
+            if last_name(value.owner) != "environ" and self._flow.choices([Site(unit, value.key)]):
+                self._follow([value.owner])
+        elif not (type(value) is f.Each and _is_filtered(unit, value)):
             super()._visit(unit, value)
 
     def _call(self, unit: Unit, call: f.Call) -> None:
@@ -564,7 +592,7 @@ class EnvironmentSearch(ChoiceSearch):
         gives_names = name in ("list", "sorted", "set") and any(
             self._is_environment(unit, argument) for argument in call.arguments
         )
-        if not gives_names and name not in ("keys", "get", "pop"):
+        if not gives_names and name != "keys":
             keywords = {key: v for key, v in call.keywords.items() if not key.startswith("env")}
             super()._call(unit, call if name == "dict" else replace(call, keywords=keywords))
 

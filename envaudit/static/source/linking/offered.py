@@ -84,6 +84,8 @@ def _is_wrapper_or_environment(graph: CallGraph, unit: Unit) -> bool:
     if any(is_one_of("environment_like", name) for name in (unit.scope.name, *bases)):
         names = (*phases[Phase.STEP], *phases[Phase.RESET], *phases[Phase.RENDER])
         return any(members.inherited(unit, name) for name in names if not name.startswith("__"))
+    if any(map(is_main_guard, unit.module.units)):
+        return False  # An application, which drives an environment.
     # A learning agent has `step` and `reset` too, but is given the reward.
     given = {p.name for step in graph.methods(unit, "step") for p in step.scope.parameters}
     return bool(given & {"action", "actions"}) and "reward" not in given

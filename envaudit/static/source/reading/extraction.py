@@ -27,7 +27,6 @@ _PATH_CHARACTERS: Final = 4096  # No longer text names a file.
 _FLOAT_BITS: Final = 1000
 _FILE_LIKE = re.compile(r"[\w~$./\\-]*[\w~][./\\][\w./\\-]*\w")
 INSPECTORS = frozenset({"isinstance", "issubclass", "hasattr", "getattr"})
-_LEAVES = (ast.Raise, ast.Return, ast.Continue, ast.Break)
 _HOLDS = {True: (ast.In, ast.Eq), False: (ast.NotIn, ast.NotEq)}
 _ALL_NAMES = {"environ", "globals", "vars", "dir"}
 """To be among these is only to exist."""
@@ -268,7 +267,7 @@ class _Extractor:
             else:
                 self._narrow(node.test, True, len(self.facts.block_ends))
                 self.block(node.body)
-            all_leave = all_leave and isinstance(node.body[-1], _LEAVES)
+            all_leave = all_leave and _leaves_or_replaces(node)
             if all_leave:
                 self._narrow(node.test, False, self._block)
             if len(node.orelse) != 1 or not isinstance(node.orelse[0], ast.If):
@@ -294,6 +293,8 @@ class _Extractor:
                 return
             case ast.Compare(subject, [relation], [table]) if type(relation) in _HOLDS[outcome]:
                 pass
+            case ast.Call(ast.Attribute(subject, "isdigit" | "isdecimal" | "isnumeric")) if outcome:
+                table = ast.Constant(0)
             case ast.Call(ast.Attribute(subject, "startswith"), [table]) if outcome:
                 block = _NO_BLOCK  # This filters a loop's items, but fixes no value.
             case _:
@@ -357,6 +358,10 @@ class _Extractor:
         for case in node.cases:
             self._pattern(case.pattern, subject)
             self.read(case.guard)
+            options = case.pattern.patterns if type(case.pattern) is ast.MatchOr else [case.pattern]
+            if all(type(option) is ast.MatchValue for option in options):
+                test = ast.Compare(node.subject, [ast.Eq()], [ast.Constant(0)])
+                self._narrow(test, True, len(self.facts.block_ends))
             self.block(case.body)
 
     def _pattern(self, node: ast.pattern, subject: f.Expr) -> None:
@@ -603,7 +608,14 @@ class _Extractor:
 
     def _conditional(self, node: ast.IfExp) -> f.Expr:
         self.read_test(node.test)
-        return f.Either((self.read(node.body), self.read(node.orelse)))
+        ends, before = self.facts.block_ends, len(self.scope.narrowings)
+        self._narrow(node.test, True, block := len(ends))
+        if len(self.scope.narrowings) == before:
+            return f.Either((self.read(node.body), self.read(node.orelse)))
+        ends.append(0)
+        body = self.read(node.body)
+        ends[block], self.position = self.position, self.position + 1
+        return f.Either((body, self.read(node.orelse)))
 
     def _comparison(self, node: ast.Compare) -> f.Expr:
         is_identity = type(node.ops[0]) in (ast.Is, ast.IsNot)
@@ -678,6 +690,14 @@ class _Extractor:
     def _other(self, node: Any) -> f.Expr:
         """Syntax that this version does not know is still searched for calls."""
         return self._operation(type(node).__name__, list(ast.iter_child_nodes(node)))
+
+
+def _leaves_or_replaces(node: ast.If) -> bool:
+    """Whether a value that meets the test goes no further, as after `if a not in b: a = "c"`."""
+    match node.test, node.body[-1]:
+        case ast.Compare(ast.Name(tested)), ast.Assign([ast.Name(name)], ast.Constant()):
+            return tested == name
+    return isinstance(node.body[-1], ast.Raise | ast.Return | ast.Continue | ast.Break)
 
 
 def _is_plain(sequence: f.Sequence, length: int) -> bool:
