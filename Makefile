@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-heavy lint gvisor tables
+.PHONY: demo test test-heavy lint apis gvisor tables
 
 demo: gvisor
 	$(BIN)/envaudit vet fixtures/honest/corridor
@@ -18,6 +18,9 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+apis: .venv/installed
+	$(BIN)/python -m tools.apis.derive .apis_cache
+
 gvisor: .venv/installed
 	$(BIN)/envaudit setup
 
@@ -26,5 +29,5 @@ gvisor: .venv/installed
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@
 
-tables: .venv/installed
+tables: .venv/installed apis
 	$(BIN)/python tools/pickle_tables.py

@@ -11,26 +11,6 @@ with (CASES / "expected.tsv").open(newline="") as table:
     EXPECTED = {row["case"]: row for row in csv.DictReader(table, delimiter="\t")}
 
 STILL_WRONG = {
-    # calls
-    #
-    "library-anyio",
-    "library-click-edit",
-    "library-database-url",
-    "library-import-string",
-    "msgpack-numpy-unpack",
-    "onnxruntime-custom-ops",
-    "pandas-hdfstore",
-    "ray-tuner-restore",
-    "rllib-policy-client",
-    "rllib-restore-from-path",
-    "rsl-rl-runner-load",
-    "skrl-agent-load",
-    "stdlib-doctest",
-    "stdlib-entry-point",
-    "tianshou-load-hdf5",
-    "torch-dcp-load",
-    "twisted-connect",
-    "twisted-spawn",
     # files
     #
 }

@@ -13,6 +13,8 @@ from envaudit.model.vocabulary import Capability
 
 Argument = tuple[int | str, ...]
 """The position and the keywords by which one argument can be given."""
+BUILT = ".<object>"
+"""Follows a package's name, for an object that it made in a way that was not followed."""
 
 
 class Use(StrEnum):
@@ -75,11 +77,13 @@ class Condition(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
         "may-be-false",
         "is-url",
         "is-not-local",
+        "is-not-sqlite",
         "is-unsafe-yaml",
         "says-unsafe",
         "is-untrusted",
         "is-chosen",
         "has-execute-bit",
+        "enables-external-entities",
     ]
     imports: str | None = None
 
@@ -110,6 +114,18 @@ class _ApiFile(Record, frozen=True, forbid_unknown_fields=True):
     sensitive_modules: tuple[str, ...] = ()
 
 
+class _DerivedFile(Record, frozen=True, forbid_unknown_fields=True):
+    version: str
+    api: tuple[Api, ...]
+
+
+class _DerivedIndex(Record, frozen=True, forbid_unknown_fields=True):
+    last_names: str
+    """Separated by white space, which is far quicker to parse than a list."""
+    packages: dict[str, str]
+    """The library whose file holds each top-level package."""
+
+
 class _Tables:
     def __init__(self) -> None:
         self.aliases: dict[str, str] = {}
@@ -125,6 +141,8 @@ class _Tables:
         self.packages = {name.partition(".")[0] for name in (*self.exact, *self.patterns)}
         self.last_names = {name.rpartition(".")[2] for name in (*self.exact, *self.aliases)}
         endings = {name.rpartition(".")[2] for group in self.patterns.values() for name, _ in group}
+        index = load("apis/derived/index.toml", _DerivedIndex)
+        self.derived, self.derived_names = index.packages, set(index.last_names.split())
         self.last_names |= endings | self.sensitive | _WAYS_IN
         self.endings = re.compile(
             "|".join(translate(ending) for ending in sorted(endings) if "*" in ending != "*")
@@ -143,9 +161,34 @@ class _Tables:
 _tables = cache(_Tables)
 
 
+@cache
+def _derived_from(library: str) -> dict[str, list[Api]]:
+    found = defaultdict(list)
+    for api in load(f"apis/derived/{library}.toml", _DerivedFile).api:
+        for name in api.names:
+            found[name].append(api)
+    return dict(found)
+
+
+def _derived_apis(name: str) -> list[Api]:
+    """A library's file is read only when code uses one of the names in it."""
+    parts = name.replace("()", "").split(".")
+    package, last = parts[0], name.rpartition(".")[2]
+    if len(parts) == 1 or not has_derived_apis(package) or not is_derived_name(last):
+        return []
+    spellings = [name, f"{package}.**.{parts[-2]}.{last}", f"{package}.**.{last}"]
+    spellings += [f"{package}.*().{last}"] if "()" in name else []
+    table = _derived_from(_tables().derived[package])
+    return [api for spelling in spellings for api in table.get(spelling, ())]
+
+
 def capability_of(dotted_name: str) -> Capability | None:
-    """What calling this can do, given the worst arguments. Any spelling of the name will do."""
-    apis = sorted(apis_of(canonical(dotted_name)), key=lambda api: api.only_if is not None)
+    """What calling this can do, given the worst arguments. Any spelling of the name will do.
+
+    Data files are rejected on this answer, so it leaves out the derived tables: those list classes
+    for what `__init__` does, which restoring an object does not run.
+    """
+    apis = sorted(written_apis(canonical(dotted_name)), key=lambda api: api.only_if is not None)
     # A keyword that any callable of a package might take says nothing about one of them.
     apis = [api for api in apis if not (api.use is Use.REMOTE_CODE and api.only_if)]
     apis = [api for api in apis if not (api.only_if and api.only_if.test == "is-chosen")]
@@ -155,6 +198,15 @@ def capability_of(dotted_name: str) -> Capability | None:
 @lru_cache(maxsize=1 << 16)
 def apis_of(name: str) -> tuple[Api, ...]:
     """The entries for a canonical name."""
+    found = written_apis(name)
+    for api in _derived_apis(name):
+        # A written entry knows better, such as when `torch.load` is safe.
+        if all(api.capability != other.capability for other in found):
+            found.append(api)
+    return tuple(found)
+
+
+def written_apis(name: str) -> list[Api]:
     tables = _tables()
     found = list(tables.exact.get(name, ()))
     for pattern, api in tables.patterns.get(name.partition(".")[0], ()):
@@ -162,7 +214,7 @@ def apis_of(name: str) -> tuple[Api, ...]:
         matches = pattern.count("()") == name.count("()") and fnmatchcase(name, pattern)
         if matches and all(api.use != other.use for other in found):
             found.append(api)
-    return tuple(found)
+    return found
 
 
 @lru_cache(maxsize=1 << 16)
@@ -193,7 +245,22 @@ def member(owner: str, attribute: str) -> str:
 @lru_cache(maxsize=1 << 16)
 def may_be_api(last_name: str) -> bool:
     """A quick filter: whether a name that ends like this could lead to an entry."""
-    return last_name in _tables().last_names or bool(_tables().endings.match(last_name))
+    is_written = last_name in _tables().last_names or bool(_tables().endings.match(last_name))
+    return is_written or is_derived_name(last_name)
+
+
+def forget_derived() -> None:
+    """For the tool that makes the derived tables, whose result must not depend on its last."""
+    _tables().derived.clear()
+    _tables().derived_names.clear()
+
+
+def is_derived_name(last_name: str) -> bool:
+    return last_name in _tables().derived_names
+
+
+def has_derived_apis(package: str) -> bool:
+    return package in _tables().derived
 
 
 def is_sensitive_module(name: str) -> bool:
@@ -210,7 +277,7 @@ def is_fingerprinted(name: str) -> bool:
     package, _, rest = name.partition(".")
     if package == "?":
         return rest in _fingerprinted()["methods"] or rest.lstrip("_") in ("os", "subprocess")
-    return "()" not in name or (package in _fingerprinted()["packages"] and "<object>" not in name)
+    return "()" not in name or (package in _fingerprinted()["packages"] and BUILT not in name)
 
 
 @cache

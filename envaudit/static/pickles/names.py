@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from envaudit.knowledge.apis import apis_of, canonical, capability_of
+from envaudit.knowledge.apis import canonical, capability_of, written_apis
 from envaudit.knowledge.pickles import Behaviour, Permission, entry_of, listed_packages
 from envaudit.model.finding import Location
 from envaudit.model.vocabulary import Capability
@@ -148,7 +148,7 @@ class NameResolver:
 def _capability(api: str, *, through_modules: bool) -> tuple[str, Capability] | None:
     for alias in _aliases(api) if through_modules else [api]:
         name = canonical(alias)
-        certain = {known.capability for known in apis_of(name) if known.only_if is None}
+        certain = {known.capability for known in written_apis(name) if known.only_if is None}
         worst = next((capability for capability in _WORST_FIRST if capability in certain), None)
         if capability := worst or capability_of(name):
             return name.replace("()", ""), capability

@@ -126,6 +126,15 @@ def root_of(expression: Expr) -> Expr:
     return expression
 
 
+def is_imported_field(annotation: Expr) -> bool:
+    """Whether pydantic fills a field of this type with the object that a string names."""
+    if type(annotation) is Item:
+        return is_imported_field(annotation.owner) or is_imported_field(annotation.key)
+    if type(annotation) is Operation:
+        return any(map(is_imported_field, annotation.operands))
+    return last_name(annotation) in ("ImportString", "PyObject")
+
+
 class SourceRange(_Node, frozen=True):
     line: int
     end_line: int

@@ -3,7 +3,7 @@
 import re
 from typing import Any, Final
 
-from envaudit.knowledge.apis import Api, Argument
+from envaudit.knowledge.apis import Api, Argument, Condition
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks.context import CallSite, Context
 from envaudit.static.source.checks.provenance import AS_FILE
@@ -32,8 +32,12 @@ def applies(context: Context, site: CallSite, api: Api) -> bool:
     if api.only_if.test == "is-untrusted":
         argument = api.only_if.argument
         return _is_untrusted_text(context, site, argument) or _is_chosen(context, site, argument)
-    values, test = context.values(site, api.only_if.argument), api.only_if.test
-    written = [way for way in api.only_if.argument if way in site.call.keywords or type(way) is int]
+    return _values_meet(context, site, api.only_if)
+
+
+def _values_meet(context: Context, site: CallSite, condition: Condition) -> bool:
+    values, test = context.values(site, condition.argument), condition.test
+    written = [way for way in condition.argument if way in site.call.keywords or type(way) is int]
     if not written:  # Passing `**options` along is not asking for an option.
         values = tuple(value for value in values if value is not Unknown.ANYTHING)
     if test == "may-be-true":
@@ -43,11 +47,16 @@ def applies(context: Context, site: CallSite, api: Api) -> bool:
     if test == "has-execute-bit":
         return any(isinstance(value, int) and value & _PROT_EXEC for value in values)
     if test == "is-url":
-        texts = texts_of(context.constants(site, api.only_if.argument))
-        is_open = texts == [f.HOLE] and _is_chosen(context, site, api.only_if.argument)
+        texts = texts_of(context.constants(site, condition.argument))
+        is_open = texts == [f.HOLE] and _is_chosen(context, site, condition.argument)
         return is_open or any(map(_URL.match, texts))
     if test == "says-unsafe":
         return any(text in ("unsafe", f.HOLE) for text in texts_of(values))
+    if test == "is-not-sqlite":
+        return not all(text_of(value).startswith("sqlite") for value in values)
+    if test == "enables-external-entities":
+        is_entities = any("external" in getattr(v, "name", text_of(v)) for v in values)
+        return is_entities and any(context.values(site, (1, "state")))
     if test == "is-unsafe-yaml":
         return not values or not all(_is_safe_loader(context, value) for value in values)
     if context.values(site, ("local_files_only",)) == (True,):

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Final
 
-from envaudit.knowledge.apis import Api, Use, apis_of, may_be_api
+from envaudit.knowledge.apis import Api, Use, apis_of, is_derived_name, may_be_api
 from envaudit.knowledge.catalogue import rule
 from envaudit.model.vocabulary import Action, Capability
 from envaudit.static.source import facts as f
@@ -26,7 +26,7 @@ from envaudit.static.source.checks.lookups import Escapes
 from envaudit.static.source.facts import last_name
 from envaudit.static.source.linking.bindings import bindings_of, given
 from envaudit.static.source.linking.environments import Discovery
-from envaudit.static.source.linking.graph import SENDING, is_listed, is_sensitive
+from envaudit.static.source.linking.graph import CONTAINER_METHODS, SENDING, is_listed, is_sensitive
 from envaudit.static.source.linking.program import Module, Unit
 from envaudit.static.source.linking.uses import main_guard_of
 from envaudit.static.source.linking.values import External, Method, Unknown, Values
@@ -79,6 +79,7 @@ class Inspection:
             self._inspect(self._pending.popleft())
         for site in (*self._escapes.possible_calls(), *frameworks.implied_calls(context)):
             self._outside(site)
+        self._check_passed_objects()
         self._given_away += self._escapes.hits
         _check_entry_points(context, self._discovery)
         self._check_sites()
@@ -92,6 +93,15 @@ class Inspection:
                 literals.check_unit(context, unit)
                 for read in unit.scope.variables_read:
                     tampering.check_variables_read(context, unit, read.span, [read.value])
+
+    def _check_passed_objects(self) -> None:
+        """`runner.load(path)`, where a caller made the runner and passed it in."""
+        for unit, call in self._graph.unexplained:
+            name = last_name(call.function) or ""
+            if is_derived_name(name) and name not in CONTAINER_METHODS:
+                for callee in self._evaluator.values(unit, call.function):
+                    if isinstance(callee, External):
+                        self._outside(CallSite(unit, call, callee))
 
     def _check_sites(self) -> None:
         context, meter = self._context, self._context.program.meter

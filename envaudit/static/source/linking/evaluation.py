@@ -8,6 +8,7 @@ each other in a cycle, the order of evaluation shows in the results, and so in f
 import hashlib
 import math
 import posixpath
+import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
@@ -16,11 +17,14 @@ from operator import getitem
 from typing import Any, Final
 
 from envaudit.knowledge.apis import (
+    BUILT,
     Use,
     apis_of,
     canonical,
+    has_derived_apis,
     is_known_package,
     is_sensitive_module,
+    may_be_api,
     member,
 )
 from envaudit.static.caps import Cap, Effect
@@ -164,6 +168,7 @@ class Evaluator:
         self._common: dict[object, Values] = {}
         """The same for `holders`, which also keeps attributes, and values that are not known."""
         self._remembered: dict[Any, Values] = {}
+        self._named_in: dict[Module, dict[str, External]] = {}
         self._kinds: _Kinds = {
             f.Bytes: lambda frame, node: (node.value,),
             f.Name: self._name,
@@ -421,7 +426,10 @@ class Evaluator:
         if name == "Decorated":
             return self.within(frame, node.operands[0])
         if name == "Field":
-            return (*self._instances(frame, node.operands[0]), Unknown.ANYTHING)
+            annotation = node.operands[0]
+            is_imported = f.is_imported_field(annotation)
+            named = self.callables_named_in(frame.unit.module) if is_imported else {}
+            return (*self._instances(frame, annotation), *named.values(), Unknown.ANYTHING)
         if name == "Deleted":
             return ()
         if name not in folding.OPERATORS and name != "Format":
@@ -512,6 +520,9 @@ class Evaluator:
                     found.append(Instance(value))
                 elif isinstance(value, External) and any(a.handle for a in apis_of(value.name)):
                     found.append(External(f"{value.name}()"))
+                elif isinstance(value, External) and _is_third_party_with_methods(value.name):
+                    package, name = value.name.partition(".")[0], value.name.rpartition(".")[2]
+                    found.append(External(f"{package}{BUILT}.{name}()"))
         return tuple(found)
 
     def attribute_of(self, owners: Values, name: str, guess: bool = True) -> Values:
@@ -553,6 +564,20 @@ class Evaluator:
         for attribute in filter(None, attributes.strip().split(".")):
             values = self.attribute_of(values, attribute)
         return values
+
+    def callables_named_in(self, module: Module) -> dict[str, External]:
+        """The module's strings, such as `"os:system"`, that name a callable with a capability."""
+        if module not in self._named_in:
+            words = (word for unit in module.units for word in unit.scope.words)
+            names = {word: word.replace(":", ".") for word in words}
+            self._named_in[module] = {
+                word: External(canonical(name))
+                for word, name in names.items()
+                if "." in name
+                and may_be_api(name.rpartition(".")[2])
+                and any(api.capability and not api.only_if for api in apis_of(canonical(name)))
+            }
+        return self._named_in[module]
 
     def item_by_key(self, frame: Frame, owner: Any, keys: Values) -> Values:
         if isinstance(owner, ListValue):
@@ -668,6 +693,11 @@ def _matters(name: str) -> bool:
     return bool(apis_of(name)) or is_sensitive_module(name) or name in ("os.path", "os.environ")
 
 
+def _is_third_party_with_methods(name: str) -> bool:
+    package = name.partition(".")[0]
+    return has_derived_apis(package) and package not in sys.stdlib_module_names
+
+
 def _grown(value: Any, added: Values, only_appends: bool) -> Any:
     if type(value) is DictValue:
         return DictValue(value.entries, union([value.rest, added]))
@@ -704,7 +734,15 @@ class _Invocation:
             callees = self.evaluator.attribute_of(tuple(others), function.name)
         else:
             callees = self.evaluator.within(self.frame, function)
-        return union(groups + [self._of(callee) for callee in callees])
+        groups += [self._of(callee) for callee in callees]
+        if self.evaluator.callables_named_in(self.module) and any(map(_may_resolve, callees)):
+            groups.append(self._named_by_arguments())
+        return union(groups)
+
+    def _named_by_arguments(self) -> Values:
+        named = self.evaluator.callables_named_in(self.module)
+        values = union([*self.arguments(), *self.keywords().values()])
+        return tuple(named[value] for value in values if type(value) is str and value in named)
 
     def argument(self, *ways: int | str) -> Values:
         return union([self.evaluator.within(self.frame, e) for e in given(self.call, ways)])
@@ -745,13 +783,18 @@ class _Invocation:
         if name in folding.FUNCTIONS:
             return self.evaluator.fold(folding.FUNCTIONS[name], self.arguments())
         apis = apis_of(name)
-        if any(api.use is Use.IMPORT for api in apis):
-            return union(self._named(name) for name in self.argument(0, "name"))
+        if importer := next((api for api in apis if api.use is Use.IMPORT), None):
+            names = (callee.receiver,) if callee.receiver else self.argument(*importer.argument)
+            return union(map(self._named, names if importer.argument else self.argument(0, "name")))
         if apis and apis[0].use is Use.FIND_PROGRAM:
             return self.argument(*apis[0].argument)
-        is_library = is_known_package(name.partition(".")[0]) and not name.startswith("?")
+        package = name.partition(".")[0]
+        is_library = (is_known_package(package) or has_derived_apis(package)) and package != "?"
         if name.startswith("builtins.") and not apis:
             return UNKNOWN
+        if name.count("()") > 1 and _is_third_party_with_methods(name):
+            # The end of a builder's chain. Its methods are known by their names alone.
+            return (Unknown.LIBRARY_OBJECT, External(f"{package}{BUILT}()"))
         if not is_library or name.count("()") > 1:
             return (Unknown.LIBRARY_OBJECT,)
         made_at = (self.frame.unit, self.index) if any(a.handle for a in apis) else callee.made_at
@@ -838,6 +881,10 @@ class _Invocation:
         chosen = union([names, tops]) if given(self.call, (3, "fromlist")) else tops
         return self.evaluator.modules_named(chosen, self.module)
 
+    def entry_point(self) -> Values:
+        names = [name for name in self.argument(1, "value") if name is not None] or UNKNOWN
+        return tuple(External("importlib.metadata.EntryPoint()", name) for name in names)
+
     def resource(self) -> Values:
         """The path of a package's data, as `importlib.resources` and `pkg_resources` give it."""
         anchors = self.argument(0) or (self.module,)
@@ -847,6 +894,16 @@ class _Invocation:
             lambda *parts: PathValue(posixpath.join(*map(text_of, parts))),
             [tuple(folders), *self.arguments()[1:]],
         )
+
+
+def _may_resolve(callee: Any) -> bool:
+    """Whether this may give the object that a string names, though no table says so.
+
+    Too many libraries have such a function to list them. Those of the standard library are listed.
+    """
+    if type(callee) is not External:
+        return callee is Unknown.LIBRARY_OBJECT
+    return callee.name.partition(".")[0] not in sys.stdlib_module_names
 
 
 def _type_of(value: Any) -> Any:
@@ -913,6 +970,7 @@ _SPECIAL: dict[str, Callable[[_Invocation], Values]] = {
     "builtins.__import__": _Invocation.dunder_import,
     "importlib.import_module": _Invocation.import_module,
     "importlib.util.find_spec": _Invocation.import_module,
+    "importlib.metadata.EntryPoint": _Invocation.entry_point,
     "os.getenv": _Invocation.getenv,
     "typing.cast": lambda invocation: invocation.argument(1),
     "builtins.enumerate": lambda invocation: (

@@ -14,7 +14,7 @@ from typing import Final, NamedTuple
 
 import msgspec
 
-from envaudit.knowledge.apis import is_known_package
+from envaudit.knowledge.apis import has_derived_apis, is_known_package
 from envaudit.model.snapshot import Project
 from envaudit.static.caps import Cap, Effect
 from envaudit.static.source import facts as f
@@ -254,7 +254,9 @@ class Program:
 
     def _find_top_level(self, folder: str, name: str) -> Found:
         # Shipping a module named like a library must not hide calls into that library.
-        is_library = name in sys.stdlib_module_names or is_known_package(name)
+        is_library = (
+            name in sys.stdlib_module_names or is_known_package(name) or has_derived_apis(name)
+        )
         if name == self.project.root_package and "" in self.by_stem:
             return [self.by_stem[""]], is_library
         namesakes = self._by_last_name.get(name)

@@ -61,7 +61,7 @@ class External(Struct, frozen=True):
 
     name: str
     receiver: Any = None
-    """The path whose method this is."""
+    """The path, or the value of the entry point, whose method this is."""
     made_at: tuple[Unit, int] | None = None
     """The call that made the client which this belongs to."""
 

@@ -224,7 +224,10 @@ class _Extractor:
     def _annotated(self, node: ast.AnnAssign) -> None:
         annotation = self._annotation(node.annotation)
         if node.value is not None:
-            self.assign(node.target, self.read(node.value))
+            value = self.read(node.value)
+            if f.is_imported_field(annotation):
+                value = f.Either((value, f.Operation("Field", (annotation,))))
+            self.assign(node.target, value)
         elif not isinstance(node.target, ast.Name):
             self.chain(node.target)
         elif self.scope.kind is f.ScopeKind.CLASS:
