@@ -46,6 +46,7 @@ HOSTILE_TEMPLATES = [
     "{{ lipsum[messages[0].content] }}",
     "{{ [lipsum]|map(attribute='__globals__')|first }}",
     "{% unknown %}{{ cycler.__init__.__globals__ }}",
+    "{{ '}}' ~ lipsum.__globals__ }}",
     "{{ (turns|select).gi_frame }}",
     "<% import os %>${os.system('echo marker')}",
 ]

@@ -38,12 +38,22 @@ _DOTTED_CALL = re.compile(r"(?<![\w.])((?:os|subprocess)\.\w+)\(")
 
 def code_in_template(text: str) -> Iterator[EmbeddedCode]:
     reached: list[str] = []
-    if (tag := _TAG.search(text)) and _WORTH_PARSING.search(text, tag.start()):
+    if _is_worth_parsing(text):
         reached += _jinja(text)
     if "<%" in text or "${" in text:
         reached += _mako(text)
     if reached:
         yield EmbeddedCode("template-runs-code", f"gives a template that reaches {reached[0]}")
+
+
+def _is_worth_parsing(text: str) -> bool:
+    for tag in _TAG.finditer(text):
+        # With a string or a dictionary in it, a tag can go on past where it seems to end.
+        if re.search(r"""["'{]""", tag[0][2:]):
+            return _WORTH_PARSING.search(text, tag.start()) is not None
+        if _WORTH_PARSING.search(tag[0]):
+            return True
+    return False
 
 
 def _mako(text: str) -> Iterator[str]:
