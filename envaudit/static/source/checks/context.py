@@ -111,7 +111,7 @@ class Context:
         found = tuple(value for part in parts for value in self._with_data.values(unit, part))
         if not (found and self._files.were_read):
             return values
-        if is_truncated(found) and self._files.may_matter and not is_truncated(values):
+        if self._files.may_hide(found) and not is_truncated(values):
             _DATA.hit(unit.path, line)
         return found
 

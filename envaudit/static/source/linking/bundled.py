@@ -22,6 +22,7 @@ from envaudit.static.source.linking.graph import CallGraph
 from envaudit.static.source.linking.program import Module
 from envaudit.static.source.linking.uses import matcher
 from envaudit.static.source.linking.values import (
+    NARROW,
     ROOT,
     TRUNCATED,
     UNKNOWN,
@@ -31,6 +32,7 @@ from envaudit.static.source.linking.values import (
     Unknown,
     Values,
     is_known_text,
+    is_truncated,
     items_of,
     list_of,
     text_of,
@@ -140,12 +142,18 @@ class BundledFiles:
         self._parsed: dict[tuple[object, str], Values] = {}
         self.texts: dict[ListValue, str] = {}
         """An open file is the list of its lines. This has the whole text of each."""
-        self.may_matter = False
+        self._may_matter = False
         """Whether a file that was asked for could hold an address or a sensitive path."""
 
     @property
     def were_read(self) -> bool:
         return bool(self._opened)
+
+    def may_hide(self, values: Values) -> bool:
+        """Whether the size of the data, and not the code around it, cut these values short."""
+        is_cut = TRUNCATED in (*self._opened.values(), *self._parsed.values())
+        is_large = is_cut or NARROW.constants.exceeded(len(values))
+        return self._may_matter and is_large and is_truncated(values)
 
     def open(self, text: str, near: Module) -> Values:
         path = posixpath.normpath(text.removeprefix(f"{ROOT}/"))
@@ -165,7 +173,7 @@ class BundledFiles:
                 (self._snapshot.root / path).open("rb") as file,
                 mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view,
             ):
-                self.may_matter = self.may_matter or bool(_MAY_MATTER.search(view))
+                self._may_matter = self._may_matter or bool(_MAY_MATTER.search(view))
                 if not _BYTES.exceeded(self._bytes + size):
                     self._bytes += size
                     text = decode_submitted(view[:])
