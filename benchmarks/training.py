@@ -102,7 +102,9 @@ def _repeat_make(repeats: int) -> Table:
             calls.append(time.perf_counter() - started)
     labels = [*(f"A fresh process that calls {name}" for name in scripts), "The call alone"]
     seconds.append(statistics.median(calls))
-    rows = [(label, own, ratio(own, seconds[0])) for label, own in zip(labels, seconds, strict=True)]
+    rows = [
+        (label, own, ratio(own, seconds[0])) for label, own in zip(labels, seconds, strict=True)
+    ]
     return Table("A repeat `make`", ("CartPole", "Seconds", "Times the first"), rows)
 
 

@@ -292,6 +292,7 @@ class Server:
 
     def ready(self) -> None:
         gc.freeze()  # Or each full collection would walk all that the imports made.
+        wire.reuse_large_blocks()
         begin("step")
 
     def one(self, name: str, *arguments: Any) -> Any:

@@ -19,13 +19,15 @@ import sys
 from collections import Counter, OrderedDict, deque
 from collections.abc import Mapping
 from functools import lru_cache
+from itertools import chain, repeat
+from operator import is_
 from typing import Any, Callable, Collection
 
 MOST_VALUES = 1_000_000  # In one message. An array counts as one.
 MOST_DEPTH = 64
 MOST_EQUAL_HASHES = 32
 
-_COUNT, _INT, _FLOAT, _COMPLEX = map(struct.Struct, ("<cI", "<cq", "<cd", "<cdd"))
+_COUNT, _INT, _FLOAT = map(struct.Struct, ("<cI", "<cq", "<cd"))
 # An array's layout is its dtype and shape, such as `<f4 3 2`. No object or record dtype matches.
 _LAYOUT = re.compile(
     rb"([<>|](?:[biufcSU][1-9]\d{0,6}|[Mm]8(?:\[[A-Za-z]{1,2}\])?))((?: \d{1,10}){0,32})"
@@ -52,16 +54,24 @@ def encode(value: Any, *, or_text: bool = False) -> bytes:
 
 
 def decode(message: bytes) -> Any:
-    reader = _Reader(message)
     try:
-        value = reader.read(0)
+        (value,), end = _Reader(message).read(0, 1, 0)
     except (IndexError, struct.error):
         raise Malformed("it is cut short") from None
     except (TypeError, ValueError, OverflowError) as error:
         raise Malformed(f"it holds an invalid value ({type(error).__name__})") from None
-    if reader.position != len(message):
+    if end != len(message):
         raise Malformed("it does not end where its value does")
     return value
+
+
+def reuse_large_blocks() -> None:
+    """Once glibc has freed a block this large, it keeps smaller ones for the next allocation.
+
+    Until then it gives each step's images back to the kernel, and the page faults that follow
+    take many times as long as the copying.
+    """
+    bytes(16 << 20)
 
 
 def text_of(value: Any) -> str:
@@ -99,7 +109,7 @@ class _Writer:
         self.parts.append(_FLOAT.pack(b"f", value))
 
     def complex(self, value: Any) -> None:
-        self.parts.append(_COMPLEX.pack(b"c", value.real, value.imag))
+        self._sized(b"c", struct.pack("<dd", value.real, value.imag))
 
     def text(self, value: str) -> None:
         self._sized(b"s", str.encode(value, "utf-8", "surrogatepass"))
@@ -116,7 +126,10 @@ class _Writer:
     def array(self, value: Any, tag: bytes = b"a") -> None:
         header = _array_header(tag, value.dtype, value.shape)
         if header:
-            self.parts += (header, value.tobytes())
+            needs_no_copy = (
+                value.nbytes > 4096 and value.flags.c_contiguous and value.dtype.kind in "uif"
+            )
+            self.parts += (header, value.data if needs_no_copy else value.tobytes())
         elif value.dtype.kind in "OT":  # Objects, and NumPy 2's strings.
             self._container(b"l", value, value.tolist() if value.ndim else [value.item()])
         else:
@@ -142,7 +155,7 @@ class _Writer:
     def _container(self, tag: bytes, value: Any, items: Collection[Any]) -> None:
         parents = self._open
         # Half the depth is left for the message that an `Encoded` value is put in.
-        if parents and (len(parents) >= MOST_DEPTH // 2 or any(p is value for p in parents)):
+        if len(parents) >= MOST_DEPTH // 2 or any(map(is_, parents, repeat(value))):
             self.other(value)
             return
         self.parts.append(_COUNT.pack(tag, len(items)))
@@ -158,7 +171,7 @@ def _collection(tag: bytes) -> Callable[[_Writer, Any], None]:
 
 def _mapping(tag: bytes) -> Callable[[_Writer, Any], None]:
     def write(writer: _Writer, value: Any) -> None:
-        writer._container(tag, value, [part for pair in value.items() for part in pair])
+        writer._container(tag, value, [*chain(*value.items())])
 
     return write
 
@@ -175,7 +188,7 @@ _WRITERS: list[tuple[Any, Callable[[_Writer, Any], None]]] = [
     (tuple, _collection(b"t")),
     ((list, deque), _collection(b"l")),
     (set, _collection(b"e")),
-    (frozenset, _collection(b"z")),
+    (frozenset, _collection(b"t")),  # Sets within sets can be chosen to take hours to compare.
     (OrderedDict, _mapping(b"o")),
     (Mapping, _mapping(b"d")),
 ]
@@ -201,57 +214,56 @@ def _array_header(tag: bytes, dtype: Any, shape: tuple[int, ...]) -> bytes | Non
 
 class _Reader:
     def __init__(self, message: bytes) -> None:
-        self.position = 0
         self._message = message
         self._values_left = MOST_VALUES
 
-    def read(self, depth: int) -> Any:
-        message, start = self._message, self.position
-        tag = message[start]
-        if tag in _CONSTANTS:
-            self.position = start + 1
-            return _CONSTANTS[tag]
-        if number := _NUMBERS.get(tag):
-            self.position = start + number.size
-            parts = number.unpack_from(message, start)
-            return complex(*parts[1:]) if number is _COMPLEX else parts[1]
-        count = _COUNT.unpack_from(message, start)[1]
-        start = self.position = start + _COUNT.size
-        if build := _CONTAINERS.get(tag):
-            self._count(count)
-            if depth >= MOST_DEPTH:
-                raise Malformed(f"it is nested more than {MOST_DEPTH} deep")
-            return build([self.read(depth + 1) for _ in range(count)])
-        content = message[start : self._advance(count)]
-        if tag in _ARRAYS:
-            return self._array(content) if _ARRAYS[tag] else self._scalar(content)
-        if tag not in _STRINGS:
-            raise Malformed("it holds a value of an unknown type")
-        return _STRINGS[tag](content)
+    def read(self, position: int, count: int, depth: int) -> tuple[list[Any], int]:
+        """`count` values, and where they end. One loop, since a call for each value is slow."""
+        self._spend(count)
+        if depth > MOST_DEPTH:
+            raise Malformed(f"it is nested more than {MOST_DEPTH} deep")
+        message = self._message
+        values: list[Any] = []
+        for _ in range(count):
+            tag = message[position]
+            if tag in _CONSTANTS:
+                values.append(_CONSTANTS[tag])
+                position += 1
+                continue
+            header = _NUMBERS.get(tag, _COUNT)
+            value = header.unpack_from(message, position)[1]
+            position += header.size
+            if tag in _CONTAINERS:
+                items, position = self.read(position, value, depth + 1) if value else ([], position)
+                value = _CONTAINERS[tag](items)
+            elif (
+                header is _COUNT
+            ):  # If the message is too short, the next read or `decode` says so.
+                content = message[position : position + value]
+                position += value
+                if tag in _STRINGS:
+                    value = _STRINGS[tag](content)
+                else:
+                    value, position = self._array(tag, content, position)
+            values.append(value)
+        return values, position
 
-    def _array(self, layout: bytes) -> Any:
+    def _array(self, tag: int, layout: bytes, start: int) -> tuple[Any, int]:
+        if tag not in b"an":
+            raise Malformed("it holds a value of an unknown type")
         dtype, shape, size = _read_layout(layout)
-        start = self.position
-        self._advance(size)
+        if start + size > len(self._message):
+            raise Malformed("it is cut short")
         if not size:  # It takes no bytes, but a loop over its other axes would take time.
-            self._count(math.prod(filter(None, shape)))
+            self._spend(math.prod(filter(None, shape)))
         array = numpy().ndarray(shape, dtype, self._message, start).copy()
         if dtype.kind == "U" and size:  # NumPy would make broken strings of these.
             code_points = array.reshape(-1).view(dtype.str[0] + "u4")
             if code_points.max() > sys.maxunicode:
                 raise Malformed("it holds an invalid character")
-        return array
+        return array[()] if tag in b"n" else array, start + size
 
-    def _scalar(self, layout: bytes) -> Any:
-        return self._array(layout)[()]
-
-    def _advance(self, size: int) -> int:
-        self.position += size
-        if self.position > len(self._message):
-            raise Malformed("it is cut short")
-        return self.position
-
-    def _count(self, values: int) -> None:
+    def _spend(self, values: int) -> None:
         self._values_left -= values
         if self._values_left < 0:
             raise Malformed(f"it holds more than {MOST_VALUES:,} values")
@@ -286,18 +298,17 @@ def _graph(items: list[Any]) -> Any:
 
 
 _CONSTANTS = {ord("N"): None, ord("T"): True, ord("F"): False}
-_NUMBERS = {ord("i"): _INT, ord("f"): _FLOAT, ord("c"): _COMPLEX}
-_ARRAYS = {ord("a"): True, ord("n"): False}  # Whether it stays an array, or is a NumPy scalar.
+_NUMBERS = {ord("i"): _INT, ord("f"): _FLOAT}
 _STRINGS: dict[int, Callable[[bytes], Any]] = {
     ord("s"): lambda content: content.decode("utf-8", "surrogatepass"),
     ord("b"): bytes,
+    ord("c"): lambda content: complex(*struct.unpack("<dd", content)),
     ord("I"): lambda content: int.from_bytes(content, "little", signed=True),
 }
 _CONTAINERS: dict[int, Callable[[list[Any]], Any]] = {
     ord("l"): lambda items: items,
     ord("t"): tuple,
     ord("e"): lambda items: set(_keys(items)),
-    ord("z"): lambda items: frozenset(_keys(items)),
     ord("d"): _dict,
     ord("o"): lambda items: OrderedDict(_dict(items)),
     ord("g"): _graph,

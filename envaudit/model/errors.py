@@ -3,7 +3,16 @@
 from envaudit.model.finding import Finding
 
 
-class EnvauditError(Exception):
+class _Reraisable(type):
+    """Gymnasium's `AsyncVectorEnv` passes on a worker's error with `raise type(error)(error)`."""
+
+    def __call__(cls, *args: object, **kwargs: object) -> object:
+        if len(args) == 1 and type(args[0]) is cls:
+            return args[0]
+        return super().__call__(*args, **kwargs)
+
+
+class EnvauditError(Exception, metaclass=_Reraisable):
     """envaudit could not do its job. `remedy` names what to do next."""
 
     exit_code = 4

@@ -128,6 +128,7 @@ class Connection:
                     ):
                         raise UsageError(f"The copies of {self.id} differ in their {name}.")
         self.ask_all(("ready",))
+        wire.reuse_large_blocks()
         log.debug("Built %d of %s in %d sandboxes", sum(self.sizes), self.id, len(self.sizes))
 
     def ask(self, request: tuple[Any, ...], read: Callable[[Any], T] = replies.anything) -> T:

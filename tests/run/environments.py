@@ -54,7 +54,7 @@ def exactly(value):
         return type(value), [(exactly(key), exactly(item)) for key, item in value.items()]
     if isinstance(value, list | tuple):
         return type(value), list(map(exactly, value))
-    return type(value), value if isinstance(value, set | frozenset) else repr(value)
+    return type(value), value if isinstance(value, set) else repr(value)
 
 
 def trajectory(env, steps=60, seed=7, **reset):

@@ -129,6 +129,21 @@ def test_async_vector_env_gets_sandboxes_of_its_own(context):
         env.reset()
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_violation_passes_through_async_vector_env(tmp_path):
+    body = """
+    def step(self, action):
+        __import__("os").system("echo")
+        return np.zeros(2, np.float32), 0, False, False, {}
+    """
+    envs = gymnasium.vector.AsyncVectorEnv([lambda: make_small(tmp_path, body)])
+    envs.reset()
+    with pytest.raises(envaudit.SandboxViolation) as caught:
+        envs.step([0])
+    envs.close(terminate=True)
+    assert caught.value.finding.capability == "process"
+
+
 def test_the_step_limit_can_be_changed():
     with make(id="Pendulum-v1", env_kwargs={"max_episode_steps": 2}) as env:
         env.reset()
