@@ -11,7 +11,7 @@ import envaudit
 torch.set_num_threads(1)  # The network is tiny, and the sandbox needs a core too.
 
 with Monitor(envaudit.make("pypi:gymnasium", "CartPole-v1")) as env:
-    PPO("MlpPolicy", env, seed=0).learn(20_000)
+    PPO("MlpPolicy", env, seed=0).learn(10_000)
     returns = env.get_episode_rewards()
 
 first, last = mean(returns[:10]), mean(returns[-10:])
