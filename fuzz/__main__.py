@@ -8,9 +8,13 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["envaudit"]):
-    from fuzz import checks, replies, trial
+    from fuzz import replies
+
+    if "replies" not in sys.argv:  # Instrumenting the scanner is slow, and no reply reaches it.
+        from fuzz import checks, trial
 
 from fixtures.pickles import hostile
+from fuzz import checks, trial
 
 LABELLED = Path(hostile.__file__).with_name("labelled")
 TARGETS = {"pickle": checks.check_against_cpython, "containers": checks.check_walk}

@@ -59,7 +59,7 @@ def check_result(result):
 
 def honest_results():
     """At least one that each reader accepts."""
-    info = {"a": 1, "b": {"c": np.ones(2), "d": np.float32(1)}, "e": [b"x", {1j}, 2**70, None]}
+    info = {"a": 1, "b": {"c": np.ones(2), "d": np.float32(1)}, "e": [b"x", {1.5}, 2**70, None]}
     boxes = np.zeros((1, 2), np.float32)
     nested = {"a": boxes, "b": (np.zeros(1, np.int64), ("ab",))}
     for space in SPACES:

@@ -54,8 +54,6 @@ class Served:
     """An environment of any framework, with what they all share."""
 
     kind: str
-    env: Any
-    render_mode: str | None
 
     def __init__(self, env: Any, render_mode: str | None) -> None:
         self.env, self.render_mode = env, render_mode
@@ -150,13 +148,8 @@ class SingleAgent(Served):
     def reset(self, seed: int | None, options: Any) -> tuple[Any, dict[Any, Any]]:
         result = self.start(seed, options)
         self._steps = 0
-        if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict):
-            return result
-        if (
-            inherits(self.env, "gymnasium", "Env")
-            and isinstance(result, tuple)
-            and len(result) == 2
-        ):
+        is_pair = isinstance(result, tuple) and len(result) == 2
+        if is_pair and (isinstance(result[1], dict) or inherits(self.env, "gymnasium", "Env")):
             return result[0], _as_info(result[1])
         return result, {}  # The old API has no `info`.
 
@@ -228,8 +221,6 @@ class Parallel(TurnBased):
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
-        if len(result) == 4:  # Before PettingZoo 1.21.
-            result = (*result[:3], dict.fromkeys(result[2], False), result[3])
         return (list(self.env.agents), *result)
 
 

@@ -108,9 +108,6 @@ class _Writer:
     def real(self, value: Any) -> None:
         self.parts.append(_FLOAT.pack(b"f", value))
 
-    def complex(self, value: Any) -> None:
-        self._sized(b"c", struct.pack("<dd", value.real, value.imag))
-
     def text(self, value: str) -> None:
         self._sized(b"s", str.encode(value, "utf-8", "surrogatepass"))
 
@@ -181,7 +178,6 @@ _WRITERS: list[tuple[Any, Callable[[_Writer, Any], None]]] = [
     ((type(None), bool), _Writer.constant),
     (numbers.Integral, _Writer.integer),
     (numbers.Real, _Writer.real),
-    (complex, _Writer.complex),
     (str, _Writer.text),
     (Encoded, _Writer.encoded),
     ((bytes, bytearray), _Writer.binary),
@@ -302,11 +298,10 @@ _NUMBERS = {ord("i"): _INT, ord("f"): _FLOAT}
 _STRINGS: dict[int, Callable[[bytes], Any]] = {
     ord("s"): lambda content: content.decode("utf-8", "surrogatepass"),
     ord("b"): bytes,
-    ord("c"): lambda content: complex(*struct.unpack("<dd", content)),
     ord("I"): lambda content: int.from_bytes(content, "little", signed=True),
 }
 _CONTAINERS: dict[int, Callable[[list[Any]], Any]] = {
-    ord("l"): lambda items: items,
+    ord("l"): list,
     ord("t"): tuple,
     ord("e"): lambda items: set(_keys(items)),
     ord("d"): _dict,

@@ -70,11 +70,9 @@ class Connection:
             python=Path(recipe.python) if recipe.python else None,
             allowed_hosts=recipe.allowed_hosts,
         )
-        keys = [Path(key) for key in recipe.keys]
+        policy, keys = recipe.policy, [Path(key) for key in recipe.keys]
         prepared = self._cleanup.enter_context(
-            prepare(
-                recipe.target, request=request, policy=recipe.policy, store=recipe.store, keys=keys
-            )
+            prepare(recipe.target, request=request, policy=policy, store=recipe.store, keys=keys)
         )
         subject = prepared.plan.snapshot.subject
         if recipe.sha256 not in (None, subject.sha256):
@@ -90,44 +88,37 @@ class Connection:
 
     def _find(self) -> None:
         recipe, limits = self.recipe, self.recipe.policy.trial
-        self.ask_all(("install",), seconds=limits.install_seconds)
+        self._ask_all(("install",), limits.install_seconds)
         request = ("find", recipe.render_mode, recipe.max_episode_steps)
-        ids, failure = self.ask_all(request, replies.choices, limits.import_seconds)[0]
+        ids, failure = self._ask_all(request, limits.import_seconds, replies.choices)
         if len(ids) == 1:
             self.id = recipe.id or inert(ids[0], 200)
         elif ids:
             listed = ", ".join(inert(id, 200) for id in ids[:LISTED_IDS])
-            more = f" and {len(ids) - LISTED_IDS} more" if len(ids) > LISTED_IDS else ""
+            listed += ", ..." * (len(ids) > LISTED_IDS)
             raise UsageError(
-                f"The submission has {len(ids)} environments: {listed}{more}.", "Give one as `id`."
+                f"The submission has {len(ids)} environments: {listed}.", "Give an `id`."
             )
         elif failure:
             last_line = failure.strip().rpartition("\n")[2]
             raise replies.raised(last_line.partition(":")[0], last_line.partition(": ")[2], failure)
         else:
-            raise UsageError(
-                "No environment was found in the submission.", "Give `id` as `module:callable`."
-            )
+            raise UsageError("No environment was found.", "Give `id` as `module:callable`.")
 
     def _build(self) -> None:
         """One at a time in each sandbox, since each has `call_seconds` to be built in."""
+        request, first = ("build", self.recipe.env_kwargs), None
         for built in range(max(self.sizes)):
-            request = ("build", self.recipe.env_kwargs)
             requests = [request if size > built else None for size in self.sizes]
-            descriptions = self.ask_each(requests, replies.description)
-            if not built:
-                self.description = descriptions[0]
-            for description in descriptions:
+            for description in self.ask_each(requests, replies.description):
                 if description["kind"] == "unsupported":
                     raise _unsupported(self.id, description["framework"])
-                for name in ("observation_space", "action_space"):
-                    first = self.description["attributes"].get(name)
-                    if (
-                        description is not self.description
-                        and description["attributes"].get(name) != first
-                    ):
-                        raise UsageError(f"The copies of {self.id} differ in their {name}.")
-        self.ask_all(("ready",))
+                spaces = [*map(description["attributes"].get, replies.SPACE_NAMES)]
+                if first is None:
+                    self.description, first = description, spaces
+                elif spaces != first:
+                    raise UsageError(f"The copies of {self.id} differ in their spaces.")
+        self._ask_all(("ready",), self._seconds)
         wire.reuse_large_blocks()
         log.debug("Built %d of %s in %d sandboxes", sum(self.sizes), self.id, len(self.sizes))
 
@@ -165,13 +156,8 @@ class Connection:
         except BaseException as error:  # Ctrl-C too: a reply that is left unread would be misread.
             raise self._end(error) from None
 
-    def ask_all(
-        self,
-        request: tuple[Any, ...],
-        read: Callable[[Any], T] = replies.anything,
-        seconds: float | None = None,
-    ) -> list[T]:
-        return self.ask_each([request] * len(self.shares), read, seconds)
+    def _ask_all(self, request: Any, seconds: float, read: Any = replies.anything) -> Any:
+        return self.ask_each([request] * len(self.shares), read, seconds)[0]
 
     def read(self, read: Callable[..., T], *results: Any) -> T:
         """Check results that have already arrived."""
@@ -182,15 +168,14 @@ class Connection:
 
     def close(self) -> None:
         """Raises a violation that no call has raised yet. It may be called again."""
-        if self._ended or self._pid != os.getpid():
-            self._ended = self._ended or _closed()
-            return
+        is_live = not self._ended and self._pid == os.getpid()
         try:
-            self.ask_each([("each", "close", [()] * size) for size in self.sizes])
+            if is_live:
+                self.ask_each([("each", "close", [()] * size) for size in self.sizes])
         finally:
-            self._ended = self._ended or _closed()
-            self._finalizer.detach()
-            self._cleanup.close()
+            self._ended = self._ended or UsageError("The environment is closed.", "Make it again.")
+            if is_live:
+                self._cleanup.close()
 
     def _revive(self) -> None:
         """A forked process must not share its parent's pipes, so it gets sandboxes of its own."""
@@ -220,10 +205,6 @@ def _abandon(cleanup: ExitStack, owner: int) -> None:
         cleanup.close()
 
 
-def _closed() -> UsageError:
-    return UsageError("The environment is closed.", "Make it again.")
-
-
 def _encode(request: tuple[Any, ...]) -> bytes:
     try:
         return wire.encode(request)
@@ -233,14 +214,9 @@ def _encode(request: tuple[Any, ...]) -> bytes:
 
 
 def _unsupported(id: str, framework: str | None) -> UsageError:
-    if framework is None:
-        what = "gives no environment"
-    elif framework == "vector":
-        what = "is a vector environment already"
-    else:
-        what = f"is an environment for {inert(framework, 40)}"
+    what = f"a {inert(framework, 40)} environment" if framework else "no environment"
     return UsageError(
-        f"{id} {what}.",
+        f"{id} gives {what}.",
         "`make` takes one Gymnasium, Gym or PettingZoo environment. `envaudit run` runs any "
         "other code in the sandbox.",
     )

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
@@ -28,7 +29,7 @@ class SandboxedEnv(RemoteAttributes, gymnasium.Env[Any, Any]):
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
         self.spec = _spec_of(connection)
-        self._generator: np.random.Generator | None = None
+        self._generator = np.random.default_rng()
         # While the host may be drawing from `_generator`: the state that the guest's is in.
         self._lent_state: Any = None
 
@@ -42,21 +43,17 @@ class SandboxedEnv(RemoteAttributes, gymnasium.Env[Any, Any]):
         return self._ask(replies.step, "step", action)
 
     def _ask(self, read: Any, *request: Any) -> Any:
-        if self._lent_state is not None and self._generator is not None:
+        if self._lent_state is not None:
             before, state = self._lent_state, self._generator.bit_generator.state
             self._lent_state = None
-            if state != before and state["bit_generator"] == "PCG64":
+            if state != before:
                 self._connection.ask(("one", "set_random_state", state))
         return self._connection.ask(("one", *request), read)
 
     @property
     def _np_random(self) -> np.random.Generator:
         """Wrappers draw from the environment's own generator, so its state goes out and back."""
-        if self._generator is None:
-            self._generator = np.random.default_rng()
         if self._lent_state is None and (state := self._ask(replies.random_state, "random_state")):
-            if not isinstance(self._generator.bit_generator, np.random.PCG64):
-                self._generator = np.random.default_rng()
             self._generator.bit_generator.state = self._lent_state = state
         return self._generator
 
@@ -69,13 +66,10 @@ class SandboxedEnv(RemoteAttributes, gymnasium.Env[Any, Any]):
 
     @property
     def np_random_seed(self) -> int:
-        if self._np_random_seed is None:
-            try:
-                seed = self._get("np_random_seed")
-            except AttributeError:
-                seed = None
-            return seed if isinstance(seed, int) else -1
-        return self._np_random_seed
+        seed = self._np_random_seed
+        with suppress(AttributeError):  # Gym has no such attribute.
+            seed = self._get("np_random_seed") if seed is None else seed
+        return seed if isinstance(seed, int) else -1
 
     def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
         if self._is_local(name):

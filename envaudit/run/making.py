@@ -34,10 +34,8 @@ def make(recipe: Recipe) -> Any:
 
 
 def make_vec(recipe: Recipe, num_envs: int, sandboxes: int | None, autoreset_mode: Any) -> Any:
-    for name, count in (
-        ("num_envs", num_envs),
-        ("sandboxes", 1 if sandboxes is None else sandboxes),
-    ):
+    counts = {"num_envs": num_envs, "sandboxes": 1 if sandboxes is None else sandboxes}
+    for name, count in counts.items():
         if not isinstance(count, int) or count < 1:
             raise UsageError(f"`{name}` must be a whole number, 1 or more, not {count!r}.")
     _check(recipe)

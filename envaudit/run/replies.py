@@ -17,6 +17,7 @@ from envaudit.model.limits import MIB
 from envaudit.render.text import inert
 from envaudit.run.spaces import Space, build_space, join_batches
 
+SPACE_NAMES = ("observation_space", "action_space")
 TRACEBACK_LINES = 200
 MOST_INFO_BYTES = 512 * MIB  # Of one call's `info`, once each value has room for every environment.
 BYTES_PER_INFO_KEY = 1024
@@ -74,7 +75,7 @@ def description(result: Any) -> dict[str, Any]:
             attributes: dict[str, Any] = {"metadata": metadata, "render_mode": mode}
             if kind != "gymnasium":
                 return {"kind": kind, "attributes": attributes}
-            for name in ("observation_space", "action_space"):
+            for name in SPACE_NAMES:
                 attributes[name] = build_space(result.get(name))
             return {"kind": kind, "attributes": attributes, "spec": _spec(result.get("spec"))}
     raise Malformed("it does not describe an environment")

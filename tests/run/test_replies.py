@@ -25,7 +25,7 @@ TEXT = st.text(st.characters(exclude_categories=()))
 KEYS = st.none() | st.booleans() | st.integers() | TEXT | st.binary()
 SCALARS = npst.scalar_dtypes().flatmap(npst.from_dtype)
 VALUES = st.recursive(
-    KEYS | st.floats() | st.complex_numbers() | ARRAYS | SCALARS | st.sets(KEYS),
+    KEYS | st.floats() | ARRAYS | SCALARS | st.sets(KEYS),
     lambda values: (
         st.lists(values)
         | st.lists(values).map(tuple)
