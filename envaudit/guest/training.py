@@ -74,7 +74,7 @@ class Served:
         given = {} if options is None else {"options": options}
         if seed is not None and accepts(self.env.reset, "seed") and self._takes_seed():
             given["seed"] = seed
-        elif seed is not None and hasattr(self.env, "seed"):
+        elif seed is not None and callable(getattr(self.env, "seed", None)):
             with suppress(NotImplementedError):
                 self.env.seed(seed)
         return awaited(self.env.reset(**given))
