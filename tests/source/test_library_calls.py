@@ -54,6 +54,7 @@ FOUND = {
         "import tornado.process\ntornado.process.Subprocess(['echo'])",
     ],
     "network": [
+        "import fsspec\nfsspec.filesystem('ftp', host='a.invalid')",
         "import trio\ntrio.open_tcp_stream('127.0.0.1', 9)",
         "import asyncio\nasyncio.get_running_loop().getaddrinfo('a.invalid', 9)",
         "import sqlalchemy\nsqlalchemy.create_engine(self.url)",
