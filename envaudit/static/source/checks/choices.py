@@ -121,7 +121,7 @@ def check_variables_shown(context: Context) -> None:
         for call in module.facts.calls
         if f.last_name(call.function) in _OUTPUTS
     ]
-    for unit in _answering_the_agent(context) if takers else ():
+    for unit in dict.fromkeys(_answering_the_agent(context)) if takers else ():
         if program.top_package(unit.module) in packages:
             span = f.SourceRange(unit.scope.line, unit.scope.line, 0)
             outputs.append((unit, span, tuple(unit.scope.returns), f"result of `{unit.name}`"))

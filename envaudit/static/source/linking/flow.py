@@ -582,7 +582,8 @@ class EnvironmentSearch(ChoiceSearch):
             value = f.Item(call.function.owner, next(iter(call.arguments), None))
         if type(value) is f.Item and type(value.key) is not int:
             # One entry of a copy is any of them if the agent picks it.
-            if last_name(value.owner) != "environ" and self._flow.choices([Site(unit, value.key)]):
+            is_copy = last_name(value.owner) != "environ" and not isinstance(value.key, str)
+            if is_copy and self._flow.choices([Site(unit, value.key)]):
                 self._follow([value.owner])
         elif not (type(value) is f.Each and _is_filtered(unit, value)):
             super()._visit(unit, value)
