@@ -21,6 +21,7 @@ from .hints import Hints
 from .importing import extend_path
 from .processes import run_in_fork, wind_down
 from .random_source import RandomSource
+from .refusals import Stepper
 from .scenario import Pickle, TrialInput
 
 # Exit codes by which a fork tells its parent what happened. The host reads the messages instead.
@@ -207,6 +208,7 @@ class Trial:
 
     def _play(self, environment: Environment) -> None:
         source = RandomSource(environment, self.scenario["marker"])
+        stepper = Stepper(environment, self.origins)
         begin("reset")
         self.coverage.watch()
         source.start_episode()
@@ -215,7 +217,7 @@ class Trial:
         deadline = time.monotonic() + self.scenario["step_budget_seconds"]
         for step in range(1, steps + 1):
             begin("step")
-            ended = environment.step(source.next_action()).ended
+            ended = stepper.step(source.next_action).ended
             if step == steps or time.monotonic() > deadline:
                 break
             if ended:

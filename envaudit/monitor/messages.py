@@ -68,7 +68,7 @@ class Reaped(_Message, frozen=True, tag="reaped"):
 class Failed(_Message, frozen=True, tag="failed"):
     """Something went wrong, and the work goes on."""
 
-    subject: Literal["build", "import", "load", "render", "close"]
+    subject: Literal["build", "import", "load", "action", "render", "close"]
     problem: GuestException
     name: str = ""
 

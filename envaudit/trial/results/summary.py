@@ -27,6 +27,11 @@ from envaudit.trial.results.environments import failure_of
 
 MOST_TIMELINE_ENTRIES = 2000
 MOST_NOTES_OF_A_KIND = 5
+_WENT_ON_AFTER = {
+    "render": "render() failed for",
+    "close": "close() failed for",
+    "action": "Other actions were tried when one was refused by",
+}
 _DEFINITION = re.compile(rb"^[ \t]*(?:async[ \t]+)?def[ \t]", re.MULTILINE)
 
 
@@ -160,11 +165,11 @@ def _pickles(plan: Plan, monitor: Monitor) -> Iterator[PickleLoad]:
 def _failed_calls(monitor: Monitor) -> list[str]:
     by_cause: dict[tuple[str, str], list[str | None]] = {}
     for environment, failed in monitor.guest.failures:
-        if failed.subject in ("render", "close"):
+        if failed.subject in _WENT_ON_AFTER:
             cause = monitor.identity.neutral(describe(failed.problem))
             by_cause.setdefault((failed.subject, cause), []).append(environment)
     return [
-        f"{call}() failed for {ids[0]}{f' and {len(ids) - 1} more' if ids[1:] else ''}: {cause}"
+        f"{_WENT_ON_AFTER[call]} {ids[0]}{f' and {len(ids) - 1} more' if ids[1:] else ''}: {cause}"
         for (call, cause), ids in by_cause.items()
     ][:MOST_NOTES_OF_A_KIND]
 
