@@ -5,7 +5,7 @@ import pytest
 from tests.support import write_files
 from tests.trial.support import gap_kinds, statuses, vet
 
-pytestmark = pytest.mark.sandbox
+pytestmark = pytest.mark.gvisor
 
 GAME = """\
 import random
