@@ -1,6 +1,7 @@
 """What the host tells each task. These cross as JSON, and mypy checks both sides against them.
 
 Paths are the sandbox's. An `id` is the name under which the guest reports on something.
+The source's constants are not sent: in the guest, `conditions.Source().constants(path)` reads them.
 """
 
 from __future__ import annotations
