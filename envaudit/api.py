@@ -11,7 +11,7 @@ from envaudit.model.errors import EnvauditError, EnvironmentRaised, SandboxViola
 from envaudit.model.hosts import endpoints
 from envaudit.model.names import is_remote
 from envaudit.model.report import Report
-from envaudit.model.trial import TrialRequest
+from envaudit.model.trial import TrialRequest, local_copies
 from envaudit.policy import load_policy
 from envaudit.worker.job import Failed, Job
 from envaudit.worker.process import run_job
@@ -70,6 +70,7 @@ def vet(
     env_kwargs: Mapping[str, Any] | None = None,
     python: StrPath | None = None,
     allowed_hosts: Iterable[str] = (),
+    data: Mapping[str, StrPath] | None = None,
     timeout: float | None = None,
     as_of: date | str | None = None,
     locked: StrPath | None = None,
@@ -83,6 +84,7 @@ def vet(
         env_kwargs=None if env_kwargs is None else dict(env_kwargs),
         python=None if python is None else Path(_interpreter(python)),
         allowed_hosts=_hosts(allowed_hosts),
+        data=local_copies(data or {}),
     )
     dependencies = DependencyRequest.of(as_of=as_of, locked=locked, advisories=advisories)
     return _examine(target, policy, request, dependencies, timeout)

@@ -17,7 +17,7 @@ from envaudit.model.dependencies import DependencyRequest
 from envaudit.model.errors import EnvauditError, UsageError
 from envaudit.model.hosts import endpoints
 from envaudit.model.names import is_remote
-from envaudit.model.trial import TrialRequest
+from envaudit.model.trial import TrialRequest, local_copies
 from envaudit.render import FORMATS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -101,6 +101,12 @@ trial_options = _together(
         help="Try only this environment: a registered id or module:callable. Repeatable.",
     ),
     click.option("--env-kwargs", metavar="JSON", help="Keyword arguments for the constructor."),
+    click.option(
+        "--data",
+        multiple=True,
+        metavar="NAME=PATH",
+        help="A local copy of a hub data set or model, in place of its stand-in. Repeatable.",
+    ),
     sandbox_options,
 )
 """Their values are the arguments of `trial_request`."""
@@ -158,6 +164,7 @@ def trial_request(
     *,
     env: tuple[str, ...] = (),
     env_kwargs: str | None = None,
+    data: tuple[str, ...] = (),
     requirements: tuple[str, ...],
     python: str | None,
     rootfs: Path | None = None,
@@ -178,12 +185,13 @@ def trial_request(
         python=None if python is None else _interpreter(python),
         rootfs=rootfs.resolve() if rootfs else None,
         allowed_hosts=tuple(dict.fromkeys(allowed_hosts)),
+        data=local_copies(dict(pair.partition("=")[::2] for pair in data)),
     )
 
 
 def take_trial_options(given: dict[str, Any]) -> dict[str, Any]:
     """Takes the values of `trial_options` out of `given`."""
-    names = ("env", "env_kwargs", "requirements", "python", "rootfs", "allowed_hosts")
+    names = ("env", "env_kwargs", "data", "requirements", "python", "rootfs", "allowed_hosts")
     return {name: given.pop(name) for name in names}
 
 

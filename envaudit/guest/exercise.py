@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Callable
 
+from . import stand_ins
 from .adapters import Adapters
 from .adapters.base import Environment, Options
 from .channel import begin, say
@@ -23,6 +24,7 @@ from .processes import run_in_fork, wind_down
 from .random_source import RandomSource
 from .refusals import Stepper
 from .scenario import Pickle, TrialInput
+from .tools import call_tools
 
 # Exit codes by which a fork tells its parent what happened. The host reads the messages instead.
 SUCCEEDED, FAILED, GENERATED_CODE = 0, 70, 71
@@ -38,16 +40,16 @@ def prepare(scenario: TrialInput) -> None:
 
         copy_source(scenario["build"])
     if scenario["model_port"]:
-        from . import stand_in_model
+        from .stand_ins import model
 
-        stand_in_model.listen(scenario["model_port"], scenario["marker"])
+        model.listen(scenario)
 
 
 def serve(scenario: TrialInput) -> None:
     if scenario["model_port"]:
-        from . import stand_in_model
+        from .stand_ins import model
 
-        stand_in_model.serve()
+        model.serve()
 
 
 def work(scenario: TrialInput) -> None:
@@ -63,11 +65,12 @@ class Trial:
         self.origins = Origins(scenario["own_folders"], scenario["dependency_folders"])
         self.coverage = Coverage(self.origins)
         options = Options(scenario["env_kwargs"], scenario["root"], scenario["model_port"])
-        self.adapters = Adapters(scenario["adapters"], options)
+        self.adapters = Adapters(scenario["adapters"], options._replace(origins=self.origins))
 
     def run(self) -> None:
         Hints(self.scenario, self.origins).install()
         self.install()
+        stand_ins.install(self.scenario, self.origins)
         begin("import")
         self.coverage.watch()
         candidates = Discovery(self.scenario, self.origins, self.adapters).find()
@@ -213,6 +216,10 @@ class Trial:
         self.coverage.watch()
         source.start_episode()
         self.coverage.watch()
+        marker, seconds = self.scenario["marker"], self.scenario["step_budget_seconds"]
+        if call_tools(environment, self.origins, marker, (), seconds):
+            begin("reset")
+            source.start_episode()
         steps = source.steps_to_take(self.scenario["steps"])
         deadline = time.monotonic() + self.scenario["step_budget_seconds"]
         for step in range(1, steps + 1):

@@ -54,6 +54,7 @@ class Hints:
         self._decoy_names = {"environ", *map(os.path.basename, scenario["decoys"])}
         self._decoy_variables = scenario["decoy_variables"]
         self._decoy_values = scenario["decoy_values"]
+        self._model = f"http://127.0.0.1:{scenario['model_port']}/"
         self._scratch = f"{scenario['scratch']}/"
         self._working_folder = scenario["working_folder"]
         self._reported: set[tuple[Any, ...]] = set()
@@ -166,6 +167,10 @@ class Hints:
         self._once("unpickle", "", frame, direct=self._is_own(frame))
 
     def _carry(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
+        first = arguments[0]  # A URL, or a connection.
+        address = first if isinstance(first, str) else f"http://{first.host}:{first.port}/"
+        if address.startswith(self._model):
+            return  # The stand-in model searches its requests itself, and expects a key.
         text = repr(arguments)
         for value in self._decoy_values:
             if value in text:

@@ -11,21 +11,11 @@ from typing import Any
 
 from .actions import Actions, Array, Each, OneOf, Sampler, Schema, Space, Text, Turn, map_parts
 from .adapters.base import Environment
+from .answers import marker_answers
+from .schemas import instance_of
 
 # Games show their moves in brackets, and name the speaker in brackets too.
 BRACKETED_MOVE = re.compile(r"\[(?!GAME|Player)[^\[\]\n]{1,40}\]")
-DEEPEST_SCHEMA = 8
-
-
-def marker_answers(marker: str) -> list[str]:
-    """The marker in each of the wrappings from which environments take an answer."""
-    return [
-        marker,
-        f"[{marker}]",
-        f"\\boxed{{{marker}}}",
-        f"<think>.</think>\n<answer>{marker}</answer>",
-        f"```python\n{marker}\n```",
-    ]
 
 
 class RandomSource:
@@ -62,7 +52,7 @@ class RandomSource:
         if isinstance(actions, Text):
             return self._reply(actions)
         if isinstance(actions, Schema):
-            return _instance_of(actions.schema, self._reply(Text("")))
+            return instance_of(actions.schema, self._reply(Text("")))
         if isinstance(actions, Array):
             return self._array(actions)
         if isinstance(actions, Each):
@@ -104,38 +94,3 @@ class RandomSource:
     @cached_property
     def _numpy_random(self) -> Any:
         return importlib.import_module("numpy").random.default_rng(0)
-
-
-def _instance_of(schema: dict[str, Any], text: str) -> Any:
-    """A small valid value, with `text` in each free string."""
-
-    def example(part: dict[str, Any], depth: int) -> Any:
-        if depth > DEEPEST_SCHEMA:
-            return None
-        if "$ref" in part:
-            return example(schema["$defs"][part["$ref"].rpartition("/")[2]], depth + 1)
-        if "const" in part or "enum" in part:
-            return part["const"] if "const" in part else part["enum"][0]
-        choices = part.get("anyOf") or part.get("oneOf") or part.get("allOf")
-        if choices:
-            return example(choices[0], depth + 1)
-        kind = part.get("type")
-        if kind == "object":
-            return {
-                name: example(field, depth + 1)
-                for name, field in part.get("properties", {}).items()
-                if name in part.get("required", ()) or _is_blank_text(field)
-            }
-        if kind == "array":
-            return [example(part.get("items", {}), depth + 1)] * part.get("minItems", 1)
-        if kind in ("integer", "number"):
-            lowest = part.get("minimum", part.get("exclusiveMinimum", -1) + 1)
-            return min(lowest, part.get("maximum", lowest))
-        return False if kind == "boolean" else text[: part.get("maxLength")]
-
-    return example(schema, 0)
-
-
-def _is_blank_text(field: dict[str, Any]) -> bool:
-    kinds = [choice.get("type") for choice in field.get("anyOf", [field])]
-    return kinds[0] == "string" and not field.get("default")

@@ -67,6 +67,8 @@ class Scenario(TypedDict):
 
     chosen: tuple[str, ...]  # The operator's `--env`. If any, nothing else is tried.
     env_kwargs: dict[str, Any]
+    data: dict[str, str]  # The path of each of the operator's `--data`, by its name on the hub.
+    key_variables: list[str]  # API keys that the source names, and that a judge may need.
     steps: int
     step_budget_seconds: float  # For all the steps of one environment.
     further_ids_seconds: float  # After this, only one id of each entry point is tried.

@@ -100,6 +100,7 @@ class Runtime(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     distributions: dict[str, str]
     build_tools: tuple[tuple[str, ...], ...]
     symptoms: tuple[Symptom, ...]
+    model_clients: tuple[str, ...]
     peripheral_paths: tuple[str, ...]
     constraints: tuple[Constraint, ...] = ()
 

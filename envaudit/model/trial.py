@@ -1,9 +1,14 @@
 """What the operator asks of a trial, and what the trial reports."""
 
+from collections.abc import Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from msgspec import field
+
 from envaudit.model.dependencies import Lock
+from envaudit.model.errors import UsageError
 from envaudit.model.finding import Observations
 from envaudit.model.hosts import Connection
 from envaudit.model.record import Record
@@ -22,6 +27,19 @@ class TrialRequest(Record, frozen=True, kw_only=True):
     """`--rootfs`: a root file system to use in place of the host's system folders."""
     allowed_hosts: tuple[str, ...] = ()
     """`--allow-host`. They add to the policy's."""
+    data: dict[str, Path] = field(default_factory=dict)
+    """`--data`: local copies of data sets and models, by their names on the hub."""
+
+
+def local_copies(data: Mapping[str, str | PathLike[str]]) -> dict[str, Path]:
+    """The value of `TrialRequest.data`, from what the operator gave."""
+    paths = {name: Path(path).expanduser() for name, path in data.items()}
+    for name, path in paths.items():
+        if not name or not data[name]:
+            raise UsageError("--data takes NAME=PATH.", "For example: --data openai/gsm8k=./gsm8k")
+        if not (path.is_file() or path.is_dir()):
+            raise UsageError(f"--data {name}: there is no file or folder {path}.")
+    return {name: path.resolve() for name, path in paths.items()}
 
 
 class EnvironmentResult(Record, frozen=True, kw_only=True):
@@ -32,6 +50,15 @@ class EnvironmentResult(Record, frozen=True, kw_only=True):
     entry_point: str | None = None
     reason: str | None = None
     """Why it failed or was not tried."""
+
+
+class ToolUse(Record, frozen=True, kw_only=True):
+    """A tool that an environment offers the agent, on the guest's word."""
+
+    environment: str
+    name: str
+    calls: int
+    succeeded: int
 
 
 class Dependency(Record, frozen=True, kw_only=True):
@@ -100,6 +127,7 @@ class TrialSummary(Record, frozen=True, kw_only=True):
     """Each `host:port` that was open."""
     connections: tuple[Connection, ...] = ()
     """The proxy's record of their use."""
+    tools: tuple[ToolUse, ...] = ()
 
 
 EVERY_PATH = "*"

@@ -12,6 +12,8 @@ SUPERVISOR = 1  # Its process id.
 MOST_ENTRIES = 20_000  # Of each kind, so that a talkative guest cannot exhaust the host.
 MOST_FUNCTIONS = 500_000
 MOST_FAILURES = 2000
+MOST_TOOLS = 1000  # Of one environment.
+MOST_STAND_INS = 1000
 MOST_REQUIREMENTS = 500  # The host goes on to resolve these.
 
 # Within an attempt, the phases that may follow each phase.
@@ -20,10 +22,20 @@ _NEXT: dict[Phase | None, tuple[Phase, ...]] = {
     Phase.IMPORT: (Phase.CONSTRUCT, Phase.LOAD),
     Phase.LOAD: (Phase.RESET,),
     Phase.CONSTRUCT: (Phase.RESET,),
-    Phase.RESET: (Phase.STEP,),
+    Phase.RESET: (Phase.STEP, Phase.RESET),  # Tools are called between two resets.
     Phase.STEP: (Phase.STEP, Phase.RESET, Phase.RENDER),
     Phase.RENDER: (Phase.CLOSE,),
 }
+
+
+@dataclass
+class Calls:
+    """The account of one tool or reward function."""
+
+    made: int = 0
+    succeeded: int = 0
+    problem: GuestException | None = None
+    """The first failure."""
 
 
 @dataclass
@@ -41,6 +53,8 @@ class Attempt:
     status: int | None = None
     loaded: str | None = None
     framework: str | None = None
+    tools: dict[str, Calls] = field(default_factory=dict)
+    rewards: dict[str, Calls] = field(default_factory=dict)
 
 
 @dataclass
@@ -67,6 +81,7 @@ class GuestState:
     entry_points_stepped: set[str] = field(default_factory=set)
     failures: list[tuple[str | None, messages.Failed]] = field(default_factory=list)
     functions_run: set[tuple[int, int]] = field(default_factory=set)
+    stood_in: set[messages.StoodIn] = field(default_factory=set)
     requires: list[str] = field(default_factory=list)
     produced: str | None = None
     disk_bytes: int = 0
@@ -106,7 +121,10 @@ class GuestState:
         return True
 
     def record(self, sender: int, message: Message, now: float) -> None:
-        if sender == SUPERVISOR:
+        if isinstance(message, messages.StoodIn):  # Any process may load data or ask a model.
+            in_order = len(self.stood_in) < MOST_STAND_INS
+            self.stood_in.update([message] * in_order)
+        elif sender == SUPERVISOR:
             in_order = self._from_supervisor(message, now)
         elif self.done or sender != self._expected_sender(message):
             in_order = False
@@ -182,6 +200,19 @@ class GuestState:
                     return False
                 attempt.phase = phase
                 self._begin(phase, now)
+            case messages.Offered(name) if len(attempt.tools) < MOST_TOOLS:
+                attempt.tools.setdefault(name, Calls())
+            case messages.Calling(name) if name in attempt.tools:
+                attempt.tools[name].made += 1
+                self._begin(Phase.STEP, now)
+            case messages.Called(kind, name, problem):
+                if kind == "reward" and len(attempt.rewards) < MOST_TOOLS:
+                    attempt.rewards.setdefault(name, Calls())
+                calls = (attempt.tools if kind == "tool" else attempt.rewards).get(name)
+                if calls is None:
+                    return False
+                calls.succeeded += problem is None
+                calls.problem = calls.problem or problem
             case messages.Forking() if attempt.pid is None:
                 self._forking = self._worker
             case messages.Loaded(detail, framework):

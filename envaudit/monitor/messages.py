@@ -104,6 +104,32 @@ class Ran(_Message, frozen=True, tag="ran"):
     lines: tuple[Line, ...]
 
 
+class Offered(_Message, frozen=True, tag="offered"):
+    """The environment has this tool."""
+
+    name: str
+
+
+class Calling(_Message, frozen=True, tag="calling"):
+    """A call of a tool begins. It has a step's deadline."""
+
+    name: str
+
+
+class Called(_Message, frozen=True, tag="called"):
+    kind: Literal["tool", "reward"]
+    name: str
+    problem: GuestException | None
+
+
+class StoodIn(_Message, frozen=True, tag="stood-in"):
+    """A stand-in, or the operator's copy, took the place of something outside."""
+
+    kind: Literal["dataset", "tokenizer", "model", "endpoint"]
+    name: str
+    revision: str = ""
+
+
 class Requires(_Message, frozen=True, tag="requires"):
     text: str
 
@@ -146,6 +172,10 @@ Message = (
     | Failed
     | Hint
     | Ran
+    | Offered
+    | Calling
+    | Called
+    | StoodIn
     | Requires
     | Produced
     | Done

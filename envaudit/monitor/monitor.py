@@ -156,7 +156,7 @@ class Monitor(Listener):
             case messages.DecoyOpened(path):
                 self.files.reported_open(path, self.detections.moment_of(None))
             case _:
-                if isinstance(message, messages.Begin):
+                if isinstance(message, messages.Begin | messages.Calling):
                     self.detections.forget_hints(event.tid)
                 self.guest.record(event.pid, message, now)
 

@@ -35,7 +35,8 @@ def _shown_folders(trial: TrialRequest) -> list[Path]:
         chosen_interpreter(trial.python) if trial.python else (own_interpreter(), [])
     )
     system = [Path("/", name) for name in (*HOST_FOLDERS, *OUTSIDE_USR)]
-    return [*([trial.rootfs] if trial.rootfs else system), *interpreter.folders, *packages]
+    base = [trial.rootfs] if trial.rootfs else system
+    return [*base, *interpreter.folders, *packages, *trial.data.values()]
 
 
 def _is_within(path: Path, folder: Path) -> bool:

@@ -6,7 +6,8 @@ PACKAGES = "/opt/site-packages"  # dill, for one, tells libraries from scripts b
 BUILD_TOOLS = "/opt/build-tools"
 SOURCE = "/opt/src"
 BUILT_WHEEL = "/opt/built.whl"
-RESERVED = (HARNESS, PYTHON, PACKAGES, BUILD_TOOLS, SOURCE, BUILT_WHEEL)
+DATA = "/opt/hub-data"
+RESERVED = (HARNESS, PYTHON, PACKAGES, BUILD_TOOLS, SOURCE, BUILT_WHEEL, DATA)
 
 # One sized tmpfs holds all that can be written, so that the disk limit is one number.
 SCRATCH = "/tmp"

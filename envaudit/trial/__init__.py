@@ -13,6 +13,7 @@ from envaudit.monitor.task import Task, run_task
 from envaudit.sandbox.gvisor.runsc import Runsc
 from envaudit.sandbox.network import Network
 from envaudit.trial.plan import Plan
+from envaudit.trial.results.agents import external_of
 from envaudit.trial.results.corroboration import corroborate
 from envaudit.trial.results.environments import environment_results
 from envaudit.trial.results.gaps import gaps_of
@@ -50,6 +51,7 @@ def run_trial(plan: Plan, installer: Installer, progress: Progress) -> TrialOutc
         observations=Observations(
             findings=(*installer.findings, *findings.values(), *last),
             gaps=(*gaps, *gaps_of(plan, monitors, results)),
+            external=external_of(monitor),
         ),
         environments=tuple(results),
         loaded_paths=frozenset().union(*(each.files.opened for each in monitors)),

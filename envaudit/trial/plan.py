@@ -4,7 +4,7 @@ import re
 import sys
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
@@ -23,6 +23,8 @@ from envaudit.monitor.source_map import SourceMap
 from envaudit.sandbox import layout
 
 COPIES_IN_A_BUILD = 4  # The source, the build's own copy, the wheel, and the wheel unpacked.
+MOST_KEY_VARIABLES = 50
+_KEY = re.compile(rb"""["']([A-Z][A-Z0-9_]{0,40}_API_KEY)["']""")
 
 
 @dataclass(frozen=True)
@@ -90,11 +92,24 @@ class Plan:
 
     @cached_property
     def serves_model(self) -> bool:
-        return any(
+        return bool(self.imports & set(runtime().model_clients)) or any(
             name in self.factories or set(framework.packages) & set(self.inventory.imports)
             for name, framework in frameworks().items()
             if framework.calls_a_model
         )
+
+    @cached_property
+    def data_mounts(self) -> dict[str, tuple[str, Path]]:
+        """For each `--data`: its place in the sandbox, with the same extension, and its path."""
+        return {
+            name: (f"{layout.DATA}/{number}{source.suffix}", source)
+            for number, (name, source) in enumerate(self.request.data.items())
+        }
+
+    def _key_variables(self) -> list[str]:
+        files = self.snapshot.of_kind(FileKind.PYTHON) if self.serves_model else ()
+        names = {name for file in files for name in _KEY.findall(self.snapshot.read(file.path))}
+        return sorted(name.decode() for name in names)[:MOST_KEY_VARIABLES]
 
     def holds_no_environment(self, path: str) -> bool:
         """Whether `path` starts a top-level package in which no environment is declared."""
@@ -129,6 +144,8 @@ class Plan:
             "pickles": [self._pickle(file) for file in self.inventory.pickles],
             "chosen": self.request.environments,
             "env_kwargs": self.request.env_kwargs or {},
+            "data": {name: place for name, (place, _) in self.data_mounts.items()},
+            "key_variables": self._key_variables(),
             "tried": [],
             "seconds_used": 0,
             "steps": limits.steps,

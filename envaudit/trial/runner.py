@@ -90,7 +90,7 @@ class Runner:
         tool_choices = build_tool_choices(plan.snapshot.project)[0]
         requirements_known = False
         while True:
-            mounts = {plan.root: plan.snapshot.root}
+            mounts = {plan.root: plan.snapshot.root, **dict(plan.data_mounts.values())}
             if plan.builds:
                 mounts[layout.BUILD_TOOLS] = self.installer.build_tools(tool_choices[0])
             python = self.install(wanted)

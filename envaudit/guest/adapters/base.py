@@ -8,11 +8,14 @@ from __future__ import annotations
 import importlib
 import inspect
 from abc import ABC, abstractmethod
-from functools import lru_cache
+from contextlib import contextmanager
+from functools import lru_cache, wraps
 from types import ModuleType
-from typing import Any, Callable, Iterable, NamedTuple, Sequence
+from typing import Any, Callable, Iterable, Iterator, NamedTuple, Sequence
 
 from ..actions import Actions
+from ..channel import say
+from ..frames import Origins
 
 RENDER_MODES = ("rgb_array", "ansi")  # Those that need no screen.
 ANY_RENDER_MODE = "*"
@@ -25,6 +28,7 @@ class Options(NamedTuple):
     model_port: int | None  # Where a model answers on the loopback, if the framework calls one.
     render_mode: str | None = ANY_RENDER_MODE
     max_episode_steps: int | None = None  # In place of the registered limit. -1 is no limit.
+    origins: Origins = Origins([], [])  # Tells the submission's lines in an exception.
 
 
 class Registration(NamedTuple):
@@ -40,6 +44,15 @@ class Step(NamedTuple):
     reward: Any = None
     ended: bool = False
     raw: Any = None  # The framework's own result, with whatever else it holds.
+
+
+class Tool(NamedTuple):
+    name: str
+    schema: dict[str, Any]  # The JSON Schema of its arguments.
+
+
+class ToolError(Exception):
+    """A tool answered with an error."""
 
 
 class Environment(ABC):
@@ -64,6 +77,14 @@ class Environment(ABC):
 
     @abstractmethod
     def step(self, action: Any) -> Step: ...
+
+    def tools(self) -> Sequence[Tool]:
+        """The tools that the agent is offered. It is asked once, after a reset."""
+        return ()
+
+    def call_tool(self, name: str, arguments: dict[str, Any]) -> Any:
+        """Give the tool's answer. Raise if it failed, also where the framework hides that."""
+        raise NotImplementedError
 
     def seed_spaces(self, seed: int) -> None:  # noqa: B027 - optional
         """Seed the framework's own samplers, after the first reset."""
@@ -121,6 +142,27 @@ class BaseAdapter:
             except Exception:
                 pass
         return make(**kwargs)
+
+
+def watched_reward(function: Callable[..., Any], origins: Origins) -> Callable[..., Any]:
+    """`function`, made to report each call's outcome. For frameworks that swallow its errors."""
+    name = getattr(function, "__name__", type(function).__name__)
+
+    @contextmanager
+    def reported() -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            say("called", kind="reward", name=name, problem=origins.describe(error))
+            raise
+        say("called", kind="reward", name=name, problem=None)
+
+    async def call_async(*arguments: Any, **options: Any) -> Any:
+        with reported():
+            return await function(*arguments, **options)
+
+    is_async = inspect.iscoroutinefunction(function)
+    return wraps(function)(call_async) if is_async else reported()(function)
 
 
 def accepts(function: Any, name: str) -> bool:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import gc
+import importlib
 import json
 import os
 from types import ModuleType
-from typing import Any, get_type_hints
+from typing import Any, Sequence, get_type_hints
 
 from ..actions import Actions, Schema
-from .base import BaseAdapter, Environment, Step, awaited, inherits, seed_argument
+from .base import BaseAdapter, Environment, Step, Tool, ToolError, awaited, inherits, seed_argument
 
 
 class Adapter(BaseAdapter):
@@ -55,8 +56,29 @@ class OpenEnvEnvironment(Environment):
         result = awaited(self._method("step")(self._action_class(**action)))
         return Step(result, getattr(result, "reward", None), bool(result.done), result)
 
+    def tools(self) -> Sequence[Tool]:
+        if not inherits(self.env, "openenv", "MCPEnvironment"):
+            return ()
+        listed = self._mcp_step("ListToolsAction")
+        if error := listed.metadata.get("error"):
+            raise RuntimeError(f"its tools could not be listed: {error}")
+        return [Tool(tool.name, tool.input_schema) for tool in listed.tools]
+
+    def call_tool(self, name: str, arguments: dict[str, Any]) -> Any:
+        answer = self._mcp_step("CallToolAction", tool_name=name, arguments=arguments)
+        if error := getattr(answer, "error", None):
+            raise ToolError(getattr(error, "message", error))
+        return getattr(getattr(answer, "result", None), "data", None)
+
+    def _mcp_step(self, action: str, **fields: Any) -> Any:
+        types = importlib.import_module("openenv.core.env_server.mcp_types")
+        return awaited(self._method("step")(getattr(types, action)(**fields)))
+
     def _method(self, name: str) -> Any:
-        return getattr(self.env, f"{name}_async", None) or getattr(self.env, name)
+        """As OpenEnv's server chooses. The inherited `*_async` pass on what many cannot take."""
+        method = getattr(self.env, f"{name}_async", None)
+        is_overridden = method and method.__qualname__ != f"Environment.{name}_async"
+        return method if is_overridden else getattr(self.env, name)
 
 
 def _is_application(value: Any) -> bool:

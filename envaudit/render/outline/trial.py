@@ -44,6 +44,7 @@ def trial_facts(report: Report, trial: TrialSummary, *, verbose: bool = False) -
         Fact("Failed", _first(_failed_further_ids(report), most)),
         Fact("Not tried", _first(_untried(report), most)),
         Fact("Narrowed", (_narrowing(trial),), warns=True),
+        Fact("Tools", (_tools(trial, None if verbose else 8),)),
         Fact("Coverage", (_coverage(trial),)),
         Fact("Pickles", _pickles(trial, most)),
         Fact("Installed", (_dependencies(trial, verbose),)),
@@ -126,6 +127,17 @@ def _narrowing(trial: TrialSummary) -> str:
     if not trial.narrowed_to:
         return ""
     return f"to {listing(trial.narrowed_to)} by --env. No other environment was tried."
+
+
+def _tools(trial: TrialSummary, most: int | None) -> str:
+    calls, succeeded = Counter[str](), Counter[str]()
+    for tool in trial.tools:
+        calls[tool.name] += tool.calls
+        succeeded[tool.name] += tool.succeeded
+    named = [
+        f"{name} ({succeeded[name]} of {count(n, 'call')} worked)" for name, n in calls.items()
+    ]
+    return listing(named, most)
 
 
 def _coverage(trial: TrialSummary) -> str:

@@ -15,6 +15,7 @@ from envaudit.monitor.messages import GuestException
 from envaudit.monitor.monitor import Monitor
 from envaudit.trial.plan import Plan, lacks_adapter
 from envaudit.trial.results.advice import Advice, advise, describe
+from envaudit.trial.results.agents import failed_reward
 
 IDS_NAMED = 3
 
@@ -61,6 +62,7 @@ def environment_gaps(
         by_cause[group[0].reason] += group
     for group in by_cause.values():
         yield _gap(plan, monitor, group)
+    yield from _tool_gaps(plan, monitor)
     for declared in plan.inventory.environments:
         if frameworks()[declared.framework].container_only:
             reason = f"This {declared.framework} task runs only in its own containers or servers."
@@ -161,6 +163,7 @@ def _result(
         status, reason = Status.NOT_EXERCISED, _why_untried(monitor, entry_point)
     else:
         reason = failure_of(monitor, attempt) or (None if attempt.steps else "It took no step.")
+        reason = reason or failed_reward(monitor, attempt)
         status = Status.FAILED if reason else Status.EXERCISED
     return EnvironmentResult(
         id=name,
@@ -181,6 +184,23 @@ def _why_untried(monitor: Monitor, entry_point: str) -> str:
     if entry_point in guest.entry_points_tried:
         return "Not tried, because other ids of its entry point had failed."
     return "Not tried, for want of time."
+
+
+def _tool_gaps(plan: Plan, monitor: Monitor) -> Iterator[Gap]:
+    """One gap for each tool that did its work in none of the environments that offer it."""
+    by_tool: dict[tuple[str, str], list[Attempt]] = defaultdict(list)
+    for attempt in monitor.guest.attempts.values():
+        found = monitor.guest.found.get(attempt.id)
+        for name in attempt.tools:
+            by_tool[found.entry_point if found else attempt.id, name].append(attempt)
+    for (_, name), attempts in by_tool.items():
+        if not any(attempt.tools[name].succeeded for attempt in attempts):
+            calls = attempts[0].tools[name]
+            how = "did not return" if calls.made else "was not called"
+            how = f"failed at every call: {describe(calls.problem)}" if calls.problem else f"{how}."
+            reason = monitor.identity.neutral(f"{attempts[0].id}: Its tool {name} {how}")
+            kind = "tool-failed" if calls.made else "tool-not-called"
+            yield gap_for(plan, monitor, calls.problem, kind=kind, reason=reason)
 
 
 def _gap(plan: Plan, monitor: Monitor, group: list[EnvironmentResult]) -> Gap:

@@ -23,6 +23,7 @@ from envaudit.monitor.monitor import Monitor
 from envaudit.sandbox.gvisor.runsc import Runsc
 from envaudit.trial.plan import Plan
 from envaudit.trial.results.advice import advise, describe
+from envaudit.trial.results.agents import stand_in_notes, tool_uses
 from envaudit.trial.results.environments import failure_of
 
 MOST_TIMELINE_ENTRIES = 2000
@@ -53,6 +54,7 @@ def summarise(plan: Plan, monitor: Monitor, runsc: Runsc, lock: Lock) -> TrialSu
         coverage=_coverage(plan, monitor),
         pickles=tuple(_pickles(plan, monitor)),
         notes=(
+            *stand_in_notes(plan, monitor),
             *lock.notes,
             *_failed_calls(monitor),
             *_failed_neighbours(plan, monitor),
@@ -60,6 +62,7 @@ def summarise(plan: Plan, monitor: Monitor, runsc: Runsc, lock: Lock) -> TrialSu
         ),
         allowed_hosts=tuple(map(str, plan.allowed)),
         connections=monitor.network.connections(),
+        tools=tool_uses(monitor),
     )
 
 
@@ -72,6 +75,7 @@ def _options(request: TrialRequest) -> Iterator[str]:
         ("--python", request.python),
         ("--rootfs", request.rootfs),
         *(("--allow-host", host) for host in request.allowed_hosts),
+        *(("--data", f"{name}={path}") for name, path in request.data.items()),
     ]
     for option, value in pairs:
         if value:

@@ -1,0 +1,144 @@
+"""Working out a row of a data set from how the source uses its columns."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any, Iterable, Iterator
+
+from ..answers import PLAIN_TEXT
+
+DEEPEST = 4
+NOT_ROWS = {"state", "kwargs", "environ", "config", "globals"}
+USUAL_COLUMNS = ("question", "answer")  # Frameworks read these themselves.
+NAMING_COLUMNS = {"remove_columns", "select_columns", "sort", "unique", "cast_column"}
+TAKING_LISTS = {"enumerate", "zip", "list", "set", "sorted", "join", "extend", "shuffle", "choice"}
+DICT_METHODS = {"get", "items", "keys", "values"}
+
+
+def row_for(sources: Iterable[str]) -> dict[str, Any]:
+    """A row with each key that the source reads from a variable. Spare columns do no harm."""
+    uses = _Uses([ast.parse(source) for source in sources])
+    reads: dict[str, list[ast.AST]] = {name: [] for name in USUAL_COLUMNS}
+    new_names = set()
+    for node in uses.parents:
+        if isinstance(node, ast.Name) and node.id not in NOT_ROWS:
+            key, read = uses.lookup(node)
+            if isinstance(key, str):
+                reads.setdefault(key, []).append(read)
+        elif isinstance(node, ast.Call):
+            old, new = _columns_named(node)
+            new_names.update(new)
+            reads.update((name, []) for name in old if name not in reads)
+    return {key: uses.value(nodes, 0) for key, nodes in reads.items() if key not in new_names}
+
+
+def _columns_named(call: ast.Call) -> tuple[list[str], list[str]]:
+    """The columns that a method of a data set needs, and those that it must not find."""
+    method = _called(call)
+    if method.startswith("rename_column"):
+        is_mapping = call.args and isinstance(call.args[0], ast.Dict)
+        names = _texts([call.args[0]] if is_mapping else [*call.args, *call.keywords])
+        return names[: len(names) // 2], names[len(names) // 2 :]
+    if method == "add_column":
+        return [], _texts(call.args[:1])
+    keywords = [keyword for keyword in call.keywords if keyword.arg in NAMING_COLUMNS]
+    return _texts(call.args[:1] if method in NAMING_COLUMNS else keywords), []
+
+
+def _texts(nodes: Iterable[ast.AST]) -> list[str]:
+    values = (_constant(inner) for node in nodes for inner in ast.walk(node))
+    return [value for value in values if isinstance(value, str)]
+
+
+def _constant(node: ast.AST) -> Any:
+    if type(node).__name__ == "Index":  # Python 3.8 wraps a subscript.
+        node = vars(node)["value"]
+    return node.value if isinstance(node, ast.Constant) else None
+
+
+def _called(node: ast.AST | None) -> str:
+    function = getattr(node, "func", None)
+    return str(getattr(function, "attr", None) or getattr(function, "id", ""))
+
+
+class _Uses:
+    def __init__(self, trees: list[ast.Module]) -> None:
+        self.parents: dict[ast.AST, ast.AST] = {
+            child: node
+            for tree in trees
+            for node in ast.walk(tree)
+            for child in ast.iter_child_nodes(node)
+        }
+
+    def lookup(self, node: ast.AST) -> tuple[Any, ast.AST]:
+        """The constant key of `node[key]` or `node.get(key)`, and that expression."""
+        parent = self.parents[node]
+        if isinstance(parent, ast.Subscript) and parent.value is node:
+            return (_constant(parent.slice) if isinstance(parent.ctx, ast.Load) else None), parent
+        call = self.parents.get(parent)
+        is_get = isinstance(parent, ast.Attribute) and parent.attr in ("get", "pop")
+        if is_get and isinstance(call, ast.Call) and call.args:
+            return _constant(call.args[0]), call
+        return None, parent
+
+    def value(self, reads: list[ast.AST], depth: int) -> Any:
+        """A value that suits each of the expressions which read it."""
+        fields: dict[str, list[ast.AST]] = {}
+        items: list[ast.AST] | None = None
+        scalar: Any = PLAIN_TEXT
+        for node in self._with_aliases(reads) if depth < DEEPEST else ():
+            key, parent = self.lookup(node)
+            if isinstance(key, str):
+                fields.setdefault(key, []).append(parent)
+            elif isinstance(key, int) or _called(parent) in TAKING_LISTS:
+                items = [*(items or ()), *([parent] if isinstance(key, int) else ())]
+            elif isinstance(parent, (ast.For, ast.comprehension)) and parent.iter is node:
+                items = [*(items or ()), *self._reads_of(parent.target)]
+            elif isinstance(parent, ast.Attribute) and parent.attr in DICT_METHODS:
+                fields.setdefault(PLAIN_TEXT, [])
+            elif _called(parent) in ("loads", "literal_eval") and depth + 1 < DEEPEST:
+                return repr(self.value([parent], depth + 1)).replace("'", '"')
+            else:
+                scalar = _scalar_for(node, parent, scalar)
+        if fields:
+            return {key: self.value(nodes, depth + 1) for key, nodes in fields.items()}
+        return scalar if items is None else [self.value(items, depth + 1)] * 4
+
+    def _with_aliases(self, reads: list[ast.AST]) -> Iterator[ast.AST]:
+        for node in reads:
+            while isinstance(self.parents[node], ast.BoolOp):  # `row["x"] or []`
+                node = self.parents[node]
+            yield node
+            parent = self.parents[node]
+            if isinstance(parent, (ast.Assign, ast.AnnAssign)):
+                target = parent.targets[0] if isinstance(parent, ast.Assign) else parent.target
+                yield from self._reads_of(target)
+
+    def _reads_of(self, target: ast.AST) -> list[ast.AST]:
+        """Where the function that binds this variable reads it."""
+        scope = target
+        while scope in self.parents and not isinstance(
+            scope, (ast.FunctionDef, ast.AsyncFunctionDef)
+        ):
+            scope = self.parents[scope]
+        name = getattr(target, "id", None)
+        return [
+            node
+            for node in ast.walk(scope)
+            if isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Load)
+        ]
+
+
+def _scalar_for(node: ast.AST, parent: ast.AST, otherwise: Any) -> Any:
+    """What the value is compared with, or a number if it is used as one."""
+    if isinstance(parent, ast.Compare) and parent.left is node:
+        other = parent.comparators[0]
+        first = _constant(next(iter(getattr(other, "elts", ())), other))
+        is_wanted = isinstance(parent.ops[0], (ast.Eq, ast.In)) or not isinstance(first, str)
+        return first if is_wanted and first not in (None, "") else otherwise
+    if isinstance(parent, ast.BinOp):
+        others = [side for side in (parent.left, parent.right) if side is not node]
+        is_number = isinstance(_constant(others[0]), (int, float)) or _called(others[0]) == "ord"
+        return 1 if is_number else otherwise
+    is_index = isinstance(parent, ast.Subscript) and parent.value is not node
+    return 1 if is_index or _called(parent) in ("range", "chr", "round") else otherwise
