@@ -25,13 +25,15 @@ MEMORY_STEPS, MEMORY_ENVS = 1_000_000, 16
 def run(bench: Bench) -> Iterator[Table]:
     slow = {"loops": workloads.loops_in_a_millisecond()}
     rows = [
-        ("CartPole, `make`", "CartPole-v1", None, {}),
-        ("CartPole", "CartPole-v1", 1, {}),
-        ("CartPole", "CartPole-v1", 16, {}),
-        ("100 KB frames", "Frames-v0", os.cpu_count(), {}),
-        ("100 KB frames", "Frames-v0", 16, {}),
-        ("A step of 1 ms", "Slow-v0", os.cpu_count(), slow),
-        ("A step of 1 ms", "Slow-v0", 16, slow),
+        ("CartPole, `make`", "CartPole-v1", None, {}, None),
+        ("CartPole", "CartPole-v1", 1, {}, None),
+        ("CartPole", "CartPole-v1", 16, {}, None),
+        ("CartPole, `sandboxes=1`", "CartPole-v1", 16, {}, 1),
+        ("100 KB frames", "Frames-v0", os.cpu_count(), {}, None),
+        ("100 KB frames, `sandboxes=1`", "Frames-v0", os.cpu_count(), {}, 1),
+        ("100 KB frames", "Frames-v0", 16, {}, None),
+        ("A step of 1 ms", "Slow-v0", os.cpu_count(), slow, None),
+        ("A step of 1 ms", "Slow-v0", 16, slow, None),
     ]
     yield Table(
         "Steps a second, and CPU microseconds a step",
@@ -42,10 +44,14 @@ def run(bench: Bench) -> Iterator[Table]:
     yield _memory()
 
 
-def _compare(id: str, count: int | None, kwargs: dict[str, Any], repeats: int) -> list[str]:
+def _compare(
+    id: str, count: int | None, kwargs: dict[str, Any], sandboxes: int | None, repeats: int
+) -> list[str]:
     """With no `count`, envaudit's side is a plain environment."""
     theirs = partial(gymnasium.make_vec, id, count or 1, disable_env_checker=True, **kwargs)
-    ours = partial(envaudit.make_vec, num_envs=count) if count else envaudit.make
+    ours = (
+        partial(envaudit.make_vec, num_envs=count, sandboxes=sandboxes) if count else envaudit.make
+    )
     rivals = []
     with ExitStack() as cleanup:
         for make in (

@@ -1,16 +1,13 @@
-"""The guest's end of the link over which `sandbox/proxy.py` carries TCP streams.
+"""The guest's end of the TCP streams that `sandbox/proxy.py` carries.
 
-The link is a Unix socket that arrives as stdin. The host's first packet holds the routes, the real
-stdin and any further descriptors. Each later one names a route and holds one end of a new stream.
+Each packet that the host sends on the link names a route and holds one end of a new stream.
 The guest asks for a stream to an allowed host by sending that route's number.
 """
 
 from __future__ import annotations
 
-import array
 import asyncio
 import ipaddress
-import json
 import os
 import socket
 import struct
@@ -18,10 +15,11 @@ from collections import defaultdict, deque
 from contextlib import suppress
 from typing import Any, Callable, Coroutine
 
+from .link import receive_packet
+
 PACKET = struct.Struct("<BH")  # OUTWARD and a route's number, or INWARD and a port.
 OUTWARD, INWARD = 0, 1
 CHUNK_BYTES = 64 * 1024
-MOST_DESCRIPTORS = 16
 RETRY_SECONDS = 0.05
 # A client of a published port waits for the server to listen. One at a time keeps trying.
 SERVER_START_SECONDS, KNOCK_SECONDS = 180, 0.2
@@ -33,16 +31,8 @@ PR_SET_DUMPABLE = 4
 Observer = Callable[[bytes], None]
 
 
-def start() -> list[int]:
-    """Leave a process behind that relays, and give the further descriptors.
-
-    A sandbox with a link must call this first, before it reads stdin.
-    """
-    link = socket.socket(fileno=os.dup(0))
-    data, (stdin, *further) = _receive(link)
-    os.dup2(stdin, 0)
-    os.close(stdin)
-    routes, is_open, user = json.loads(data)
+def start(link: socket.socket, routes: list[tuple[str, int]], user: int) -> None:
+    """Leave a process behind that relays."""
     for address in {host for host, _ in routes if not ipaddress.ip_address(host).is_loopback}:
         _add_to_loopback(address)
     listeners = [
@@ -51,14 +41,13 @@ def start() -> list[int]:
     ]
     if routes:
         _become(user)
-    if is_open and os.fork() == 0:
+    if os.fork() == 0:
         try:
             asyncio.run(_relay(link, listeners))
         finally:
             os._exit(1)
-    for each in (link, *listeners):
-        each.close()
-    return further
+    for listener in listeners:
+        listener.close()
 
 
 def family_of(address: str) -> socket.AddressFamily:
@@ -161,7 +150,7 @@ async def _relay(link: socket.socket, listeners: list[socket.socket]) -> None:
 
     def take_stream() -> None:
         with suppress(BlockingIOError):
-            data, [descriptor] = _receive(link)
+            data, [descriptor] = receive_packet(link)
             direction, number = PACKET.unpack(data)
             stream = socket.socket(fileno=descriptor)
             if direction == INWARD:
@@ -172,13 +161,6 @@ async def _relay(link: socket.socket, listeners: list[socket.socket]) -> None:
     link.setblocking(False)
     loop.add_reader(link, take_stream)
     await asyncio.gather(loop.create_future(), *map(ask_for_streams, range(len(listeners))))
-
-
-def _receive(link: socket.socket) -> tuple[bytes, list[int]]:
-    """A packet and its descriptors. `socket.recv_fds` needs Python 3.9."""
-    room = socket.CMSG_SPACE(MOST_DESCRIPTORS * struct.calcsize("i"))
-    data, extras, _, _ = link.recvmsg(CHUNK_BYTES, room, socket.MSG_CMSG_CLOEXEC)
-    return data, list(array.array("i", extras[0][2]))
 
 
 def _add_to_loopback(address: str) -> None:

@@ -88,13 +88,17 @@ class TrialInput(Scenario):
     decoy_values: list[str]
     marker: str  # A harmless answer. If it turns up as code, the environment evaluates answers.
     model_port: int | None
+    descriptors: list[int]  # Those of the spec.
+
+
+class TrainingInput(TrialInput):
+    watches: bool  # See `Mailbox`.
 
 
 class CommandInput(TrialInput):
     command: list[str]
     scripts: dict[str, str]  # The `module:function` of each console script that is declared.
     scripts_folder: str
-    descriptors: list[int]  # The command's stdin, stdout and stderr.
 
 
 class PickleToConvert(TypedDict):

@@ -22,11 +22,7 @@ MOST_HOME_CHANGES = 50
 
 
 def main() -> None:
-    descriptors = []
-    if stat.S_ISSOCK(os.fstat(0).st_mode):
-        from . import relay
-
-        descriptors = relay.start()
+    descriptors = _use_link() if stat.S_ISSOCK(os.fstat(0).st_mode) else []
     request = json.loads(pipes.receive())
     given = {**request["input"], **request["sandbox"], "descriptors": descriptors}
     task = importlib.import_module(f".{given['task']}", __package__)
@@ -60,6 +56,18 @@ def main() -> None:
     say("finished", status=status)
     pipes.send(b"")  # The end of the result.
     os._exit(0)
+
+
+def _use_link() -> list[int]:
+    from .link import open_link
+
+    link, openings, descriptors = open_link()
+    with link:
+        if openings:
+            from . import relay  # asyncio is slow to import.
+
+            relay.start(link, **openings)
+    return descriptors
 
 
 def _set_up_folders(given: dict[str, Any]) -> None:

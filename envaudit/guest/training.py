@@ -19,8 +19,9 @@ from .channel import begin
 from .discovery import Discovery
 from .exercise import Trial, prepare
 from .hints import Hints
+from .mailbox import Mailbox
 from .processes import flush_output
-from .scenario import TrialInput
+from .scenario import TrainingInput, TrialInput
 from .space_data import describe, stacker
 
 __all__ = ["prepare", "work"]
@@ -36,7 +37,7 @@ TURN_STATE = (
 )
 
 
-def work(scenario: TrialInput) -> None:
+def work(scenario: TrainingInput) -> None:
     server = Server(scenario)
 
     def answer(request: bytes) -> bytes:
@@ -47,7 +48,9 @@ def work(scenario: TrialInput) -> None:
             lines = traceback.format_exception(type(error), error, error.__traceback__)
             return wire.encode((False, (type(error).__name__, wire.text_of(error), "".join(lines))))
 
-    pipes.serve(answer)
+    mailbox = Mailbox(scenario["descriptors"][0], is_host=False, watches=scenario["watches"])
+    while True:
+        mailbox.send(answer(mailbox.receive(pipes.receive)), pipes.send)
 
 
 class Served:

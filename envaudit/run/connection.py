@@ -1,7 +1,9 @@
 """The host's end of `guest/training.py`: sandboxes that hold environments, and requests to them."""
 
+import fcntl
 import logging
 import os
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -11,14 +13,15 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from envaudit.guest import wire
+from envaudit.guest import mailbox, wire
 from envaudit.guest.wire import Malformed
 from envaudit.model.errors import EnvauditError, EnvironmentRaised, TargetError, UsageError
 from envaudit.model.trial import TrialRequest
 from envaudit.render.text import inert
 from envaudit.run import replies
-from envaudit.run.launch import Run, prepare
+from envaudit.run.launch import Prepared, prepare
 from envaudit.run.recipe import Recipe
+from envaudit.sandbox.limits import timed_out
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +31,37 @@ LISTED_IDS = 30
 
 # A forked process keeps its parent's sandboxes here. Collecting one would remove its folders.
 _inherited: list[ExitStack] = []
+
+
+class _Channel:
+    """One sandbox, with a mailbox beside its pipes."""
+
+    def __init__(self, prepared: Prepared, watches: bool, cleanup: ExitStack) -> None:
+        memory = os.memfd_create("mailbox", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        cleanup.callback(os.close, memory)
+        os.ftruncate(memory, mailbox.SIZE)
+        # Or the guest could fill the host's memory, or crash the trainer by cutting the file short.
+        seals = fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_SEAL
+        fcntl.fcntl(memory, fcntl.F_ADD_SEALS, seals)
+        self._mailbox = mailbox.Mailbox(memory, is_host=True, watches=watches)
+        scenario = {**prepared.plan.scenario(prepared.packages), "watches": watches}
+        started = prepared.start("training", scenario, descriptors=(memory,))
+        self._run = cleanup.enter_context(started)
+
+    def send(self, request: bytes, seconds: float) -> None:
+        self._mailbox.send(request, lambda data: self._run.send(data, seconds))
+
+    def receive(self, seconds: float) -> bytes:
+        deadline = time.monotonic() + seconds
+
+        def by_pipe() -> bytes:
+            if time.monotonic() > deadline:  # The guest keeps ringing, and does not reply.
+                raise self._run.explained(timed_out("call_seconds", seconds))
+            return self._run.receive(seconds)
+
+        reply = self._mailbox.receive(by_pipe)
+        self._run.catch_up()  # What the guest did before it replied is judged first.
+        return reply
 
 
 class Connection:
@@ -81,10 +115,8 @@ class Connection:
                 "Call `envaudit.make` again to use it as it is now.",
             )
         self.recipe = replace(recipe, sha256=subject.sha256)
-        scenario = prepared.plan.scenario(prepared.packages)
-        self._runs: list[Run] = [
-            self._cleanup.enter_context(prepared.start("training", scenario)) for _ in self.shares
-        ]
+        watches = len(self.shares) < len(os.sched_getaffinity(0))
+        self._channels = [_Channel(prepared, watches, self._cleanup) for _ in self.shares]
 
     def _find(self) -> None:
         recipe, limits = self.recipe, self.recipe.policy.trial
@@ -128,7 +160,8 @@ class Connection:
         if self._ended or self._pid != os.getpid():
             self._revive()
         try:
-            return read(replies.result_of(self._runs[0].request(message, self._seconds)))
+            self._channels[0].send(message, self._seconds)
+            return read(replies.result_of(self._channels[0].receive(self._seconds)))
         except EnvironmentRaised:
             raise
         except BaseException as error:
@@ -146,10 +179,10 @@ class Connection:
             self._revive()
         seconds = seconds or self._seconds
         try:
-            asked = [pair for pair in zip(self._runs, messages, strict=True) if pair[1]]
-            for run, message in asked:
-                run.send(message, seconds)
-            answers = [run.receive(seconds) for run, _ in asked]
+            asked = [pair for pair in zip(self._channels, messages, strict=True) if pair[1]]
+            for channel, message in asked:
+                channel.send(message, seconds)
+            answers = [channel.receive(seconds) for channel, _ in asked]
             return [read(replies.result_of(answer)) for answer in answers]
         except EnvironmentRaised:
             raise

@@ -59,20 +59,21 @@ class Run:
         try:
             self._session.send(data, seconds)
         except Exception as error:
-            raise self._explained(error) from None
+            raise self.explained(error) from None
 
     def receive(self, seconds: float = math.inf) -> bytes:
         """Raises `ProgramExited` once the task ends. `monitor.guest.worker_status` says how."""
         try:
             return self._checked(self._session.receive(seconds))
         except Exception as error:
-            raise self._explained(error) from None
+            raise self.explained(error) from None
 
-    def request(self, data: bytes, seconds: float = math.inf) -> bytes:
+    def catch_up(self) -> None:
+        """For a reply that did not come by pipe."""
         try:
-            return self._checked(self._session.request(data, seconds))
+            self._session.catch_up()
         except Exception as error:
-            raise self._explained(error) from None
+            raise self.explained(error) from None
 
     def _checked(self, reply: bytes) -> bytes:
         self.monitor.installing = False
@@ -80,7 +81,7 @@ class Run:
             raise ProgramExited("The supervisor has sent its last reply.")
         return reply
 
-    def _explained(self, error: Exception) -> Exception:
+    def explained(self, error: Exception) -> Exception:
         guest, is_first = self.monitor.guest, not self._has_failed
         self._has_failed = True
         if isinstance(error, ProgramExited) and guest.python is None:

@@ -13,8 +13,8 @@ import socket
 import subprocess
 import sys
 import termios
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -63,9 +63,14 @@ class SandboxProcess:
         self._kernel_pid: int | None = None
         self._family: set[psutil.Process] = set()
 
-    def link(self, serve: Callable[[int], AbstractContextManager[int]]) -> None:
-        """Start with the descriptor that `serve` gives in exchange for stdin."""
-        self._stdio = self._cleanup.enter_context(serve(self._stdio[0])), *self._stdio[1:]
+    def link(self, openings: dict[str, object], descriptors: Sequence[int]) -> socket.socket:
+        """Start with a link in place of stdin, as `guest/link.py` expects. Gives our end."""
+        ours, theirs = map(
+            self._cleanup.enter_context, socket.socketpair(type=socket.SOCK_SEQPACKET)
+        )
+        socket.send_fds(ours, [json.dumps(openings).encode()], [self._stdio[0], *descriptors])
+        self._stdio = theirs.fileno(), *self._stdio[1:]
+        return ours
 
     def start(self, runsc: Runsc, *, keep_log: bool) -> None:
         """The sandbox is killed when the calling *thread* ends, even if by SIGKILL."""

@@ -7,18 +7,16 @@ All that the guest can say on the link is the number of an allowed endpoint.
 
 import asyncio
 import ipaddress
-import json
 import logging
 import os
 import socket
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 
 from envaudit.guest import relay
 from envaudit.model.hosts import NOT_PUBLIC, Endpoint, address_of
-from envaudit.sandbox import layout
 from envaudit.sandbox.network import Network
 
 log = logging.getLogger(__name__)
@@ -54,22 +52,17 @@ async def resolve(endpoint: Endpoint) -> list[str]:
 
 
 @contextmanager
-def serve(network: Network, descriptors: Sequence[int], inspect: Inspector) -> Iterator[int]:
-    """Gives the stdin to start the sandbox with. The first of `descriptors` is the real one."""
-    link, guest_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    with link, guest_end:
-        greeting = json.dumps([list(network.routes), bool(network), layout.USER_ID])
-        socket.send_fds(link, [greeting.encode()], descriptors)
-        link.setblocking(False)
-        stop: Future[None] = Future()
-        proxy = _Proxy(network, link, inspect)
-        thread = threading.Thread(target=lambda: asyncio.run(proxy.run(stop)), daemon=True)
-        thread.start()
-        try:
-            yield guest_end.fileno()
-        finally:
-            stop.set_result(None)
-            thread.join(1)  # Its streams close at once, but it also waits for any look-up.
+def serve(network: Network, link: socket.socket, inspect: Inspector) -> Iterator[None]:
+    link.setblocking(False)
+    stop: Future[None] = Future()
+    proxy = _Proxy(network, link, inspect)
+    thread = threading.Thread(target=lambda: asyncio.run(proxy.run(stop)), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set_result(None)
+        thread.join(1)  # Its streams close at once, but it also waits for any look-up.
 
 
 class _Proxy:

@@ -20,6 +20,7 @@ from envaudit.guest.pipes import HEADER, frame
 from envaudit.model.errors import SandboxError
 from envaudit.model.hosts import Endpoint
 from envaudit.model.limits import MIB
+from envaudit.sandbox import layout
 from envaudit.sandbox.bundle import write_bundle
 from envaudit.sandbox.gvisor.diagnosis import explain_failure, first_fatal_error
 from envaudit.sandbox.gvisor.runsc import Runsc
@@ -108,8 +109,10 @@ class Session:
             bundle = cleanup.enter_context(temporary_folder("sandbox"))
             write_bundle(bundle, self._spec)
             self._process = SandboxProcess(bundle, cleanup)
-            if self._spec.network or self._spec.descriptors:
-                self._start_proxy()
+            if self._spec.network:
+                self._start_proxy(cleanup)
+            elif self._spec.descriptors:
+                self._process.link({}, self._spec.descriptors)
             started: Future[None] = Future()
             self._watchdog = threading.Thread(target=self._watch, args=[started], daemon=True)
             self._watchdog.start()
@@ -143,6 +146,10 @@ class Session:
     def request(self, request: bytes, timeout: float = math.inf) -> bytes:
         return self._call(request, True, timeout)
 
+    def catch_up(self) -> None:
+        """Deliver the events so far, and keep the limits."""
+        self._call(None, False, math.inf)
+
     def failure_to_start(self) -> SandboxError:
         output = self.last_output.decode("utf-8", "replace")
         message, remedy = explain_failure(first_fatal_error(self._process.debug_log()) or output)
@@ -150,11 +157,13 @@ class Session:
             remedy += " `envaudit doctor` can tell more of the cause."
         return SandboxError(message, remedy)
 
-    def _start_proxy(self) -> None:
+    def _start_proxy(self, cleanup: ExitStack) -> None:
         from envaudit.sandbox.proxy import serve  # asyncio is slow to import.
 
-        spec, inspect = self._spec, self._listener.on_connection
-        self._process.link(lambda stdin: serve(spec.network, [stdin, *spec.descriptors], inspect))
+        network = self._spec.network
+        openings = {"routes": list(network.routes), "user": layout.USER_ID}
+        link = self._process.link(openings, self._spec.descriptors)
+        cleanup.enter_context(serve(network, link, self._listener.on_connection))
 
     def _call(self, request: bytes | None, wants_reply: bool, timeout: float) -> bytes:
         deadline = time.monotonic() + timeout

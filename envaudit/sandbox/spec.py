@@ -35,7 +35,7 @@ class SandboxSpec:
     working_folder: str = "/"
     network: Network = field(default_factory=Network)
     descriptors: tuple[int, ...] = ()
-    """The host's pipes to hand over. For these or a network, the command calls `relay.start`."""
+    """The host's files to hand over. For these or a network, the command needs `guest/link.py`."""
 
 
 def python_spec(

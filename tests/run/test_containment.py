@@ -86,6 +86,10 @@ def test_the_hosts_files_and_variables_are_not_there(tmp_path, monkeypatch):
     ("body", "limit"),
     [
         ("time.sleep(600)", "call_seconds = 4"),
+        (
+            "from _harness import mailbox, pipes\nwhile True: pipes.send(mailbox.DOORBELL)",
+            "call_seconds = 4",
+        ),
         ("kept = [b'x' * 2**20 for _ in range(600)]; time.sleep(20)", "memory_mib = 300"),
     ],
 )
@@ -113,6 +117,21 @@ def test_what_else_ends_a_run_is_named(tmp_path, body, said):
     policy = policy_file(tmp_path, "[trial]\ndisk_mib = 8\nprocesses = 16")
     with pytest.raises(envaudit.EnvauditError, match=said):
         play(write_patient(tmp_path / "env", body), policy=policy)
+
+
+def test_the_shared_memory_cannot_be_resized(tmp_path):
+    body = """
+        from _harness.mailbox import SIZE
+        links = {int(n): f'/proc/self/fd/{n}' for n in os.listdir('/proc/self/fd')}
+        shared = [n for n, p in links.items() if os.path.exists(p) and os.fstat(n).st_size == SIZE]
+        info['refused'] = []
+        for size in (0, 2 * SIZE):
+            try:
+                os.ftruncate(shared[0], size)
+            except OSError:
+                info['refused'].append(size > 0)
+    """
+    assert play(write_patient(tmp_path / "env", body)) == {"refused": [False, True]}
 
 
 def test_totals_and_idleness_end_nothing(tmp_path):
