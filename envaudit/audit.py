@@ -47,6 +47,8 @@ def audit(target: str, options: AuditOptions) -> Report:
 
 
 def open_target(target: str, options: AuditOptions) -> AbstractContextManager[Snapshot]:
+    if options.trial and (adapter := options.trial.adapter_under(options.policy.trial)):
+        adapter.check_outside(Path(target))
     return open_snapshot(
         target,
         options.policy.input,

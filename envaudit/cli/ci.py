@@ -88,6 +88,8 @@ def ci(
             "Use the `pull_request` event, or --static.",
         )
     repository = Repository.around_working_folder()
+    if request and request.adapter:
+        request.adapter.check_outside(repository.root)
     destinations = options.destinations(format_name, output, also, [repository.root])
     commit = _base_commit(repository, base, staged)
     if staged and commit and not repository.staged_since(commit):

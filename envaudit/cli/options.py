@@ -107,6 +107,11 @@ trial_options = _together(
         metavar="NAME=PATH",
         help="A local copy of a hub data set or model, in place of its stand-in. Repeatable.",
     ),
+    click.option(
+        "--adapter",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="A Python file of your own that finds and builds environments in the sandbox.",
+    ),
     sandbox_options,
 )
 """Their values are the arguments of `trial_request`."""
@@ -165,11 +170,14 @@ def trial_request(
     env: tuple[str, ...] = (),
     env_kwargs: str | None = None,
     data: tuple[str, ...] = (),
+    adapter: Path | None = None,
     requirements: tuple[str, ...],
     python: str | None,
     rootfs: Path | None = None,
     allowed_hosts: tuple[str, ...] = (),
 ) -> TrialRequest:
+    from envaudit.policy.loading import read_adapter
+
     endpoints(allowed_hosts)  # Refuses what is no host.
     if not all(name.strip() for name in env):
         raise UsageError("--env is empty.", "Give a registered id or module:callable.")
@@ -186,12 +194,22 @@ def trial_request(
         rootfs=rootfs.resolve() if rootfs else None,
         allowed_hosts=tuple(dict.fromkeys(allowed_hosts)),
         data=local_copies(dict(pair.partition("=")[::2] for pair in data)),
+        adapter=read_adapter(adapter) if adapter else None,
     )
 
 
 def take_trial_options(given: dict[str, Any]) -> dict[str, Any]:
     """Takes the values of `trial_options` out of `given`."""
-    names = ("env", "env_kwargs", "data", "requirements", "python", "rootfs", "allowed_hosts")
+    names = (
+        "env",
+        "env_kwargs",
+        "data",
+        "adapter",
+        "requirements",
+        "python",
+        "rootfs",
+        "allowed_hosts",
+    )
     return {name: given.pop(name) for name in names}
 
 

@@ -8,14 +8,18 @@ import sys
 import traceback
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
+from types import ModuleType
 from typing import Any, Callable, NamedTuple
 
 from .adapters import Adapters
-from .adapters.base import parameters_of
+from .adapters.base import awaited, parameters_of
 from .channel import begin, say
 from .frames import Origins
 from .importing import import_source, load_object, reference_to, resolved
 from .scenario import DeclaredCallable, Scenario
+
+OPERATOR_MODULE = "_operator_adapter"
 
 
 class Candidate(NamedTuple):
@@ -41,19 +45,34 @@ class Discovery:
         self.failures: list[str] = []
         """The traceback of each import that failed."""
 
-    def find(self) -> list[Candidate]:
+    def find(self, operator_adapter: str | None = None) -> list[Candidate]:
         built_in = self._built_in()
         for source in self._scenario["modules"]:
             self._guarded(source["id"], partial(import_source, source["module"], source["path"]))
         for reference in self._scenario["plugins"]:
             self._guarded(reference, partial(_load_plugin, reference))
+        offered: list[Candidate] = []
+        if operator_adapter is not None:
+            self._guarded("your adapter", lambda: offered.extend(self._offered(operator_adapter)))
         registered = self._registered()
         if self._scenario["chosen"]:
-            return [self._chosen(name, registered) for name in self._scenario["chosen"]]
+            return [self._chosen(name, offered + registered) for name in self._scenario["chosen"]]
         found = [candidate for candidate in registered if self._is_own(candidate, built_in)]
+        found += offered
         found += self._factories(found)
         found += self._classes(found)
         return list({candidate.id: candidate for candidate in found}.values())
+
+    def _offered(self, source: str) -> list[Candidate]:
+        """What the operator's adapter gives. docs/frameworks.md promises this interface."""
+        module: Any = sys.modules.setdefault(OPERATOR_MODULE, ModuleType(OPERATOR_MODULE))
+        exec(compile(source.encode(), "<adapter>", "exec", dont_inherit=True), vars(module))
+        builders = module.environments(Path(self._scenario["root"]))
+        kwargs = self._scenario["env_kwargs"]
+        return [
+            Candidate(str(id), None, str(id), partial(_build, build, kwargs), lambda: None)
+            for id, build in dict(builders).items()
+        ]
 
     def _built_in(self) -> set[tuple[str, str]]:
         """What the frameworks register before the submission is imported."""
@@ -177,6 +196,10 @@ class Discovery:
             if name.endswith("__init__.py"):
                 self._failed_packages.append(name[: -len("__init__.py")])
             say("failed", subject="import", name=name, problem=self._origins.describe(error))
+
+
+def _build(builder: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
+    return awaited(builder(**kwargs))
 
 
 def _is_wrapper(cls: type) -> bool:

@@ -73,7 +73,8 @@ class Trial:
         stand_ins.install(self.scenario, self.origins)
         begin("import")
         self.coverage.watch()
-        candidates = Discovery(self.scenario, self.origins, self.adapters).find()
+        discovery = Discovery(self.scenario, self.origins, self.adapters)
+        candidates = discovery.find(self.scenario["operator_adapter"])
         self.coverage.report()
         for found in candidates:
             say("found", id=found.id, framework=found.framework, entry_point=found.entry_point)
@@ -207,7 +208,7 @@ class Trial:
         # Libraries save wrappers with the environment taken out. Those only look like one.
         module = sys.modules.get(type(item).__module__)
         is_own = not self.origins.dependency_of(getattr(module, "__file__", None) or "")
-        return self.adapters.wrap(item, lookalikes=is_own)
+        return self.adapters.wrap(item, lookalikes=is_own and hasattr(item, "action_space"))
 
     def _play(self, environment: Environment) -> None:
         source = RandomSource(environment, self.scenario["marker"])

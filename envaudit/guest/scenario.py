@@ -57,6 +57,7 @@ class Scenario(TypedDict):
     built_wheel: str | None  # If the build has run already. The file is absent if it failed.
 
     adapters: dict[str, str]  # Each framework's adapter module, in order of precedence.
+    operator_adapter: str | None  # Its source. Only a trial uses it.
     import_first: list[str]  # Frameworks' modules, imported ahead of the submission.
     modules: list[SourceFile]  # Imported before the registries are read.
     plugins: list[str]  # Entry points that register environments.

@@ -264,7 +264,8 @@ class Server:
         begin("construct")
         self._kwargs.update(env_kwargs)
         built = self._candidates[0].build()
-        framework, face = self._adapters.wrap(built, lookalikes=True) or (None, None)
+        has_space = hasattr(built, "action_space")
+        framework, face = self._adapters.wrap(built, lookalikes=has_space) or (None, None)
         served: Served
         if framework == "pettingzoo":
             kind = TurnBased if inherits(built, "pettingzoo", "AECEnv") else Parallel

@@ -10,6 +10,9 @@ from envaudit.knowledge.files import load
 from envaudit.model.record import Record
 from envaudit.model.vocabulary import Phase
 
+PLAIN = "plain"
+"""In place of a framework, for a class that has `reset` and `step` and belongs to none."""
+
 
 class Register(Record, frozen=True, forbid_unknown_fields=True):
     id: Argument
@@ -70,8 +73,18 @@ class ActionParameters(Record, frozen=True, forbid_unknown_fields=True):
     model_methods: frozenset[str]
 
 
+class PlainSigns(Record, frozen=True, forbid_unknown_fields=True):
+    names: str
+    parameters: str
+    members: str
+    other_names: str
+    other_parameters: str
+    wrapped: str
+
+
 class EnvironmentKnowledge(Record, frozen=True, forbid_unknown_fields=True):
     actions: ActionParameters
+    plain: PlainSigns
     phases: dict[Phase, tuple[str, ...]]
     framework: tuple[Framework, ...]
 

@@ -1,9 +1,12 @@
 """The limits that a policy can change. Their defaults are stated here and nowhere else."""
 
+import hashlib
+from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta
 
+from envaudit.model.errors import UsageError
 from envaudit.model.record import Record
 
 MIB = 1024 * 1024
@@ -19,6 +22,36 @@ class InputLimits(Record, frozen=True, kw_only=True, forbid_unknown_fields=True)
     expansion_ratio: Count = 200
     nesting: Count = 8
     """Containers inside containers."""
+
+
+class OperatorAdapter(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The operator's own adapter, read once so that what is reported is what ran."""
+
+    path: str
+    source: str
+
+    @classmethod
+    def of(cls, path: str, content: bytes) -> "OperatorAdapter":
+        try:
+            source = content.decode()
+            compile(source.removeprefix("\ufeff"), path, "exec", dont_inherit=True)
+        except (SyntaxError, ValueError) as error:
+            raise UsageError(f"The adapter {path} is not Python in UTF-8: {error}.") from error
+        return cls(path=path, source=source)
+
+    def check_outside(self, submitted: Path) -> None:
+        """A relative path is in the base commit of `envaudit ci`, which a change cannot edit."""
+        path = Path(self.path)
+        places = (path.resolve(), path.parent.resolve() / path.name) if path.is_absolute() else ()
+        if any(place.is_relative_to(submitted.resolve()) for place in places):
+            raise UsageError(
+                f"The adapter {path} is inside {submitted}, and a submission cannot bring its own.",
+                "Read it, and keep a copy elsewhere. For `ci`, name it in the policy.",
+            )
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.source.encode()).hexdigest()
 
 
 class TrialLimits(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -44,3 +77,5 @@ class TrialLimits(Record, frozen=True, kw_only=True, forbid_unknown_fields=True)
     """Further ids of stepped entry points are tried until the trial has run this long."""
     allowed_hosts: tuple[str, ...] = ()
     """Each `HOST[:PORT]` that the sandbox may reach, through the recording proxy."""
+    adapter: str | OperatorAdapter | None = None
+    """The path of the operator's adapter, from the policy's folder. Loading reads the file."""

@@ -11,6 +11,7 @@ from envaudit.model.dependencies import Lock
 from envaudit.model.errors import UsageError
 from envaudit.model.finding import Observations
 from envaudit.model.hosts import Connection
+from envaudit.model.limits import OperatorAdapter, TrialLimits
 from envaudit.model.record import Record
 from envaudit.model.vocabulary import Capability, EnvironmentStatus, Phase
 
@@ -29,6 +30,12 @@ class TrialRequest(Record, frozen=True, kw_only=True):
     """`--allow-host`. They add to the policy's."""
     data: dict[str, Path] = field(default_factory=dict)
     """`--data`: local copies of data sets and models, by their names on the hub."""
+    adapter: OperatorAdapter | None = None
+    """`--adapter`. It takes the place of the policy's."""
+
+    def adapter_under(self, limits: TrialLimits) -> OperatorAdapter | None:
+        chosen = self.adapter or limits.adapter
+        return chosen if isinstance(chosen, OperatorAdapter) else None
 
 
 def local_copies(data: Mapping[str, str | PathLike[str]]) -> dict[str, Path]:
@@ -128,6 +135,9 @@ class TrialSummary(Record, frozen=True, kw_only=True):
     connections: tuple[Connection, ...] = ()
     """The proxy's record of their use."""
     tools: tuple[ToolUse, ...] = ()
+    adapter: str | None = None
+    """The file name of the operator's adapter."""
+    adapter_sha256: str | None = None
 
 
 EVERY_PATH = "*"

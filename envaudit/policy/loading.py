@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from envaudit.knowledge.catalogue import all_rules
 from envaudit.knowledge.files import RULES_FOLDER, load
 from envaudit.model.errors import UsageError
 from envaudit.model.hosts import endpoints
+from envaudit.model.limits import OperatorAdapter
 from envaudit.policy.document import Document, read_document, suggest
 from envaudit.policy.grants import grant_target_fault
 from envaudit.policy.settings import Policy
@@ -64,15 +66,28 @@ def _profile(name: str) -> Policy:
 
 
 def _read(path: Path) -> Policy:
-    return policy_in(read_document(path, "policy"), path.name)
+    document = read_document(path, "policy")
+    return policy_in(document, path.name, lambda name: read_adapter(path.parent / name))
 
 
-def policy_in(document: Document, default_name: str) -> Policy:
+def read_adapter(path: Path) -> OperatorAdapter:
+    try:
+        return OperatorAdapter.of(os.path.abspath(path), path.read_bytes())
+    except OSError as error:
+        raise UsageError(f"Cannot read the adapter {path}: {error.strerror}.") from error
+
+
+def policy_in(
+    document: Document, default_name: str, adapter_at: Callable[[str], OperatorAdapter]
+) -> Policy:
     stated = document.convert(Policy)
     _check_names(document, stated)
     _check_patterns(document, stated)
     base = msgspec.to_builtins(_profile(stated.extends)) | {"name": default_name}
-    return msgspec.convert(_overlay(base, document.data), Policy)
+    settings = _overlay(base, document.data)
+    if isinstance(stated.trial.adapter, str):
+        settings["trial"]["adapter"] = msgspec.to_builtins(adapter_at(stated.trial.adapter))
+    return msgspec.convert(settings, Policy)
 
 
 def _overlay(base: dict[str, Any], stated: dict[str, Any]) -> dict[str, Any]:

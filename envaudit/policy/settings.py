@@ -11,7 +11,7 @@ from msgspec import Meta
 
 from envaudit.formats.image_reference import parse_image_reference
 from envaudit.knowledge.dependencies import known_libraries
-from envaudit.model.limits import InputLimits, TrialLimits
+from envaudit.model.limits import InputLimits, OperatorAdapter, TrialLimits
 from envaudit.model.names import normal_name
 from envaudit.model.record import Record
 from envaudit.model.vocabulary import Action, Capability
@@ -19,7 +19,7 @@ from envaudit.model.vocabulary import Action, Capability
 Text = Annotated[str, Meta(min_length=1)]
 
 # These count in a digest only when they are set, so that an older policy keeps its digest.
-_ADDED_SINCE_FIRST_RELEASE = ("nothing_to_step", "trial.allowed_hosts", "images")
+_ADDED_SINCE_FIRST_RELEASE = ("nothing_to_step", "trial.allowed_hosts", "trial.adapter", "images")
 
 
 class Actions(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -116,6 +116,8 @@ class Policy(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
         # Converting spells each number one way: a default of 30 and a file's 30.0 are the same.
         settings = msgspec.to_builtins(msgspec.convert(msgspec.to_builtins(self), Policy))
         del settings["name"], settings["extends"]
+        if isinstance(self.trial.adapter, OperatorAdapter):  # Its path differs between machines.
+            settings["trial"]["adapter"] = self.trial.adapter.sha256
         for name in _ADDED_SINCE_FIRST_RELEASE:
             if attrgetter(name)(self) == attrgetter(name)(Policy()):
                 table, _, key = name.rpartition(".")

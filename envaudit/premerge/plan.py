@@ -6,6 +6,7 @@ from pathlib import Path
 
 from envaudit.model.decisions import Waiver
 from envaudit.model.errors import UsageError
+from envaudit.model.limits import OperatorAdapter
 from envaudit.policy import Policy, default_policy, load_policy
 from envaudit.policy.document import Document, parse_document
 from envaudit.policy.loading import policy_in, profile_names
@@ -76,8 +77,17 @@ def _policy(repository: Repository, base: str | None, choice: str | None) -> tup
     if choice in profile_names():
         return choice or "", load_policy(choice)
     path = _inside_repository(choice or POLICY_PATH, "--policy")
+
+    def adapter_at(name: str) -> OperatorAdapter:
+        file = _inside_repository(posixpath.join(posixpath.dirname(path), name), "The adapter")
+        content = repository.read(base, file) if base else None
+        if content is None:
+            remedy = "Merge the adapter first: a change cannot bring its own."
+            raise UsageError(f"The base commit has no adapter {file}.", remedy)
+        return OperatorAdapter.of(file, content)
+
     if document := _document(repository, base, path, "policy"):
-        return path, policy_in(document, posixpath.basename(path))
+        return path, policy_in(document, posixpath.basename(path), adapter_at)
     if choice:
         raise UsageError(
             f"The base commit has no policy {path}.",

@@ -123,6 +123,7 @@ class Plan:
         known = frameworks().values()
         first = [module for framework in known for module in framework.import_first]
         groups = tuple(group for framework in known for group in framework.plugin_groups)
+        adapter = self.request.adapter_under(limits)
         by_precedence = sorted(known, key=lambda framework: -framework.precedence)
         return {
             "root": self.root,
@@ -135,6 +136,7 @@ class Plan:
             "build": build_settings(self.snapshot, self.root) if self.builds else None,
             "built_wheel": layout.BUILT_WHEEL if self.prebuilt else None,
             "adapters": {f.name: f.adapter for f in by_precedence if f.adapter},
+            "operator_adapter": adapter.source if adapter else None,
             "import_first": [m for m in first if m.partition(".")[0] in self.imports],
             "modules": [self._source(module, path) for path, module in self._modules().items()],
             "plugins": [e.value for e in project.entry_points if e.group.startswith(groups)],

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from envaudit import cli
 from envaudit.model.decisions import Waiver
 from envaudit.policy.document import parse_document
-from envaudit.policy.loading import policy_in
+from envaudit.policy.loading import policy_in, read_adapter
 from tests.support import write_files
 
 HONEST = "def step(action):\n    return action + 1\n"
@@ -23,7 +23,7 @@ FAR_OFF = date(2999, 1, 1)
 
 
 def policy_of(text):
-    return policy_in(parse_document(text.encode(), "policy.toml", "policy"), "test")
+    return policy_in(parse_document(text.encode(), "policy.toml", "policy"), "test", read_adapter)
 
 
 def metadata(name, version="1", requires=()):

@@ -47,6 +47,10 @@ CASES = {
         "from atroposlib.envs.base import BaseEnv\nclass A(BaseEnv): pass",
         [("class", None, "a:A")],
     ),
+    "plain": (
+        "class A:\n def reset(self): pass\n def step(self, action): pass",
+        [("class", None, "a:A")],
+    ),
     "harbor": ({"task.toml": ""}, [("manifest", None, None)]),
     "nemo-gym": (
         "from nemo_gym.base_resources_server import SimpleResourcesServer as S\nclass A(S): pass",
@@ -81,3 +85,41 @@ def test_lookalikes_are_not_environments(tmp_path):
     code = "import atexit\natexit.register(print)\ndef env(): pass\ndef make_env(seed): pass"
     with analysed(tmp_path, {"a.py": code}) as source:
         assert source.environments == ()
+
+
+def with_reset_and_step(name, parameters, body="pass", constructor=""):
+    return (
+        f"class {name}:\n def __init__(self, {constructor}): pass\n def reset(self): pass\n"
+        f" def step(self, {parameters}): {body}\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("code", "is_environment"),
+    [
+        (with_reset_and_step("Maze", "direction", "return 0, 1, False"), True),
+        (with_reset_and_step("MazeEnv", "direction"), True),
+        (with_reset_and_step("Maze", "x") + " def legal_moves(self): pass", True),
+        (with_reset_and_step("Maze", "player, action"), True),
+        (with_reset_and_step("Adam", "closure=None"), False),
+        (with_reset_and_step("Adam", "params, grads", "return 1, 2, 3"), False),
+        (with_reset_and_step("Warmup", ""), False),
+        (with_reset_and_step("Plateau", "value"), False),
+        (with_reset_and_step("Pid", "error", "return error * 2"), False),
+        (with_reset_and_step("Learner", "observation, action"), False),
+        (with_reset_and_step("OUNoise", "action"), False),
+        (with_reset_and_step("FrameSkip", "action", constructor="env"), False),
+        ("import torch\n" + with_reset_and_step("World(torch.nn.Module)", "action"), False),
+    ],
+)
+def test_a_class_of_no_framework_needs_a_sign_of_an_environment(tmp_path, code, is_environment):
+    with analysed(tmp_path, {"a.py": code}) as source:
+        assert [e.framework for e in source.environments] == ["plain"] * is_environment
+
+
+def test_a_plain_class_does_not_count_in_tests_or_beside_a_frameworks(tmp_path):
+    plain = with_reset_and_step("Maze", "action")
+    with analysed(tmp_path / "a", {"tests/a.py": plain}) as source:
+        assert source.environments == ()
+    with analysed(tmp_path / "b", {"a.py": plain + "import gym\nclass B(gym.Env): pass"}) as source:
+        assert [e.framework for e in source.environments] == ["gym"]

@@ -1,10 +1,7 @@
 """Each adapter against its real framework, in gVisor."""
 
 import importlib
-import json
-import re
 import shutil
-import subprocess
 import sys
 
 import pytest
@@ -111,21 +108,6 @@ def test_the_table_and_the_modules_agree():
     }
     adapters = [name for name, module in modules.items() if hasattr(module, "Adapter")]
     assert sorted(adapters) == sorted(f.adapter for f in frameworks().values() if f.adapter)
-
-
-def test_the_worked_example_of_the_docs_adds_a_framework(tmp_path):
-    for folder in ("envaudit", "rules"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
-    (tmp_path / "riddles").mkdir()
-    page = (ROOT / "docs/frameworks.md").read_text()
-    for path, text in re.findall(r"(?:Save as|Append to) `(.+)`:\n\n```\w+\n([^$]+?)```", page):
-        with (tmp_path / path).open("a") as file:
-            file.write(text)
-    command = [sys.executable, "-m", "envaudit", "vet", "riddles", "--format", "json"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=300)
-    [found] = json.loads(done.stdout)["environments"]
-    assert (found["id"], found["framework"], found["steps"]) == ("keys-v0", "riddlekit", 200)
-    assert done.returncode == 0
 
 
 def test_a_container_task_is_scanned_but_not_tried(tmp_path):

@@ -108,7 +108,7 @@ class Adapter(Listed):
     assert statuses(report) == stepped | {"games:Mute": "failed"}
     [gap] = report.gaps
     assert "no action_space" in gap.reason
-    assert "add a subclass" in gap.remedy
+    assert "--adapter" in gap.remedy
 
 
 def test_a_python_that_the_submission_disowns_is_the_remedy(tmp_path):

@@ -44,10 +44,6 @@ class Adapter(BaseAdapter):
             return VectorEnvironment(built)
         return GymnasiumEnvironment(built) if inherits(built, "gymnasium", "Env") else None
 
-    def wrap_lookalike(self, built: Any) -> Environment | None:
-        can_step = all(hasattr(type(built), name) for name in ("reset", "step"))
-        return GymnasiumEnvironment(built) if can_step and hasattr(built, "action_space") else None
-
 
 class GymnasiumEnvironment(Environment):
     latest: tuple[Any, ...] = ()
@@ -71,7 +67,7 @@ class GymnasiumEnvironment(Environment):
             raise NotImplementedError("step() returns nothing")
         observation, reward, *endings, info = result  # One ending in the old API, else two.
         self.latest = (observation, info)
-        return Step(observation, reward, any(map(_all_done, endings)), result)
+        return Step(observation, reward, any(map(all_done, endings)), result)
 
 
 class VectorEnvironment(GymnasiumEnvironment):
@@ -84,7 +80,7 @@ class VectorEnvironment(GymnasiumEnvironment):
         return Step(observation, reward, False, result)  # Its members reset themselves.
 
 
-def _all_done(ending: Any) -> bool:
+def all_done(ending: Any) -> bool:
     """Multi-agent environments give one flag for each agent."""
     if isinstance(ending, dict):
         return bool(ending) and all(ending.values())

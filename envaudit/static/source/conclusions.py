@@ -137,7 +137,7 @@ class _Conclusion:
             drafts=(*drafts, *self._hidden_text(checks)),
             gaps=tuple(map(self._source_map.gap, (*capped, *self._gaps(checks)))),
             opinions=tuple(replace(c.opinion, path=p) for p, c in checks.items() if c.opinion),
-            environments=tuple(self._discovery.declared),
+            environments=tuple(self._discovery.declared or self._discovery.plain()),
             external_imports=tuple(sorted({name for m in loadable for name in outside.get(m, ())})),
             phases=self._phases,
             uses=self._by_module,

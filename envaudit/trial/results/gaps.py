@@ -32,7 +32,7 @@ def gaps_of(plan: Plan, monitors: list[Monitor], results: list[EnvironmentResult
     if gaps or stepped or is_only_data(plan, monitor):
         return gaps
     reason = "No environment was found to step, so only importing was tried."
-    remedy = "Name a class or factory with `--env module:callable`."
+    remedy = "Name a class or factory with `--env module:callable`, or supply `--adapter`."
     nothing = Gap(path=None, kind="no-environment", reason=reason, remedy=remedy)
     return list(_pickles(plan, monitor)) or [nothing]
 

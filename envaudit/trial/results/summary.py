@@ -1,6 +1,7 @@
 """What the trial did, for the report."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 
@@ -37,6 +38,8 @@ _DEFINITION = re.compile(rb"^[ \t]*(?:async[ \t]+)?def[ \t]", re.MULTILINE)
 
 
 def summarise(plan: Plan, monitor: Monitor, runsc: Runsc, lock: Lock) -> TrialSummary:
+    adapter = plan.request.adapter_under(plan.limits)
+    adapter_name = adapter and os.path.basename(adapter.path)
     return TrialSummary(
         gvisor_version=runsc.version,
         gvisor_outdated=runsc.outdated,
@@ -55,6 +58,7 @@ def summarise(plan: Plan, monitor: Monitor, runsc: Runsc, lock: Lock) -> TrialSu
         pickles=tuple(_pickles(plan, monitor)),
         notes=(
             *stand_in_notes(plan, monitor),
+            *([f"Your adapter: {adapter_name}, sha256 {adapter.sha256}."] if adapter else ()),
             *lock.notes,
             *_failed_calls(monitor),
             *_failed_neighbours(plan, monitor),
@@ -63,6 +67,8 @@ def summarise(plan: Plan, monitor: Monitor, runsc: Runsc, lock: Lock) -> TrialSu
         allowed_hosts=tuple(map(str, plan.allowed)),
         connections=monitor.network.connections(),
         tools=tool_uses(monitor),
+        adapter=adapter_name or None,
+        adapter_sha256=adapter.sha256 if adapter else None,
     )
 
 
@@ -72,6 +78,7 @@ def _options(request: TrialRequest) -> Iterator[str]:
         *(("--env", name) for name in request.environments),
         ("--env-kwargs", kwargs),
         *(("--with", requirement) for requirement in request.requirements),
+        ("--adapter", request.adapter and request.adapter.path),
         ("--python", request.python),
         ("--rootfs", request.rootfs),
         *(("--allow-host", host) for host in request.allowed_hosts),

@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from envaudit.knowledge.environments import Markers, Register, environment_knowledge
+from envaudit.knowledge.environments import PLAIN, Markers, Register, environment_knowledge
 from envaudit.knowledge.literals import is_one_of
+from envaudit.knowledge.trial import any_of, runtime
 from envaudit.model.inventory import Declaration, DeclaredEnvironment
 from envaudit.model.limits import MIB
 from envaudit.model.snapshot import FileKind, Snapshot
@@ -126,6 +127,52 @@ class Discovery:
                 )
             elif members.inherited(unit, "step") and members.inherited(unit, "reset"):
                 self.helpers.append(unit)
+
+    def plain(self) -> list[DeclaredEnvironment]:
+        """The classes of no framework that look like environments, outside tests and examples."""
+        return [
+            DeclaredEnvironment(
+                framework=PLAIN,
+                declaration=Declaration.CLASS,
+                path=unit.module.top.path,
+                line=unit.scope.line,
+                module=(module := self._program.importable_name(unit.module)),
+                entry_point=f"{module}:{unit.name}",
+            )
+            for unit in self.helpers
+            if unit.parent is unit.module.top and self._is_plain_environment(unit)
+            if not any_of(runtime().peripheral_paths).fullmatch(unit.module.top.path)
+        ]
+
+    def _is_plain_environment(self, unit: Unit) -> bool:
+        signs, members = environment_knowledge().plain, self._graph.members
+        ancestry, step = members.ancestry(unit), self._method(unit, "step")
+        if step is None or not self._method(unit, "reset"):
+            return False
+        names = [*(each.scope.name for each in ancestry), *members.outside_bases(unit)]
+        taken = [p.name for p in step.scope.parameters[1:] if p.positional]
+        constructor = self._method(unit, "__init__")
+        given = [p.name for p in constructor.scope.parameters[1:2]] if constructor else []
+
+        def matches(pattern: str, words: list[str]) -> bool:
+            return any(re.search(pattern, word) for word in words)
+
+        is_other = matches(signs.other_names, names) or matches(signs.other_parameters, taken)
+        if not taken or is_other or matches(signs.wrapped, given):
+            return False
+        return (
+            matches(signs.names, names)
+            or matches(signs.parameters, taken)
+            or matches(signs.members, [name for each in ancestry for name in each.scope.bindings])
+            or any(type(r) is f.Sequence and len(r.items) in (3, 4, 5) for r in step.scope.returns)
+        )
+
+    def _method(self, of_class: Unit, name: str) -> Unit | None:
+        for ancestor in self._graph.members.ancestry(of_class):
+            for binding in reversed(ancestor.scope.bindings.get(name, ())):
+                if type(binding.value) is f.Definition:
+                    return ancestor.module.units[binding.value.scope]
+        return None
 
     def _find_calls(self) -> None:
         names = {name for m in self._frameworks for name in (*m.registers, *m.apps)}
