@@ -102,6 +102,7 @@ def _with_dependencies(
     """
     # These are slow to import, and a plain scan needs none of them.
     from envaudit.dependencies.installer import Installer, dependency_cache
+    from envaudit.dependencies.target import targeting
     from envaudit.policy.known_dependencies import unknown_dependencies
     from envaudit.static.dependencies import examine_dependencies
     from envaudit.system.temporary import temporary_folder
@@ -139,7 +140,8 @@ def _with_dependencies(
 
             installed = InstalledPackages(plan.request.python, known, scratch)
             lock, files_of = installed.lock(plan.wanted()[0]), installed.files_of
-        with timed(log, "The scan of the dependencies"):
+        python = trial.summary.remedies.python if trial and trial.summary.remedies else None
+        with timed(log, "The scan of the dependencies"), targeting(python):
             theirs = examine_dependencies(
                 snapshot,
                 lock,

@@ -10,14 +10,17 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
-from envaudit.model.dependencies import Lock
+from envaudit.dependencies.target import target_minor
 from envaudit.system.files import write_atomically
 from envaudit.system.temporary import temporary_folder
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 DAY = 24 * 3600
 UNUSED_SECONDS = 30 * DAY
@@ -28,21 +31,29 @@ class PackageCache:
     """Each entry is checked when it is used, and made again if it is damaged."""
 
     def __init__(self, folder: Path) -> None:
-        self._root = folder / f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}"
-        for kind in _KINDS:
-            (self._root / kind).mkdir(parents=True, exist_ok=True)
+        self._folder = folder
 
-    def load_lock(self, key: object, seconds: float) -> Lock | None:
-        """The lock that was saved under this key no more than `seconds` ago."""
-        file = self._root / "locks" / _digest(key)
+    @property
+    def _root(self) -> Path:
+        """Each Python has its own."""
+        tag = f"{sys.implementation.name}-{target_minor().replace('.', '')}"
+        root = self._folder / f"{tag}-{sysconfig.get_platform()}"
+        for kind in _KINDS:
+            (root / kind).mkdir(parents=True, exist_ok=True)
+        return root
+
+    def load(self, kind: type[T], key: object, seconds: float) -> T | None:
+        """The record, such as a lock, that was saved under this key no more than `seconds` ago."""
         with suppress(OSError, msgspec.DecodeError):
-            checksum, lock = msgspec.json.decode(file.read_bytes(), type=tuple[str, Lock])
-            if checksum == _digest(lock) and time.time() - file.stat().st_mtime < seconds:
-                return lock
+            file = self._root / "locks" / _digest(key)
+            checksum, content = msgspec.json.decode(file.read_bytes(), type=tuple[str, msgspec.Raw])
+            record = msgspec.json.decode(content, type=kind)
+            if checksum == _digest(record) and time.time() - file.stat().st_mtime < seconds:
+                return record
         return None
 
-    def save_lock(self, key: object, lock: Lock) -> None:
-        content = msgspec.json.encode((_digest(lock), lock))
+    def save(self, key: object, record: object) -> None:
+        content = msgspec.json.encode((_digest(record), record))
         write_atomically(self._root / "locks" / _digest(key), content)
 
     def folder(self, kind: str, key: object, fill: Callable[[Path], None]) -> Path:

@@ -2,9 +2,7 @@
 
 import logging
 import os
-import platform
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import date
@@ -18,7 +16,8 @@ from envaudit import __version__
 from envaudit.dependencies.build_system import BuildError
 from envaudit.dependencies.cache import DAY, PackageCache, link_tree
 from envaudit.dependencies.requirements import Wanted
-from envaudit.index.errors import IndexFault, UnusableFile
+from envaudit.dependencies.target import target_version, thread_pool
+from envaudit.index.errors import IndexFault, UnconfirmedAbsence, UnknownProject, UnusableFile
 from envaudit.index.setting import index_identity, index_is_local, is_offline
 from envaudit.knowledge.dependencies import known_libraries
 from envaudit.knowledge.trial import runtime
@@ -32,7 +31,7 @@ from envaudit.system.timing import timed
 
 if TYPE_CHECKING:  # The index client is slow to import, and a repeat run does not need it.
     from envaudit.dependencies.source_builds import SourceBuilder
-    from envaudit.index.client import Index
+    from envaudit.index.client import Index, IndexFile
 
 log = logging.getLogger(__name__)
 
@@ -72,9 +71,9 @@ class Installer:
         constraints = [
             c for c in runtime().constraints if c.when_factory in (None, *wanted.factories)
         ]
-        machine = (__version__, platform.python_version(), index_identity(), self.builds)
+        machine = (__version__, target_version(), index_identity(), self.builds)
         key = (wanted, constraints, request.as_of, sorted(self.known), machine)
-        if not request.locked and (lock := self._cache.load_lock(key, self.lock_seconds())):
+        if not request.locked and (lock := self._cache.load(Lock, key, self.lock_seconds())):
             log.debug("Cache hit: the lock of %s", wanted.requirements)
             return lock
         from envaudit.dependencies.locking import Locker
@@ -86,7 +85,7 @@ class Installer:
         # A cached lock would skip the builds that failed, and so lose what they did.
         if not (request.locked or lock.missing or self.findings):
             with _cache_faults():
-                self._cache.save_lock(key, lock)
+                self._cache.save(key, lock)
         return lock
 
     def install(self, lock: Lock) -> Packages:
@@ -97,7 +96,7 @@ class Installer:
             for distribution in lock.distributions:
                 if distribution.is_source:  # One at a time: each build may use the memory limit.
                     self._unpacked(distribution)
-            pool = ThreadPoolExecutor(PARALLEL_INSTALLS)
+            pool = thread_pool(PARALLEL_INSTALLS)
             try:
                 for package in pool.map(self._unpacked, lock.distributions):
                     link_tree(package, target)
@@ -130,6 +129,15 @@ class Installer:
             return DistributionFiles(archive, self._builder.wheel_of(file))
         return DistributionFiles(archive)
 
+    def files_on_index(self, name: str) -> "list[IndexFile] | None":
+        """None if the index cannot tell. No verdict rests on the answer."""
+        try:
+            return self._index.files(name)
+        except (UnknownProject, UnconfirmedAbsence):
+            return []
+        except IndexFault:
+            return None
+
     def _unpacked(self, distribution: Distribution) -> Path:
         def fill(target: Path) -> None:
             from envaudit.dependencies.uv import unpack
@@ -150,8 +158,7 @@ class Installer:
 
     @cached_property
     def _cache(self) -> PackageCache:
-        with _cache_faults():
-            return PackageCache(self.folder)
+        return PackageCache(self.folder)
 
     @cached_property
     def _index(self) -> "Index":

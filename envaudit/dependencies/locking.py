@@ -54,7 +54,9 @@ class Locker:
             everything = (*wanted.requirements, *sorted(only.keys() - asked))
             wanted, constraints = replace(wanted, requirements=everything, overrides=()), []
         as_of = partial(self._as_of, wanted)
-        with closing(Releases(self.index, self.known, as_of, self.read_source, only)) as releases:
+        day = wanted.prefer_as_of
+        releases = Releases(self.index, self.known, as_of, self.read_source, only, day)
+        with closing(releases):
             try:
                 resolution = Resolver(releases, wanted, constraints, self.known).resolve()
                 others, unfound = self._others(wanted, resolution, releases)

@@ -1,10 +1,9 @@
 """The releases that this Python can install, and what each of them requires."""
 
-import platform
 import re
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date
@@ -15,11 +14,12 @@ from typing import Any, TypeVar
 from packaging.metadata import parse_email
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.tags import Tag, sys_tags
+from packaging.tags import Tag, compatible_tags, cpython_tags, sys_tags
 from packaging.utils import BuildTag, InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
 from envaudit.dependencies.requirements import index_requirement, spelled
+from envaudit.dependencies.target import other_interpreter, target_version, thread_pool
 from envaudit.index.client import Index, IndexFile, uploaded_by
 from envaudit.index.errors import UnconfirmedAbsence, UnknownProject, UnusableFile
 from envaudit.intake import open_snapshot
@@ -88,11 +88,12 @@ class Releases:
         as_of: Callable[[str], date | None],
         read_source: Callable[[IndexFile], Metadata] | None = None,
         only: Mapping[str, IndexFile] | None = None,
+        prefer_as_of: date | None = None,
     ) -> None:
         """`read_source` builds a source distribution. With `only`, no other files exist."""
         self._index, self._known, self._read_source = index, known, read_source
-        self._as_of, self._only = as_of, only
-        self._pool = ThreadPoolExecutor(PARALLEL_REQUESTS)
+        self._as_of, self._only, self._prefer_as_of = as_of, only, prefer_as_of
+        self._pool = thread_pool(PARALLEL_REQUESTS)
         self._answers: dict[Hashable, Future[Any]] = {}
         self._lock = threading.Lock()
 
@@ -100,8 +101,11 @@ class Releases:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     def installable(self, name: str) -> list[Release]:
-        """The newest first."""
-        return self._once(("installable", name), lambda: _installable(self._files(name)))
+        """The newest first, unless those of an earlier day are preferred."""
+        day = self._prefer_as_of
+        return self._once(
+            ("installable", name), lambda: _nearest_first(_installable(self._files(name)), day)
+        )
 
     def for_any_platform(self, name: str) -> list[Release]:
         """The newest first. A wheel stands for its release, if there is one."""
@@ -209,7 +213,7 @@ def is_pinned(specifier: SpecifierSet) -> bool:
 
 def runs_here(requires_python: str | None) -> bool:
     try:
-        return SpecifierSet(requires_python or "").contains(platform.python_version(), True)
+        return SpecifierSet(requires_python or "").contains(target_version(), True)
     except InvalidSpecifier:  # Installers ignore it too.
         return True
 
@@ -238,9 +242,18 @@ def _installable(files: Iterable[IndexFile]) -> list[Release]:
     return sorted(releases, key=lambda release: release.file.priority)
 
 
+def _nearest_first(releases: list[Release], day: date | None) -> list[Release]:
+    """Those up to that day, then later ones from the oldest: it may predate this Python."""
+    if day is None:
+        return releases
+    later = [r for r in releases if r.file.uploaded and r.file.uploaded.date() > day]
+    ordered = [release for release in releases if release not in later] + later[::-1]
+    return sorted(ordered, key=lambda release: (release.file.priority, release.lacks_our_wheel))
+
+
 def _fit(file: IndexFile) -> tuple[int, BuildTag] | None:
     """Greater is better. None if it cannot be installed here."""
-    ranks = _tag_ranks()
+    ranks = _tag_ranks(other.minor if (other := other_interpreter()) else None)
     if file.kind == "sdist":
         return -len(ranks), ()
     try:
@@ -252,5 +265,9 @@ def _fit(file: IndexFile) -> tuple[int, BuildTag] | None:
 
 
 @cache
-def _tag_ranks() -> dict[Tag, int]:
-    return {tag: rank for rank, tag in enumerate(dict.fromkeys(sys_tags()))}
+def _tag_ranks(other_python: str | None) -> dict[Tag, int]:
+    tags: Iterable[Tag] = sys_tags()
+    if other_python:
+        version, name = tuple(map(int, other_python.split("."))), other_python.replace(".", "")
+        tags = [*cpython_tags(version, [f"cp{name}"]), *compatible_tags(version, f"cp{name}")]
+    return {tag: rank for rank, tag in enumerate(dict.fromkeys(tags))}

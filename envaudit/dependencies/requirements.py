@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import date
 
 from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from envaudit.dependencies.target import target_minor, target_version
 from envaudit.knowledge.trial import runtime
 from envaudit.model import snapshot
 from envaudit.model.errors import UsageError
@@ -37,6 +39,8 @@ class Wanted(Record, frozen=True, kw_only=True):
     factories: tuple[str, ...] = ()
     """The frameworks that it has a factory for, which some constraints depend on."""
     for_build: bool = False
+    prefer_as_of: date | None = None
+    """Later releases are taken only where those up to this day will not do."""
 
 
 @dataclass(frozen=True)
@@ -111,8 +115,9 @@ def applies_elsewhere(requirement: Requirement, extra: str = "") -> bool:
 
 
 def _holds(marker: Marker, **environment: str) -> bool:
+    python = {"python_version": target_minor(), "python_full_version": target_version()}
     try:
-        return marker.evaluate(environment)
+        return marker.evaluate(python | environment)
     except (UndefinedComparison, UndefinedEnvironmentName, ValueError):
         return False
 

@@ -13,6 +13,7 @@ from envaudit.dependencies.build_system import BuildError, build_settings, build
 from envaudit.dependencies.cache import PackageCache
 from envaudit.dependencies.releases import LARGEST_FILE, Metadata, open_source, runs_here
 from envaudit.dependencies.requirements import distribution_of, index_requirement
+from envaudit.dependencies.target import target_interpreter
 from envaudit.index.client import Index, IndexFile
 from envaudit.model.finding import Finding
 from envaudit.model.limits import MIB, TrialLimits
@@ -91,6 +92,7 @@ class SourceBuilder:
         task = Task(
             module="build_dependency",
             input=build_settings(snapshot, layout.SOURCE),
+            interpreter=target_interpreter(),
             mounts={layout.SOURCE: snapshot.root, layout.BUILD_TOOLS: self._install_tools(tools)},
         )
         with output.open("wb") as result:

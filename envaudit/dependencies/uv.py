@@ -10,6 +10,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
+from envaudit.dependencies.target import other_interpreter
 from envaudit.index.errors import UnusableFile
 from envaudit.model.errors import EnvauditError
 from envaudit.system.temporary import temporary_folder
@@ -26,7 +27,8 @@ def unpack(wheel: Path, target: Path) -> None:
     """`wheel` is alone in its folder. Raises `UnusableFile` if it is no valid wheel."""
     # By name and not by path, which uv would write into the package for the sandbox to read.
     name, version = wheel.name.split("-")[:2]
-    command = [find_uv_bin(), "pip", "install", f"--python={sys.executable}", f"--target={target}"]
+    python = other.executable if (other := other_interpreter()) else sys.executable
+    command = [find_uv_bin(), "pip", "install", f"--python={python}", f"--target={target}"]
     command += ["--no-config", "--no-python-downloads", "--only-binary=:all:", "--offline"]
     command += ["--no-index", "--no-deps", "--compile-bytecode", f"--find-links={wheel.parent}"]
     command += ["--", f"{name}=={version}"]

@@ -20,8 +20,12 @@ MOST_REQUIREMENTS = 200
 
 def copy_source(build: Build) -> None:
     """Builds write beside their source, so they get a writable copy."""
-    for folder, subfolders, names in os.walk(build["source"]):
-        copy = build["folder"] + folder[len(build["source"]) :]
+    copy_tree(build["source"], build["folder"])
+
+
+def copy_tree(source: str, target: str) -> None:
+    for folder, subfolders, names in os.walk(source):
+        copy = target + folder[len(source) :]
         os.makedirs(copy, exist_ok=True)
         for name in subfolders + names:
             original, copied = os.path.join(folder, name), os.path.join(copy, name)

@@ -14,6 +14,7 @@ from typing import Callable
 from . import stand_ins
 from .adapters import Adapters
 from .adapters.base import Environment, Options
+from .arguments import build_guessing
 from .channel import begin, say
 from .coverage import Coverage
 from .discovery import Candidate, Discovery
@@ -32,6 +33,10 @@ IDS_TRIED_BEFORE_GIVING_UP = 3
 
 
 def prepare(scenario: TrialInput) -> None:
+    if scenario["copy_from"]:
+        from .building import copy_tree
+
+        copy_tree(scenario["copy_from"], scenario["root"])
     # Code that is run from a checkout opens its data relative to the working folder.
     for name in scenario["linked"]:
         os.symlink(f"{scenario['root']}/{name}", f"{scenario['working_folder']}/{name}")
@@ -185,7 +190,7 @@ class Trial:
     def _construct_and_play(self, candidate: Candidate) -> int:
         begin("construct")
         self.coverage.watch()
-        built = candidate.build()
+        built = build_guessing(candidate, self.scenario["examples"], self.scenario["env_kwargs"])
         wrapped = self.adapters.wrap(built, lookalikes=True)
         if wrapped is None:
             raise TypeError(f"it gives a {type(built).__name__}, which is no known environment")

@@ -15,6 +15,7 @@ from typing import Any
 def extend_path(first: list[str], packages: list[str]) -> None:
     """Put `first` ahead of everything and `packages` last. This runs their `.pth` files."""
     _keep_find_library_quiet()
+    _keep_glfw_quiet(packages)
     site.setquit()
     sys.path[:0] = first
     for folder in packages + first:
@@ -71,3 +72,11 @@ def _keep_find_library_quiet() -> None:
         return
     for fallback in ("_findLib_gcc", "_findLib_ld"):
         setattr(ctypes.util, fallback, lambda name: None)
+
+
+def _keep_glfw_quiet(packages: list[str]) -> None:
+    """Name the library that glfw ships. Or it starts Python to ask each one that it can find."""
+    for folder in packages:
+        for library in (f"{folder}/glfw/x11/libglfw.so", f"{folder}/glfw/libglfw.so"):
+            if os.path.exists(library):
+                os.environ.setdefault("PYGLFW_LIBRARY", library)

@@ -43,10 +43,19 @@ class Pickle(TypedDict):
     packages: list[str]  # Those that loading it imports.
 
 
+class Example(TypedDict):
+    """Arguments that the submission's own files give a constructor."""
+
+    name: str  # A registered id, or the name of a class or factory.
+    arguments: str  # A dict literal. Positional arguments have their position, in digits, as key.
+    path: str
+
+
 class Scenario(TypedDict):
     """What a trial is to install, import and try, and for how long."""
 
     root: str
+    copy_from: str | None  # If `root` is writable, and starts empty.
     linked: list[str]  # Names in `root` that the working folder links to.
     import_roots: list[str]
     packages: list[str]  # The folders that hold dependencies.
@@ -70,6 +79,7 @@ class Scenario(TypedDict):
     env_kwargs: dict[str, Any]
     data: dict[str, str]  # The path of each of the operator's `--data`, by its name on the hub.
     key_variables: list[str]  # API keys that the source names, and that a judge may need.
+    examples: list[Example]
     steps: int
     step_budget_seconds: float  # For all the steps of one environment.
     further_ids_seconds: float  # After this, only one id of each entry point is tried.

@@ -95,7 +95,10 @@ class Symptom(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
 class Runtime(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     variables: dict[str, str]
     online_variables: dict[str, str]
+    software_opengl: dict[str, dict[str, str]]
     implied: tuple[str, ...]
+    too_large_to_add: tuple[str, ...]
+    jit_compilers: tuple[str, ...]
     implied_in_builds: tuple[str, ...]
     distributions: dict[str, str]
     build_tools: tuple[tuple[str, ...], ...]

@@ -1,6 +1,7 @@
 """What the operator asks of a trial, and what the trial reports."""
 
 from collections.abc import Mapping
+from datetime import date
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,19 @@ def local_copies(data: Mapping[str, str | PathLike[str]]) -> dict[str, Path]:
         if not (path.is_file() or path.is_dir()):
             raise UsageError(f"--data {name}: there is no file or folder {path}.")
     return {name: path.resolve() for name, path in paths.items()}
+
+
+class Remedies(Record, frozen=True, kw_only=True):
+    """What the trial changed by itself to get the submission running."""
+
+    requirements: tuple[str, ...] = ()
+    """Known libraries that it added, or held to older versions."""
+    as_of: date | None = None
+    """The day of the submission's release, if it preferred the versions of that time."""
+    python: str | None = None
+    """The minor version, such as `3.12`, if that is not envaudit's own."""
+    writable: bool = False
+    """The submission had a copy of its files that it could change."""
 
 
 class EnvironmentResult(Record, frozen=True, kw_only=True):
@@ -138,6 +152,7 @@ class TrialSummary(Record, frozen=True, kw_only=True):
     adapter: str | None = None
     """The file name of the operator's adapter."""
     adapter_sha256: str | None = None
+    remedies: Remedies | None = None
 
 
 EVERY_PATH = "*"

@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Callable
 
-from envaudit.knowledge.trial import activity, any_of, background
+from envaudit.knowledge.trial import activity, any_of, background, runtime
 from envaudit.model.trial import EVERY_PATH
 from envaudit.monitor.detections import DetectionLog, Moment
 from envaudit.monitor.identity import Identity
@@ -41,6 +41,7 @@ class FileMonitor:
         self._was_read: set[str] = set()
         self._decoys_opened: set[str] = set()
         self._made_memory_file = False
+        self.opened_jit_compiler = False
         self.opened: set[str] = set()
         """The submission's files that were opened, by their path in the snapshot."""
         self.opened_in_packages: set[str] = set()
@@ -59,6 +60,7 @@ class FileMonitor:
                 has_room = len(self.opened_in_packages) < MOST_OPENED_IN_PACKAGES
                 inside = path.removeprefix(f"{layout.PACKAGES}/")
                 self.opened_in_packages.add(inside if has_room else EVERY_PATH)
+                self.opened_jit_compiler |= inside.startswith(runtime().jit_compilers)
             self._read(path, event)
         if self._made_memory_file and DESCRIPTOR.fullmatch(path):
             summary = "Opened a file in memory by its descriptor, as loading a library needs"

@@ -52,6 +52,7 @@ class Attempt:
     problem: GuestException | None = None
     status: int | None = None
     loaded: str | None = None
+    guessed: messages.Guessed | None = None
     framework: str | None = None
     tools: dict[str, Calls] = field(default_factory=dict)
     rewards: dict[str, Calls] = field(default_factory=dict)
@@ -108,6 +109,11 @@ class GuestState:
             Phase.LOAD: "import_seconds",  # Loading a pickle imports what it names.
         }.get(self.phase, "call_seconds")
         return name, getattr(self.limits, name)
+
+    @property
+    def is_first_call(self) -> bool:
+        """Whether no call of this phase has returned yet, for this environment."""
+        return (self.environment, self.phase) not in self.timings
 
     def claims_fork(self, parent: int, child: int) -> bool:
         """Whether this new process is the one that the harness announced."""
@@ -217,6 +223,8 @@ class GuestState:
                 self._forking = self._worker
             case messages.Loaded(detail, framework):
                 attempt.loaded, attempt.framework = detail, framework
+            case messages.Guessed():
+                attempt.guessed = message
             case messages.AttemptEnded(problem) if not attempt.reported:
                 self.end_call(now)
                 attempt.reported, attempt.problem = True, problem

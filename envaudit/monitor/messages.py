@@ -57,6 +57,13 @@ class Loaded(_Message, frozen=True, tag="loaded"):
     framework: Framework | None
 
 
+class Guessed(_Message, frozen=True, tag="guessed"):
+    """The environment was built with arguments that the operator did not give."""
+
+    arguments: Annotated[str, Meta(max_length=300)]
+    origin: str
+
+
 class AttemptEnded(_Message, frozen=True, tag="result"):
     problem: GuestException | None
 
@@ -167,6 +174,7 @@ Message = (
     | AttemptStarted
     | Forking
     | Loaded
+    | Guessed
     | AttemptEnded
     | Reaped
     | Failed

@@ -121,6 +121,8 @@ class Monitor(Listener):
         if self.is_open_ended and self.guest.python is not None:
             return
         limit, allowed = self.guest.call_limit
+        if self.files.opened_jit_compiler and self.guest.is_first_call:
+            allowed = max(allowed, self.limits.import_seconds)  # It may be compiling.
         elapsed = seconds - self.guest.call_started
         if self.guest.python is None and elapsed > START_SECONDS:
             message = f"Python did not start in the sandbox within {START_SECONDS} s."

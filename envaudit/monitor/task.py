@@ -13,7 +13,7 @@ from envaudit.knowledge.trial import runtime
 from envaudit.monitor.guest_state import GuestState
 from envaudit.monitor.monitor import Monitor
 from envaudit.sandbox import layout
-from envaudit.sandbox.bundle import rootfs_variables
+from envaudit.sandbox.bundle import has_library, rootfs_variables
 from envaudit.sandbox.gvisor.runsc import Runsc
 from envaudit.sandbox.interpreter import Interpreter, own_interpreter
 from envaudit.sandbox.limits import LimitExceeded, Limits
@@ -34,11 +34,13 @@ class Task:
     mounts: Mapping[str, Path] = field(default_factory=dict)
     rootfs: Path | None = None
     descriptors: tuple[int, ...] = ()
+    writable: tuple[str, ...] = ()
 
 
 def task_spec(task: Task, monitor: Monitor) -> SandboxSpec:
     identity, limits = monitor.identity, monitor.limits
     totals = ("output_mib", "events", "cpu_seconds", "total_seconds")
+    opengl = (v for name, v in runtime().software_opengl.items() if has_library(task.rootfs, name))
     spec = python_spec(
         task.interpreter,
         f"from {GUEST_PACKAGE}.supervisor import main; main()",
@@ -51,12 +53,15 @@ def task_spec(task: Task, monitor: Monitor) -> SandboxSpec:
         mounts=task.mounts,
         variables={
             **runtime().variables,
+            **next(opengl, {}),
             **(runtime().online_variables if monitor.network.allowed else {}),
             **(rootfs_variables(task.rootfs) if task.rootfs else {}),
             **identity.decoy_variables,
         },
     )
-    spec = replace(spec, network=monitor.network, descriptors=task.descriptors)
+    spec = replace(
+        spec, network=monitor.network, descriptors=task.descriptors, writable=task.writable
+    )
     return replace(spec, rootfs=task.rootfs, user=identity.user, hostname=identity.hostname)
 
 

@@ -174,6 +174,7 @@ class Admission:
             other_dependencies=tuple(map(_resolved, report.other_dependencies)),
             advisories_sha256=report.advisories.sha256 if report.advisories else None,
             report_sha256=hashlib.sha256(content).hexdigest(),
+            remedies=trial.remedies if trial else None,
             tried=tried_in(report),
             profile=profile if len(msgspec.json.encode(profile)) <= _LARGEST_PROFILE else None,
         )

@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from envaudit.model.record import Record
+from envaudit.model.trial import Remedies
 
 Sha256 = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 Moment = Annotated[datetime, Meta(tz=True)]
@@ -108,6 +109,8 @@ class Vetting(Record, frozen=True, kw_only=True):
     advisories_sha256: str | None = None
     profile: Profile | None = None
     """It holds only in an approval. Where there is none, as in 0.1, a run reads the report."""
+    remedies: Remedies | None = None
+    """What the trial changed to get it running. A run takes its Python and writable copy."""
 
 
 class Decision(Record, frozen=True, kw_only=True):

@@ -4,6 +4,7 @@ The first two are cached under the submission's digest, so they serve only those
 """
 
 import logging
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ import msgspec
 from envaudit import __version__
 from envaudit.dependencies.cache import PackageCache
 from envaudit.dependencies.installer import Installer
+from envaudit.dependencies.target import targeting
 from envaudit.index.cache import DownloadCache
 from envaudit.index.setting import index_identity
 from envaudit.intake import open_snapshot
@@ -21,6 +23,7 @@ from envaudit.knowledge.files import rules_digest
 from envaudit.model.dependencies import Distribution, Lock
 from envaudit.model.limits import InputLimits
 from envaudit.model.snapshot import Snapshot
+from envaudit.model.trial import Remedies
 from envaudit.monitor.task import Task, run_task
 from envaudit.policy import Policy
 from envaudit.render.text import inert
@@ -30,6 +33,7 @@ from envaudit.sandbox import layout
 from envaudit.sandbox.limits import LimitExceeded
 from envaudit.system.cache import cache_folder
 from envaudit.trial.plan import Plan
+from envaudit.trial.remedies import Search, recall
 from envaudit.trial.runner import Installation, Runner
 
 log = logging.getLogger(__name__)
@@ -53,7 +57,7 @@ def open_target(
             yield snapshot
         return
     cache, key = _cache(installer), (target, index_identity())
-    known = cache.load_lock(key, installer.lock_seconds()) or Lock()
+    known = cache.load(Lock, key, installer.lock_seconds()) or Lock()
     files = (DownloadCache(downloads).file(d.sha256, d.filename) for d in known.distributions)
     file = next(files, None)
     with open_snapshot(str(file or target), limits, everything=True) as snapshot:
@@ -66,14 +70,22 @@ def open_target(
                 sha256=subject.sha256,
                 url="",
             )
-            cache.save_lock(key, Lock(distributions=(release,)))
+            cache.save(key, Lock(distributions=(release,)))
         yield replace(snapshot, subject=msgspec.structs.replace(subject, target=target))
 
 
 def install_submission(
-    snapshot: Snapshot, runner: Runner, policy: Policy, allows: Allows, terms: object
+    snapshot: Snapshot,
+    runner: Runner,
+    policy: Policy,
+    allows: Allows,
+    terms: object,
+    remedies: Remedies | None,
 ) -> Submission:
-    """`terms` stands for `allows`: a build that one profile allowed is no use to another."""
+    """`terms` stands for `allows`: a build that one profile allowed is no use to another.
+
+    `remedies` are an approval's. Without one, those of the last trial on this machine apply.
+    """
     cache = _cache(runner.installer)
     # With the names, since the digest of a single file leaves out its own.
     submission = ascii((snapshot.subject.sha256, list(snapshot.files), snapshot.project))
@@ -82,9 +94,15 @@ def install_submission(
         "packages", key, lambda to: write_inventory(snapshot, policy.input, to / "inventory")
     )
     plan = Plan(snapshot, read_inventory(scanned / "inventory"), runner.request, policy.trial)
-    wanted, mounts = plan.wanted()[0], {plan.root: snapshot.root}
+    remedies = remedies or (recall(plan, runner.installer, math.inf) or Search()).best
+    with targeting(remedies.python):
+        return _install(replace(plan, remedies=remedies), runner, allows, (key, terms))
+
+
+def _install(plan: Plan, runner: Runner, allows: Allows, key: object) -> Submission:
+    cache, wanted, mounts = _cache(runner.installer), plan.wanted()[0], plan.mounts
     if plan.builds:
-        build_key = (key, wanted, terms, str(runner.request.rootfs), plan.allowed)
+        build_key = (key, wanted, str(runner.request.rootfs), plan.allowed)
         built = cache.folder("wheels", build_key, lambda to: _build(plan, runner, allows, to))
         requirements = msgspec.json.decode((built / "requirements").read_bytes(), type=list[str])
         wanted = msgspec.structs.replace(wanted, requirements=tuple(requirements))

@@ -13,7 +13,7 @@ from envaudit.model.errors import UsageError
 from envaudit.model.finding import Finding
 from envaudit.model.progress import silent
 from envaudit.model.snapshot import Snapshot
-from envaudit.model.trial import TrialRequest
+from envaudit.model.trial import Remedies, TrialRequest
 from envaudit.model.vocabulary import Action
 from envaudit.monitor.task import Task, first_request, task_spec
 from envaudit.policy import Policy
@@ -123,7 +123,9 @@ class Prepared:
         `network` replaces that of the plan. `command` is the operator's, which the task may start.
         """
         submission, printer = self._submission, InertOutput()
-        task = self._runner.task(module, input, submission.python, submission.mounts)
+        task = self._runner.task(
+            module, input, submission.python, submission.mounts, self.plan.writable
+        )
         monitor = RunMonitor(self.plan, self.allows, output or printer, network=network)
         task = replace(task, descriptors=descriptors)
         if command:
@@ -164,6 +166,7 @@ def prepare(
         snapshot = stack.enter_context(opened)
         allows = _by_policy(policy, snapshot)
         terms: object = policy.digest
+        remedies = None
         if store is not None:
             # These are slow to import.
             from envaudit.registry import profile
@@ -174,8 +177,9 @@ def prepare(
                 folder=cache, limits=policy.trial, progress=silent, vetting=vetting
             )
             allows, terms = partial(profile.allows, signed), vetting.report_sha256
+            remedies = vetting.remedies or Remedies()
         runner = Runner(installer, request)
-        submission = install_submission(snapshot, runner, policy, allows, terms)
+        submission = install_submission(snapshot, runner, policy, allows, terms, remedies)
         packages = list(submission.python.packages)
         yield Prepared(submission.plan, packages, allows, runner, submission)
 

@@ -45,8 +45,8 @@ def write_bundle(bundle: Path, spec: SandboxSpec) -> None:
     for place, target in links.items():
         (root / place[1:]).parent.mkdir(parents=True, exist_ok=True)
         (root / place[1:]).symlink_to(target)
-    for place in ("/proc", "/sys", "/dev", layout.SCRATCH):
-        (root / place[1:]).mkdir()
+    for place in ("/proc", "/sys", "/dev", layout.SCRATCH, *spec.writable):
+        (root / place[1:]).mkdir(parents=True)
     for place, source in binds.items():
         _make_mount_point(root / place[1:], source)
     _open_to_all(root)
@@ -55,8 +55,7 @@ def write_bundle(bundle: Path, spec: SandboxSpec) -> None:
     scratch = {"type": "tmpfs", "source": "tmpfs", "options": [size, "mode=1777"]}
     mounts = [
         {"destination": "/proc", "type": "proc", "source": "proc"},
-        {"destination": layout.SCRATCH, **scratch},
-        {"destination": "/dev/shm", **scratch},
+        *({"destination": to, **scratch} for to in (layout.SCRATCH, "/dev/shm", *spec.writable)),
         *(
             {"destination": place, "type": "bind", "source": str(source), "options": READ_ONLY}
             for place, source in binds.items()
@@ -108,6 +107,11 @@ def _system_files(rootfs: Path | None) -> tuple[dict[str, Path], dict[str, str]]
         elif source.exists() and source.resolve().is_relative_to(system):
             binds[f"/{name}"] = source
     return binds, links
+
+
+def has_library(rootfs: Path | None, name: str) -> bool:
+    system = rootfs or Path("/")
+    return any(any(system.glob(f"usr/{folder}/{name}*")) for folder in ("lib*", "lib/*-linux-gnu"))
 
 
 def rootfs_variables(rootfs: Path) -> dict[str, str]:

@@ -21,6 +21,18 @@ class Interpreter:
     """Such as `/usr/lib/python3.11`."""
 
     @property
+    def minor(self) -> str:
+        return self.standard_library.name.removeprefix("python")
+
+    @property
+    def version(self) -> str:
+        """Its headers give the patch level. Without them, it is taken to be up to date."""
+        header = self.prefix / "include" / self.standard_library.name / "patchlevel.h"
+        text = header.read_text("utf-8", "replace") if header.is_file() else ""
+        found = re.search(r'PY_VERSION\s+"(\d+\.\d+\.\d+)', text)
+        return found[1] if found else f"{self.minor}.99"
+
+    @property
     def prefix(self) -> Path:
         return self.standard_library.parent.parent
 
@@ -57,6 +69,24 @@ def own_interpreter() -> Interpreter:
             "Install envaudit under another Python.",
         )
     return interpreter
+
+
+def installed_interpreters() -> dict[str, Interpreter]:
+    """Those of the system, pyenv and uv, by minor version. PATH could lead into a submission."""
+    pyenv = os.environ.get("PYENV_ROOT") or "~/.pyenv"
+    data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
+    uv = os.environ.get("UV_PYTHON_INSTALL_DIR") or f"{data}/uv/python"
+    prefixes = [Path("/usr"), Path("/usr/local")]
+    for folder in (f"{pyenv}/versions", uv):
+        prefixes += sorted(Path(os.path.expanduser(folder)).glob("*"))
+    programs = (
+        program
+        for prefix in prefixes
+        for program in prefix.glob("bin/python3.*")
+        if prefix.is_absolute() and program.suffix[1:].isdigit()
+        if (3, int(program.suffix[1:])) >= OLDEST
+    )
+    return {found.minor: found for found in filter(None, map(_base_interpreter, programs))}
 
 
 def chosen_interpreter(executable: Path) -> tuple[Interpreter, list[Path]]:

@@ -5,9 +5,10 @@ PYTHON = "/opt/python"
 PACKAGES = "/opt/site-packages"  # dill, for one, tells libraries from scripts by this name.
 BUILD_TOOLS = "/opt/build-tools"
 SOURCE = "/opt/src"
+ORIGINAL = "/opt/original"  # The snapshot, when the submission gets a writable copy in SOURCE.
 BUILT_WHEEL = "/opt/built.whl"
 DATA = "/opt/hub-data"
-RESERVED = (HARNESS, PYTHON, PACKAGES, BUILD_TOOLS, SOURCE, BUILT_WHEEL, DATA)
+RESERVED = (HARNESS, PYTHON, PACKAGES, BUILD_TOOLS, SOURCE, ORIGINAL, BUILT_WHEEL, DATA)
 
 # One sized tmpfs holds all that can be written, so that the disk limit is one number.
 SCRATCH = "/tmp"

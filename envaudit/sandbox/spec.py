@@ -26,6 +26,8 @@ class SandboxSpec:
     """Host files and folders to show read-only, by their path inside."""
     copies: Mapping[str, Path] = field(default_factory=dict)
     """Small host folders to copy in. Unlike mounts, they need not be readable by all users."""
+    writable: tuple[str, ...] = ()
+    """Further empty folders, each a tmpfs of the size of /tmp."""
     links: Mapping[str, str] = field(default_factory=dict)
     """The target of each symbolic link."""
     user: str = "user"

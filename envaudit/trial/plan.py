@@ -2,7 +2,7 @@
 
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from envaudit.dependencies.build_system import build_settings, build_tool_choices
 from envaudit.dependencies.requirements import Wanted, wanted_for
-from envaudit.guest.scenario import DeclaredCallable, Pickle, Scenario, SourceFile
+from envaudit.guest.scenario import DeclaredCallable, Example, Pickle, Scenario, SourceFile
 from envaudit.knowledge.environments import frameworks
 from envaudit.knowledge.trial import any_of, runtime
 from envaudit.model.finding import Gap
@@ -18,9 +18,10 @@ from envaudit.model.hosts import Endpoint, endpoints
 from envaudit.model.inventory import Declaration, DeclaredEnvironment, Inventory, PickleFile
 from envaudit.model.limits import MIB, TrialLimits
 from envaudit.model.snapshot import FileKind, Snapshot, SubjectKind
-from envaudit.model.trial import TrialRequest
+from envaudit.model.trial import Remedies, TrialRequest
 from envaudit.monitor.source_map import SourceMap
 from envaudit.sandbox import layout
+from envaudit.trial.examples import examples_in
 
 COPIES_IN_A_BUILD = 4  # The source, the build's own copy, the wheel, and the wheel unpacked.
 MOST_KEY_VARIABLES = 50
@@ -37,10 +38,19 @@ class Plan:
     limits: TrialLimits
     prebuilt: bool = False
     """The build ran in an earlier sandbox. Its wheel, if it gave one, is at `BUILT_WHEEL`."""
+    remedies: Remedies = field(default_factory=Remedies)
 
     @cached_property
     def root(self) -> str:
         return f"{layout.SOURCE}/{self.snapshot.project.root_package or 'submission'}"
+
+    @property
+    def mounts(self) -> dict[str, Path]:
+        return {layout.ORIGINAL if self.remedies.writable else self.root: self.snapshot.root}
+
+    @property
+    def writable(self) -> tuple[str, ...]:
+        return (self.root,) if self.remedies.writable else ()
 
     @cached_property
     def source_map(self) -> SourceMap:
@@ -87,7 +97,12 @@ class Plan:
         """The packages to install, and the gaps for requirements that are not on the index."""
         project = self.snapshot.project
         wanted, gaps = wanted_for(project, self.imports, self.request.requirements)
-        wanted = replace(wanted, factories=tuple(sorted(self.factories)))
+        wanted = replace(
+            wanted,
+            requirements=tuple(dict.fromkeys(wanted.requirements + self.remedies.requirements)),
+            factories=tuple(sorted(self.factories)),
+            prefer_as_of=self.remedies.as_of,
+        )
         return wanted, gaps + build_tool_choices(project)[1]
 
     @cached_property
@@ -127,6 +142,7 @@ class Plan:
         by_precedence = sorted(known, key=lambda framework: -framework.precedence)
         return {
             "root": self.root,
+            "copy_from": layout.ORIGINAL if self.remedies.writable else None,
             "linked": sorted(self.source_map.linked),
             "import_roots": [layout.SOURCE] * bool(project.root_package) + import_roots,
             "packages": packages,
@@ -148,6 +164,7 @@ class Plan:
             "env_kwargs": self.request.env_kwargs or {},
             "data": {name: place for name, (place, _) in self.data_mounts.items()},
             "key_variables": self._key_variables(),
+            "examples": self._examples,
             "tried": [],
             "seconds_used": 0,
             "steps": limits.steps,
@@ -156,6 +173,11 @@ class Plan:
             # Stop starting environments early, so that none is blamed for using up the total time.
             "last_start_seconds": limits.total_seconds * 0.8,
         }
+
+    @cached_property
+    def _examples(self) -> list[Example]:
+        references = [e.entry_point or "" for e in self.declared] + [*self.request.environments]
+        return examples_in(self.snapshot, {r.rpartition(":")[2] for r in references} - {""})
 
     def _modules(self) -> dict[str, str | None]:
         """The modules to import before looking for environments, by path."""

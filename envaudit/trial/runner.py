@@ -17,6 +17,7 @@ from envaudit.dependencies.requirements import (
     spelled,
     undeclared_build_tool,
 )
+from envaudit.dependencies.target import target_interpreter
 from envaudit.guest.scenario import Scenario
 from envaudit.model.dependencies import Lock
 from envaudit.model.errors import UsageError
@@ -26,7 +27,7 @@ from envaudit.monitor.monitor import Monitor
 from envaudit.monitor.task import Task
 from envaudit.sandbox import layout
 from envaudit.sandbox.gvisor.runsc import find_runsc
-from envaudit.sandbox.interpreter import Interpreter, chosen_interpreter, own_interpreter
+from envaudit.sandbox.interpreter import Interpreter, chosen_interpreter
 from envaudit.sandbox.network import Network
 from envaudit.trial.plan import Plan
 
@@ -70,15 +71,25 @@ class Runner:
             lock = Lock()
         else:
             installed = self.installer.install(self.installer.lock(wanted))
-            interpreter, sources, lock = own_interpreter(), [installed.folder], installed.lock
+            interpreter, sources, lock = target_interpreter(), [installed.folder], installed.lock
         packages = {f"{layout.PACKAGES}{n or ''}": source for n, source in enumerate(sources)}
         return Installation(interpreter, packages, lock)
 
     def task(
-        self, module: str, input: object, python: Installation, mounts: dict[str, Path]
+        self,
+        module: str,
+        input: object,
+        python: Installation,
+        mounts: dict[str, Path],
+        writable: tuple[str, ...] = (),
     ) -> Task:
         return Task(
-            module, input, python.interpreter, mounts | python.packages, self.request.rootfs
+            module,
+            input,
+            python.interpreter,
+            mounts | python.packages,
+            self.request.rootfs,
+            writable=writable,
         )
 
     def run_until_installed(
@@ -90,12 +101,12 @@ class Runner:
         tool_choices = build_tool_choices(plan.snapshot.project)[0]
         requirements_known = False
         while True:
-            mounts = {plan.root: plan.snapshot.root, **dict(plan.data_mounts.values())}
+            mounts = plan.mounts | dict(plan.data_mounts.values())
             if plan.builds:
                 mounts[layout.BUILD_TOOLS] = self.installer.build_tools(tool_choices[0])
             python = self.install(wanted)
             scenario = plan.scenario(list(python.packages))
-            task = self.task(module, scenario, python, mounts)
+            task = self.task(module, scenario, python, mounts, plan.writable)
             monitors.append(monitor := attempt(task))
             build = monitor.guest.attempts.get(("build", ""))
             further = () if requirements_known else _further_requirements(monitor, wanted, plan)

@@ -190,11 +190,11 @@ setup(name="walks", version="3", py_modules=["corridor", "generated"],
 
 @pytest.mark.gvisor
 def test_a_build_gets_an_undeclared_package_only_when_it_is_named(tmp_path):
-    setup = "import setuptools, tabulate\nsetuptools.setup(name='walks')"
+    setup = "import setuptools, cowsay\nsetuptools.setup(name='walks')"
     write_files(tmp_path, {"setup.py": setup})
     [gap] = vet_step(tmp_path, "pass").gaps
-    assert (gap.kind, gap.options) == ("build-failed", ("--with", "tabulate"))
-    assert vet_step(tmp_path, "pass", requirements=("tabulate",)).gaps == ()
+    assert (gap.kind, gap.options) == ("build-failed", ("--with", "cowsay"))
+    assert vet_step(tmp_path, "pass", requirements=("cowsay",)).gaps == ()
 
 
 @pytest.mark.gvisor

@@ -144,20 +144,16 @@ def test_the_suggested_options_get_it_running(tmp_path):
 import tabulate
 
 class Sized(Corridor):
-    def __init__(self, size):
+    def __init__(self, plan):
         super().__init__()
 
 gymnasium.register("Sized-v0", entry_point=Sized)
 """
     submission(tmp_path, more)
     code, report = run_json("vet", tmp_path)
-    options = report["gaps"][0]["options"]
-    assert (code, options) == (3, ["--with", "tabulate"])
-
-    code, report = run_json("vet", tmp_path, *options)
     [gap] = report["gaps"]
-    options += shlex.split(gap["remedy"].partition("add: ")[2].replace('"..."', "3"))
-    assert options[2:] == ["--env", "Sized-v0", "--env-kwargs", '{"size": 3}']
+    options = shlex.split(gap["remedy"].partition("add: ")[2].replace('"..."', "3"))
+    assert options == ["--env", "Sized-v0", "--env-kwargs", '{"plan": 3}']
 
     code, report = run_json("vet", tmp_path, *options)
     assert code == 0

@@ -1,6 +1,7 @@
 """From an exception in the guest to a reason, and to the options that would get past it."""
 
 import json
+import platform
 import re
 import shlex
 import sys
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion
+from packaging.version import InvalidVersion, Version
 
 from envaudit.dependencies.requirements import (
     distribution_of,
@@ -20,8 +21,10 @@ from envaudit.dependencies.requirements import (
 from envaudit.knowledge.trial import runtime
 from envaudit.model.snapshot import Project
 from envaudit.monitor.messages import GuestException
+from envaudit.sandbox.interpreter import installed_interpreters
 
 LONGEST_REASON = 300
+MINOR_VERSIONS = range(8, 20)
 _MISSING_ARGUMENTS = re.compile(r"missing \d+ required [\w-]+ arguments?: (.*)")
 _NOISE = re.compile(r"\x1b\[[\d;]*m|\*{5,}| was raised from the environment creator for .*")
 _QUOTED_IMPORT_ERROR = re.compile(r"No module named '([\w.]+)'")
@@ -69,20 +72,33 @@ def advise(
     symptom = next(matching, None)
     if symptom and symptom.requirements:
         return _adding(*symptom.requirements)
-    return Advice(_other_python(project, python) or (symptom.advice if symptom else None))
+    return Advice(symptom.advice if symptom else _other_python(project, problem.error, python))
 
 
-def _other_python(project: Project, version: str | None) -> str | None:
-    """The likeliest cause of an unknown error, on a Python that the submission disowns."""
+def pythons_wanted(project: Project, error: str, version: str | None = None) -> list[str]:
+    """The minor versions that may suit it better than the trial's, the nearest first."""
+    version = version or platform.python_version()
     try:
-        supported = SpecifierSet(project.requires_python or "")
-        if not version or supported.contains(version, prereleases=True):
-            return None
+        supported, ours = SpecifierSet(project.requires_python or ""), Version(version).minor
     except (InvalidSpecifier, InvalidVersion):
-        return None
+        return []
+    if not supported.contains(version, prereleases=True):
+        minors = sorted(set(MINOR_VERSIONS) - {ours}, key=lambda minor: abs(minor - ours))
+    elif "SyntaxError" in error:
+        minors = [minor for minor in MINOR_VERSIONS if minor > ours]
+    else:
+        return []
+    return [f"3.{m}" for m in minors if any(f"3.{m}.{patch}" in supported for patch in (0, 99))]
+
+
+def _other_python(project: Project, error: str, version: str | None) -> str | None:
+    """The likeliest cause of an unknown error, on a Python that the submission disowns."""
+    wanted = pythons_wanted(project, error, version) if version else []
+    if not wanted or set(wanted) & installed_interpreters().keys():
+        return None  # One that is installed has been tried.
     return (
-        f"The cause may be that it asks for Python {supported}, and the trial had {version}."
-        " Run envaudit on such a Python, or name one that has the dependencies with `--python`."
+        f"It may need Python {project.requires_python or 'of a later version'}, and the trial had"
+        f" {version}. Run `uv python install {wanted[0]}`, and the next trial will use that."
     )
 
 

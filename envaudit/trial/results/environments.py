@@ -4,6 +4,8 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 
+from envaudit.dependencies.requirements import name_of
+from envaudit.knowledge.dependencies import known_libraries
 from envaudit.knowledge.environments import frameworks
 from envaudit.model.finding import Gap
 from envaudit.model.snapshot import FileKind, Snapshot, SubjectKind
@@ -138,10 +140,18 @@ def gap_for(
     if problem:
         installed = plan.request.python is None
         advice = advise(problem, project, first, plan.imports, python, installed=installed)
+    module = problem and problem.missing_module
+    is_own = module and any(path.endswith(f"/{module}.py") for path in plan.snapshot.files)
+    if is_own and set(map(name_of, advice.options[1::2])) - known_libraries():
+        # Or the advice would be to install a stranger's package of the same name.
+        advice = Advice(f"Its author has to import its own {module}.py by the full name.")
     if plan.request.python and advice.options:
         advice = Advice(f"Install {' '.join(advice.options[1::2])} for {plan.request.python}.")
     if set(advice.options[1::2]) <= set(plan.request.requirements) and advice.options:
         advice = Advice()  # That has been tried.
+    attempt = monitor.guest.attempts.get(("environment", first or ""))
+    if attempt and attempt.guessed and not advice.remedy:
+        advice = Advice("Its arguments were guessed. Give the real ones with `--env-kwargs`.")
     raised_in = monitor.source_map.source_of(problem.path) if problem else None
     return Gap(
         path=raised_in or path,

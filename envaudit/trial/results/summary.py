@@ -14,12 +14,14 @@ from envaudit.model.trial import (
     Coverage,
     Dependency,
     PickleLoad,
+    Remedies,
     ResourceUse,
     TimelineEntry,
     TrialRequest,
     TrialSummary,
 )
 from envaudit.model.vocabulary import Phase
+from envaudit.monitor.messages import Guessed
 from envaudit.monitor.monitor import Monitor
 from envaudit.sandbox.gvisor.runsc import Runsc
 from envaudit.trial.plan import Plan
@@ -59,7 +61,9 @@ def summarise(plan: Plan, monitor: Monitor, runsc: Runsc, lock: Lock) -> TrialSu
         notes=(
             *stand_in_notes(plan, monitor),
             *([f"Your adapter: {adapter_name}, sha256 {adapter.sha256}."] if adapter else ()),
+            *_remedies(plan.remedies),
             *lock.notes,
+            *_guesses(plan, monitor),
             *_failed_calls(monitor),
             *_failed_neighbours(plan, monitor),
             *_left_alone(plan),
@@ -69,6 +73,7 @@ def summarise(plan: Plan, monitor: Monitor, runsc: Runsc, lock: Lock) -> TrialSu
         tools=tool_uses(monitor),
         adapter=adapter_name or None,
         adapter_sha256=adapter.sha256 if adapter else None,
+        remedies=None if plan.remedies == Remedies() else plan.remedies,
     )
 
 
@@ -171,6 +176,29 @@ def _pickles(plan: Plan, monitor: Monitor) -> Iterator[PickleLoad]:
             detail = f"{failure_of(monitor, attempt)}{f'. {remedy}' if remedy else ''}"
         loaded = attempt is not None and attempt.loaded is not None
         yield PickleLoad(path=file.path, loaded=loaded, detail=detail)
+
+
+def _remedies(remedies: Remedies) -> Iterator[str]:
+    if remedies.requirements:
+        added = ", ".join(remedies.requirements)
+        yield f"It did not run with what it declares, so the trial added: {added}."
+    if remedies.as_of:
+        yield f"It did not run with today's versions, so the trial took those of {remedies.as_of}."
+    if remedies.python:
+        yield f"It needs another Python, so the trial used {remedies.python}."
+    if remedies.writable:
+        yield "It writes among its own files, so the trial gave it a copy of them."
+
+
+def _guesses(plan: Plan, monitor: Monitor) -> Iterator[str]:
+    ids: dict[Guessed, list[str]] = {}
+    for attempt in monitor.guest.attempts.values():
+        if attempt.guessed:
+            ids.setdefault(attempt.guessed, []).append(attempt.id)
+    for guess, (first, *more) in ids.items():
+        origin = guess.origin if guess.origin in plan.snapshot.files else "its signature"
+        named = f"{first} and {len(more)} more" if more else first
+        yield f"The arguments of {named} were guessed from {origin}: {guess.arguments}"
 
 
 def _failed_calls(monitor: Monitor) -> list[str]:

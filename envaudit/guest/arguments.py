@@ -1,0 +1,98 @@
+"""Guessing the arguments of a constructor that fails without any. Only the trial does this."""
+
+from __future__ import annotations
+
+import ast
+import enum
+import inspect
+import re
+import sys
+import typing
+from contextlib import suppress
+from typing import Any, Iterator
+
+from .adapters.base import parameters_of
+from .channel import say
+from .discovery import Candidate
+from .scenario import Example
+
+MOST_GUESSES = 6
+_COUNT = re.compile(r"n|(n|num|max)_\w+|(\w+_)?(size|width|height|rows|cols|length|dim|seed|steps)")
+_BY_TYPE = {bool: False, int: 4, float: 0.5, str: "default"}
+
+
+def build_guessing(candidate: Candidate, examples: list[Example], kwargs: dict[str, Any]) -> Any:
+    """`kwargs` are the operator's arguments, which the adapters pass on. A guess is put there."""
+    try:
+        return candidate.build()
+    except Exception as error:
+        if kwargs or isinstance(error, (ImportError, MemoryError, OSError)):
+            raise
+        failure = error
+    for guess, origin in list(_guesses(candidate, examples))[:MOST_GUESSES]:
+        kwargs.update(guess)
+        try:
+            built = candidate.build()
+        except (ImportError, MemoryError):
+            raise  # The arguments got it this far, and this is what stops it.
+        except Exception:
+            kwargs.clear()
+        else:
+            shown = ", ".join(f"{name}={_shown(value)}" for name, value in guess.items())
+            say("guessed", arguments=shown[:300], origin=origin)
+            return built
+    raise failure
+
+
+def _guesses(candidate: Candidate, examples: list[Example]) -> Iterator[tuple[dict[str, Any], str]]:
+    """Each example, with what it lacks made up, and then made-up values alone."""
+    creator = candidate.preload()
+    named = [p for p in parameters_of(creator) if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    made_up = {}
+    for parameter in named:
+        if parameter.default is parameter.empty:
+            with suppress(Exception):
+                made_up[parameter.name] = _value_for(parameter, creator)
+    by_position = {str(position): parameter.name for position, parameter in enumerate(named)}
+    seen: list[dict[str, Any]] = [{}]
+    for example in examples:
+        if example["name"] in (candidate.id, candidate.entry_point.rpartition(":")[2]):
+            with suppress(ValueError):  # A number too large for a float is written as `inf`.
+                given = ast.literal_eval(example["arguments"])
+                given = {by_position.get(key, key): value for key, value in given.items()}
+                if given not in seen:
+                    seen.append(given)
+                    yield {**made_up, **given}, example["path"]
+    if made_up:
+        yield made_up, ""
+
+
+def _value_for(parameter: inspect.Parameter, creator: Any) -> Any:
+    """Raises an error if neither its annotation nor its name suggests a value."""
+    kind = parameter.annotation
+    if kind is parameter.empty:
+        if not _COUNT.fullmatch(parameter.name):
+            raise LookupError(parameter.name)
+        kind = int
+    elif isinstance(kind, str):
+        kind = eval(kind, vars(sys.modules[creator.__module__]))
+    return _instance(kind)
+
+
+def _instance(kind: Any) -> Any:
+    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    if origin is typing.Literal:
+        return parts[0]
+    if origin is typing.Union or type(kind).__name__ == "UnionType":
+        return None if type(None) in parts else _instance(parts[0])
+    if origin in (tuple, list) and parts:
+        members = parts if origin is tuple and ... not in parts else parts[:1] * 2
+        return origin(map(_instance, members))
+    if isinstance(kind, enum.EnumMeta):
+        return next(iter(kind))
+    return _BY_TYPE[kind] if kind in _BY_TYPE else (origin or kind)()  # Such as a settings class.
+
+
+def _shown(value: Any) -> str:
+    text = repr(value)
+    return f"{type(value).__name__}()" if " at 0x" in text else text
