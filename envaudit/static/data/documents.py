@@ -28,21 +28,23 @@ _NAME = Cap(400, Effect.CAUTIOUS, "A name of over {limit} characters counts as u
 
 _ASSIGNED = r"""["']?\s*+[:=]\s*+["']?"""
 _DOTTED = r"(\w++(?:\.\w++)++)"
-# Each starts with a literal, which makes the search quick.
+# Each starts with a literal, which makes the search quick. A text without the key is not searched.
 _PLAIN_NAMES = {
     "_target_": re.compile(rf"_target_{_ASSIGNED}{_DOTTED}"),
     "()": re.compile(rf"""\(\)["']?[ ]*+[:=]\s*+["']?{_DOTTED}(?![(\w])"""),
     "class": re.compile(rf"class(?<![\w-]class)(?:_path)?{_ASSIGNED}{_DOTTED}"),
     "ext://": re.compile(rf"ext://{_DOTTED}"),
-    "!!python": re.compile(rf"python/(?:object/apply|object/new|object|name):{_DOTTED}"),
+    "python/": re.compile(rf"python/(?:object/apply|object/new|object|name):{_DOTTED}"),
 }
 _PLAIN_VALUE = r"""["']?[\w.]++["']?[ ]*+(?:[,}#\r\n]|\Z)"""
 # Where the search above may not see what a loader does.
-_NOT_PLAIN = [
-    re.compile(rf"""{key}["']?\s*+[:=]\s*+(?!{_PLAIN_VALUE})""")
-    for key in ("_target_", r"\(\)(?<![\w)]\(\))", r"class(?<!\wclass)(?:_path)?")
-]
-_NOT_PLAIN += [re.compile("%TAG"), re.compile(r"!python/[\w/:.]*+%")]
+_OTHER_VALUE = rf"""["']?\s*+[:=]\s*+(?!{_PLAIN_VALUE})"""
+_NOT_PLAIN = {
+    "_target_": rf"_target_{_OTHER_VALUE}",
+    "()": rf"\(\)(?<![\w)]\(\)){_OTHER_VALUE}",
+    "class": rf"class(?<!\wclass)(?:_path)?{_OTHER_VALUE}",
+    "python/": r"!python/[\w/:.]*+%",
+}
 _ESCAPED_ASCII = re.compile(r"\\(?:u00|x|U000000)[2-7]")
 _MUST_BE_READ = re.compile(
     r'"chat_template"|"class_name": *"(?:__lambda__|Lambda|function)"|_target_\W*\$\{'
@@ -55,17 +57,19 @@ _CALLED = re.compile(r"(?<![\w.])([A-Za-z_][\w.]*+)\s*+\(")
 
 def items_in_text(text: str, other_files: OtherFiles = lambda key: []) -> Iterator[Item]:
     """The text may be JSON, YAML, TOML, a file for `fileConfig`, a template, or none of these."""
-    yield from _names_in(text)
-    if "[handler_" in text or "[formatter_" in text:
+    keys = [key for key in _PLAIN_NAMES if _holds(text, key)]
+    yield from _names_in(text, keys)
+    if _holds(text, "[handler_") or _holds(text, "[formatter_"):
         for value in _INI_EVALUATED.findall(text) if _INI_SECTION.search(text) else ():
             for name in _CALLED.findall(value):
                 yield NamedCallable(name if "." in name else f"builtins.{name}", "args")
     is_json = text.lstrip()[:1] in ("{", "[")
-    has_template = "{{" in text or "{%" in text
-    is_escaped = _ESCAPED_ASCII.search(text)
-    is_unclear = any(pattern.search(text) for pattern in _NOT_PLAIN)
+    has_template = _holds(text, "{{") or _holds(text, "{%")
+    is_escaped = "\\" in text and _ESCAPED_ASCII.search(text)
+    is_unclear = any(re.search(_NOT_PLAIN[key], text) for key in keys if key in _NOT_PLAIN)
+    is_unclear = is_unclear or _holds(text, "%TAG")
     document = None
-    if is_json and (has_template or is_escaped or is_unclear or '"class_name"' in text):
+    if is_json and (has_template or is_escaped or is_unclear or _holds(text, '"class_name"')):
         document = _from_json(text)
     if document is None and (is_escaped or is_unclear):
         document = _from_toml_or_yaml(text)
@@ -96,7 +100,7 @@ def items_in(document: Any, other_files: OtherFiles = lambda key: []) -> Iterato
             if "{" in node or "<%" in node:
                 yield from code_in_template(node)
             if ":" in node:
-                yield from _names_in(node)
+                yield from _names_in(node, [key for key in _PLAIN_NAMES if key in node])
         elif isinstance(node, dict | list):
             parents = (*parents, node)
             children = node.values() if isinstance(node, dict) else node
@@ -109,9 +113,15 @@ def items_in(document: Any, other_files: OtherFiles = lambda key: []) -> Iterato
                         yield from (NamedCallable(name.strip(), key) for name in names)
 
 
-def _names_in(text: str) -> Iterator[NamedCallable]:
-    for key, pattern in _PLAIN_NAMES.items():
-        yield from (NamedCallable(name, key) for name in dict.fromkeys(pattern.findall(text)))
+def _holds(text: str, word: str) -> bool:
+    """For long texts. One character is found many times sooner than a word, and may rule it out."""
+    return all(character in text for character in word) and bool(re.search(re.escape(word), text))
+
+
+def _names_in(text: str, keys: list[str]) -> Iterator[NamedCallable]:
+    for key in keys:
+        for name in dict.fromkeys(_PLAIN_NAMES[key].findall(text)):
+            yield NamedCallable(name, key)
 
 
 def _from_json(text: str) -> Any:

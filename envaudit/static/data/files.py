@@ -31,7 +31,7 @@ def items_in_file(data: memoryview, name: str, other_files: OtherFiles) -> Itera
         for start in range(0, len(data), _PIECE):
             piece = bytes(data[start : start + _PIECE + _OVERLAP])
             text = piece.decode(json.detect_encoding(piece), "replace")
-            yield from items_in_text(text.replace("\0", ""), other_files)
+            yield from items_in_text(text.replace("\0", "") if 0 in piece else text, other_files)
     if _TORCH_STORAGE.search(name):
         return
     if name.lower().endswith(".onnx") or (_PROTOBUF.match(data) and not _TEXT.match(data)):

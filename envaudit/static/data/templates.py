@@ -29,7 +29,11 @@ _WORTH_PARSING = re.compile(
 )
 _JINJA_GLOBALS = {"lipsum", "cycler", "joiner", "namespace", "range", "dict", "self"}
 _GENERATION_TAG = re.compile(r"\{%[-+]?\s*(?:end)?generation\s*[-+]?%\}")  # Of Transformers.
-_MAKO_CODE = re.compile(r"<%[!\s](?:(?!%>).)*+|\$\{[^}\n]*+", re.DOTALL)
+# Apart, each starts with a literal, and is found ten times sooner.
+_MAKO_CODE = {
+    "<%": re.compile(r"<%[!\s](?:(?!%>).)*+", re.DOTALL),
+    "${": re.compile(r"\$\{[^}\n]*+"),
+}
 _MAKO_IMPORT = re.compile(
     r"\b__import__\b|\b(?:import|from) +(?:subprocess|socket|ctypes|importlib)\b"
 )
@@ -37,11 +41,8 @@ _DOTTED_CALL = re.compile(r"(?<![\w.])((?:os|subprocess)\.\w+)\(")
 
 
 def code_in_template(text: str) -> Iterator[EmbeddedCode]:
-    reached: list[str] = []
-    if _is_worth_parsing(text):
-        reached += _jinja(text)
-    if "<%" in text or "${" in text:
-        reached += _mako(text)
+    reached = _jinja(text) if "{" in text and _is_worth_parsing(text) else []
+    reached += _mako(text)
     if reached:
         yield EmbeddedCode("template-runs-code", f"gives a template that reaches {reached[0]}")
 
@@ -58,7 +59,8 @@ def _is_worth_parsing(text: str) -> bool:
 
 def _mako(text: str) -> Iterator[str]:
     """Mako's tags hold plain Python. Other languages use the same marks, so few names count."""
-    for code in _MAKO_CODE.findall(text):
+    patterns = [p for mark, p in _MAKO_CODE.items() if mark[0] in text and mark[1] in text]
+    for _, code in sorted((tag.start(), tag[0]) for p in patterns for tag in p.finditer(text)):
         names = _WAY_OUT.findall(code) + _MAKO_IMPORT.findall(code)
         names += [name for name in _DOTTED_CALL.findall(code) if capability_of(name)]
         yield from (f"`{name.split()[-1]}`" for name in names)
