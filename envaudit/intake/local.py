@@ -5,8 +5,6 @@ import re
 import stat
 from pathlib import Path
 
-from envaudit.intake.checkout import Checkout
-from envaudit.intake.checkout.references import note_references
 from envaudit.intake.finish import finish
 from envaudit.intake.folder import copy_folder, open_regular
 from envaudit.intake.names import reportable, storable
@@ -31,12 +29,14 @@ def take_local(target: str, workspace: Path, limits: InputLimits, *, everything:
     location = Path(target).resolve()
     left_out: tuple[str, ...] = ()
     if stat.S_ISDIR(mode):
+        from envaudit.intake.checkout import Checkout, references  # An archive needs neither.
+
         tree, kind = Tree(workspace / "root", Quota(limits)), SubjectKind.FOLDER
         checkout = Checkout(location)
         digest = copy_folder(
             location, tree, lambda item: not everything and checkout.leaves_out(item)
         )
-        note_references(tree, checkout.hidden)
+        references.note_references(tree, checkout.hidden)
         left_out = checkout.left_out
     elif stat.S_ISREG(mode):
         tree, kind, digest = _take_file(location, name, workspace, limits)

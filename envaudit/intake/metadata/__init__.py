@@ -18,7 +18,6 @@ from envaudit.intake.metadata.pyproject import read_pyproject, read_uv_toml
 from envaudit.intake.metadata.requirements import read_requirements
 from envaudit.intake.metadata.roots import import_roots, project_folders
 from envaudit.intake.metadata.scripts import read_script, scripts_with_metadata
-from envaudit.intake.metadata.setup_py import check_build_code, read_setup_py
 from envaudit.intake.metadata.setuptools import read_setup_cfg
 from envaudit.model.finding import Gap
 from envaudit.model.snapshot import Project, Requirement, SnapshotFile
@@ -95,11 +94,12 @@ def _read(builder: ProjectBuilder, info_folders: list[str], spellings: Mapping[s
     attempt(read_pyproject, here("pyproject.toml"))
     attempt(read_uv_toml, here("uv.toml"))
     attempt(read_setup_cfg, here("setup.cfg"))
-    attempt(read_setup_py, here("setup.py"))
-    if builder.build_scripts:
-        attempt(
-            lambda *_: check_build_code(builder, builder.build_scripts), builder.build_scripts[0]
-        )
+    if here("setup.py") in builder.files or builder.build_scripts:
+        from envaudit.intake.metadata import setup_py  # Slow to import.
+
+        attempt(setup_py.read_setup_py, here("setup.py"))
+        if scripts := builder.build_scripts:
+            attempt(lambda *_: setup_py.check_build_code(builder, scripts), scripts[0])
     # What an earlier build recorded may add requirements, but closes no gap.
     attempt(read_core_metadata, here("PKG-INFO"))
     is_complete = builder.requirements and not builder.gaps

@@ -84,7 +84,8 @@ def _commands(context: Context, site: CallSite, api: Api) -> list[list[str]]:
         if _repeats_program(site):
             rest = list(rows[0].cells[1:]) if rows else rest[1:]  # The first repeats the program.
         values = (ListValue((values, *rest)),)
-    return [words for value in values if value is not None for words in _word_lists(site, value)]
+    found = (words for value in values if value is not None for words in _word_lists(site, value))
+    return list(map(list, dict.fromkeys(map(tuple, found))))
 
 
 def _word_lists(site: CallSite, value: object) -> list[list[str]]:
