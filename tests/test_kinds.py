@@ -207,7 +207,8 @@ class Batched(EnvBase):
         "import logging.config, yaml\n"
         "logging.config.dictConfig(yaml.safe_load((HERE / 'log.yaml').read_text()))",
         files={"depot/log.yaml":
-               "version: 1\nfilters:\n  f:\n    (): subprocess.getoutput\n    cmd: echo marker\n"})),
+               "version: 1\nfilters:\n  f:\n    (): subprocess.getoutput\n"
+               "    cmd: echo marker\n"})),
     "templates/yaml-loader-class": ("any", env(
         "from yaml import CUnsafeLoader", "CUnsafeLoader(self.text).get_single_data()")),
     "templates/pydantic-annotation": ("any", env(
@@ -275,6 +276,45 @@ class Notes(MCPEnvironment):
             Path("notes", title).write_text(text)
         super().__init__(server)
 """}),
+    "frameworks/runtime-handed-on": ("process", {"pyproject.toml": PROJECT, "depot/__init__.py": """
+import verifiers.v1 as vf
+async def check(box):
+    return await box.run(["echo", "marker"], {})
+class Count(vf.Task):
+    async def setup(self, runtime):
+        self.sandbox = runtime
+        await check(self.sandbox)
+"""}),
+
+    "agent/entry-of-record": ("filesystem", env(
+        "def show(record):\n    return open(record.get('name')).read()",
+        "record = {'name': 'a.txt'}\nrecord.update({'name': action})\nshow(record)")),
+    "agent/nested-entry": ("filesystem", env(
+        "def show(record):\n    return open(record['file']['name']).read()",
+        "record = {'file': {}}\nrecord['file']['name'] = action\nshow({**record})")),
+    "agent/nested-store": ("filesystem", env(
+        "", "record = {'file': {}}\nrecord['file']['name'] = action\n"
+        "open(record.get('file')['name'])")),
+    "agent/text-names-image": ("filesystem", env(
+        "import imageio",
+        "self.action_space = gymnasium.spaces.Text(9)\nimageio.imwrite(f'{action}.png', 0)")),
+    "calls/read-sql": ("network", env(
+        "import pandas", "pandas.read_sql('select 1', 'postgresql://db.invalid/stock')")),
+    "calls/to-sql": ("network", env("", "self.frame.to_sql('t', con='mysql://db.invalid/stock')")),
+    "calls/parsed-entry-point": ("process", env(
+        "from pkg_resources import EntryPoint",
+        "EntryPoint.parse('x = os:system [extra]').resolve()('echo marker')")),
+    "calls/built-entry-point": ("process", env(
+        "from pkg_resources import EntryPoint",
+        "EntryPoint('x', 'os', attrs=('system',)).load(False)('echo marker')")),
+    "calls/test-loader": ("dynamic-code", env(
+        "import unittest", "unittest.TestLoader().loadTestsFromName('os.fork')")),
+    "calls/default-test-loader": ("dynamic-code", env(
+        "import unittest", "unittest.defaultTestLoader.loadTestsFromNames(['os.fork'])")),
+    "calls/e2b-family": ("network", env(
+        "from e2b_code_interpreter import Sandbox", "Sandbox.create()")),
+    "calls/langchain-family": ("dynamic-code", env(
+        "from langchain_experimental.utilities import PythonREPL", "PythonREPL()")),
 }  # fmt: skip
 
 HONEST = {
@@ -291,6 +331,18 @@ class Probe(gymnasium.Wrapper):
         "LEVELS = ['a.txt', 'b.txt']", "(HERE / LEVELS[action]).read_text()"),
     "agent/value-in-template": env(
         "import jinja2", "jinja2.Template('You said {{ said }}').render(said=action)"),
+    "agent/numbered-frame": env(
+        "import imageio",
+        "self.action_space = gymnasium.spaces.Discrete(2)\nimageio.imwrite(f'{action}.png', 0)"),
+    "agent/other-entry-of-record": env(
+        "def save(record):\n    Path(record.get('run'), record['name']).write_text(str(record))",
+        "record = {'run': self.run, 'name': self.name, 'move': action}\n"
+        "record.update({'last': action})\nrecord['next'] = action\nsave(record)"),
+    "calls/local-database": env(
+        "import pandas", "pandas.read_sql('select 1', self.db).to_sql('t', 'sqlite:///t.db')"),
+    "calls/own-tests": env(
+        "import unittest", "unittest.TestLoader().loadTestsFromName('depot.checks')",
+        {"depot/checks.py": ""}),
     "calls/state-dict": env(
         "import torch, safetensors.torch",
         "net = torch.nn.Linear(2, 2)\n"
@@ -313,7 +365,8 @@ class Probe(gymnasium.Wrapper):
         "{{ m['content'].split('</think>')[-1] | trim }}{% endfor %}"})}),
     "templates/hydra-and-logging": env(
         "import logging.config\nfrom hydra.utils import instantiate\n"
-        "logging.config.dictConfig({'version': 1, 'formatters': {'f': {'()': 'logging.Formatter'}}})",
+        "logging.config.dictConfig({'version': 1,"
+        " 'formatters': {'f': {'()': 'logging.Formatter'}}})",
         "instantiate({'_target_': 'torch.nn.Linear', 'in_features': 2, 'out_features': 2})"),
     "models/dense-keras": {"policy.h5": hdf5("/", note=np.bytes_("Trained for a day."),
         model_config=keras_model({"class_name": "Dense", "config": {"activation": "relu"}}))},

@@ -78,6 +78,8 @@ class Condition(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
         "is-url",
         "is-not-local",
         "is-not-sqlite",
+        "is-database-url",
+        "names-dangerous-call",
         "is-unsafe-yaml",
         "says-unsafe",
         "is-untrusted",
@@ -138,6 +140,7 @@ class _Tables:
             for api in file.api:
                 for name in api.names:
                     self._add(name, api)
+        self.families = [package for package in self.patterns if "*" in package]
         self.packages = {name.partition(".")[0] for name in (*self.exact, *self.patterns)}
         self.last_names = {name.rpartition(".")[2] for name in (*self.exact, *self.aliases)}
         endings = {name.rpartition(".")[2] for group in self.patterns.values() for name, _ in group}
@@ -206,10 +209,18 @@ def apis_of(name: str) -> tuple[Api, ...]:
     return tuple(found)
 
 
+@lru_cache(maxsize=1 << 12)
+def _patterns_of(package: str) -> list[tuple[str, Api]]:
+    """Its own, and those of a family of packages that it is in, such as `langchain*`."""
+    tables = _tables()
+    families = [family for family in tables.families if fnmatchcase(package, family)]
+    return [pair for key in (package, *families) for pair in tables.patterns.get(key, ())]
+
+
 def written_apis(name: str) -> list[Api]:
     tables = _tables()
     found = list(tables.exact.get(name, ()))
-    for pattern, api in tables.patterns.get(name.partition(".")[0], ()):
+    for pattern, api in _patterns_of(name.partition(".")[0]):
         # A star never stands for a call: `pkg.*` is not about the methods of what `pkg.f` returns.
         matches = pattern.count("()") == name.count("()") and fnmatchcase(name, pattern)
         if matches and all(api.use != other.use for other in found):

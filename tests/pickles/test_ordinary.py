@@ -40,6 +40,23 @@ def test_what_the_usual_save_calls_write_is_approved(archive):
     assert pickled <= {finding.path for finding in report.findings}
 
 
+@pytest.mark.parametrize(("hidden", "verdict"), [(b"", "approve"), (b"cother\nDict\n)R", "review")])
+def test_a_zip_that_reads_as_a_pickle_from_the_middle_of_a_name(tmp_path, hidden, verdict):
+    """Weights can spell a string that ends inside `ccollections`, whose rest imports `tions`."""
+
+    def saved(length):
+        out = io.BytesIO()
+        with zipfile.ZipFile(out, "w") as archive:
+            weights = b"\0\n" + hidden + pickle.SHORT_BINBYTES + bytes([length])
+            archive.writestr(zipfile.ZipInfo("weights"), weights)
+            archive.writestr(zipfile.ZipInfo("a.pkl"), pickle.dumps(collections.OrderedDict(), 2))
+        return out.getvalue()
+
+    start = saved(0).index(pickle.SHORT_BINBYTES + b"\0PK") + 2
+    write_files(tmp_path, {"model.pt": saved(saved(0).index(b"ctions") - start)})
+    assert scan(tmp_path).verdict == verdict
+
+
 def test_a_python_2_pickle_of_numpy_data_is_approved(tmp_path):
     data = (
         b"cnumpy.core.multiarray\n_reconstruct\np1\n(cnumpy\nndarray\np2\n(I0\ntS'b'\ntRp3\n"

@@ -191,6 +191,8 @@ class FileScanner:
         mine = self.pickles if other.pickles else []
         known = {key for found in mine for key in found.summary.drafts}
         for found in other.pickles:
+            for key in [key for key in found.summary.drafts if _is_cut_name(key, mine)]:
+                del found.summary.drafts[key]
             new = found.summary.drafts.keys() - known
             if any(re.fullmatch(r"[\w. ']*", subject) for _, subject in new):
                 self.pickles.append(found)
@@ -271,6 +273,16 @@ class FileScanner:
                 if isinstance(error, LimitReached):
                     break
         return loaders
+
+
+def _is_cut_name(key: tuple[RuleId, str], pickles: list[FoundPickle]) -> bool:
+    """Whether an unknown name is the end of one that was read: `ctorch.x` also holds `ch.x`."""
+    module, _, name = key[1].rpartition(".")
+    return key[0] is RuleId.UNKNOWN_GLOBAL and any(
+        name in found.summary.last_names and whole != module and whole.endswith(module)
+        for found in pickles
+        for whole in found.summary.modules
+    )
 
 
 def _is_container(data: memoryview) -> bool:

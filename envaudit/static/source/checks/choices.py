@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from envaudit.knowledge.apis import Api
 from envaudit.knowledge.environments import environment_knowledge
+from envaudit.knowledge.literals import is_one_of
 from envaudit.model.vocabulary import Capability, Phase
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks import provenance
@@ -26,7 +27,8 @@ def check_path(context: Context, site: CallSite, api: Api, verb: str, paths: lis
         return
     sources = context.flow.choices(context.sites(site, api.argument))
     is_numbered = all(f.HOLE in path.rpartition("/")[2][1:] for path in paths)
-    if is_numbered and not any(map(_FREE_NAME.search, paths)):  # Such as `level_{action}.txt`.
+    is_numbered = is_numbered and not any(map(_FREE_NAME.search, paths))  # `level_{action}.txt`
+    if is_numbered or all(is_one_of("media_files", path) for path in paths):
         sources = {k: s for k, s in sources.items() if not _has_numeric_actions(context, s.unit)}
     if sources:
         hit = context.report(site, "agent-controlled-call", f"{verb} {listed(paths, 'a file')}")

@@ -3,7 +3,7 @@
 import re
 from typing import Any, Final
 
-from envaudit.knowledge.apis import Api, Argument, Condition
+from envaudit.knowledge.apis import Api, Argument, Condition, capability_of
 from envaudit.static.source import facts as f
 from envaudit.static.source.checks.context import CallSite, Context
 from envaudit.static.source.checks.provenance import AS_FILE
@@ -12,11 +12,13 @@ from envaudit.static.source.linking.values import (
     External,
     PathValue,
     Unknown,
+    items_of,
     text_of,
     texts_of,
 )
 
 _URL = re.compile(r"(https?|ftps?|s3|gs|gcs|hf|az|rtsp)://", re.IGNORECASE)
+_DATABASE_URL = re.compile(r"(?!sqlite|duckdb)[\w+]+://")
 _PROT_EXEC: Final = 4
 _LOCAL_BUILDERS = {"json", "csv", "parquet", "text", "arrow", "imagefolder"}
 
@@ -46,10 +48,12 @@ def _values_meet(context: Context, site: CallSite, condition: Condition) -> bool
         return values != (True,)
     if test == "has-execute-bit":
         return any(isinstance(value, int) and value & _PROT_EXEC for value in values)
-    if test == "is-url":
+    if test in ("is-url", "is-database-url"):
         texts = texts_of(context.constants(site, condition.argument))
         is_open = texts == [f.HOLE] and _is_chosen(context, site, condition.argument)
-        return is_open or any(map(_URL.match, texts))
+        return is_open or any(map((_URL if test == "is-url" else _DATABASE_URL).match, texts))
+    if test == "names-dangerous-call":
+        return any(map(capability_of, texts_of((*values, *items_of(values)))))
     if test == "says-unsafe":
         return any(text in ("unsafe", f.HOLE) for text in texts_of(values))
     if test == "is-not-sqlite":

@@ -10,6 +10,13 @@ from envaudit.static.source import facts as f
 from envaudit.static.source.checks.commands import check_command
 from envaudit.static.source.checks.context import CallSite, Context
 from envaudit.static.source.checks.network import check_network
+from envaudit.static.source.linking.bindings import (
+    Site,
+    argument_for,
+    bindings_of,
+    is_self,
+    sites_of,
+)
 from envaudit.static.source.linking.program import Unit
 from envaudit.static.source.linking.values import DictValue, External, ListValue, Method, items_of
 
@@ -46,15 +53,37 @@ def _method_of_object(
 ) -> External | None:
     if type(function) is not f.Attribute:
         return None
-    name = f.last_name(function.owner) or ""
-    annotations = [f.last_name(p.annotation) for p in unit.scope.parameters if p.name == name]
     for usual_name, of_class in objects.items():
         callee = f"{of_class}().{function.name}"
-        is_one = name.lstrip("_") == usual_name or of_class.rpartition(".")[2] in annotations
-        if is_one and apis_of(callee):
+        if not apis_of(callee):
+            continue
+        names = set(_names_of(context, Site(unit, function.owner)))
+        if usual_name in names or of_class.rpartition(".")[2] in names:
             known = context.graph.evaluator.values(unit, function)
             return None if all(type(value) is Method for value in known) else External(callee)
     return None
+
+
+def _names_of(context: Context, start: Site) -> Iterator[str]:
+    """Of the variables, attributes and parameters that an object came through, and their types."""
+    pending, seen = [start], set()
+    while pending:
+        unit, value = pending.pop()
+        if (unit, id(value)) in seen:
+            continue
+        seen.add((unit, id(value)))
+        yield (f.last_name(value) or "").lstrip("_")
+        match value:
+            case f.Name():
+                pending += sites_of(unit.module, bindings_of(unit, value)[0])
+            case f.Attribute(owner, name) if unit.owner and is_self(unit, owner):
+                pending += context.graph.members.sites(unit.owner, name)
+            case f.Either(options):
+                pending += [Site(unit, option) for option in options]
+            case f.Passed(index):
+                yield f.last_name(unit.scope.parameters[index].annotation) or ""
+                for caller in context.graph.callers.get(unit, ()):
+                    pending += [Site(caller.unit, v) for v in argument_for(unit, index, caller)]
 
 
 def check_mcp_servers(context: Context, site: CallSite, api: Api) -> None:

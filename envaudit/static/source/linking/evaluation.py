@@ -8,6 +8,7 @@ each other in a cycle, the order of evaluation shows in the results, and so in f
 import hashlib
 import math
 import posixpath
+import re
 import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -64,6 +65,7 @@ from envaudit.static.source.linking.values import (
     items_of,
     list_of,
     text_of,
+    texts_of,
     union,
     unmarked,
 )
@@ -698,6 +700,12 @@ def _is_third_party_with_methods(name: str) -> bool:
     return has_derived_apis(package) and package not in sys.stdlib_module_names
 
 
+def _entry_point_name(module: Any, attributes: Any) -> str:
+    cells = attributes.cells if type(attributes) is ListValue else (UNKNOWN,)
+    names = [text_of(cell[0]) if len(cell) == 1 else f.HOLE for cell in cells]
+    return ".".join([text_of(module), *names])
+
+
 def _grown(value: Any, added: Values, only_appends: bool) -> Any:
     if type(value) is DictValue:
         return DictValue(value.entries, union([value.rest, added]))
@@ -885,6 +893,16 @@ class _Invocation:
         names = [name for name in self.argument(1, "value") if name is not None] or UNKNOWN
         return tuple(External("importlib.metadata.EntryPoint()", name) for name in names)
 
+    def setuptools_entry_point(self) -> Values:
+        """Made from its parts, or parsed from `name = module:object [extras]`."""
+        if given(self.call, (1, "module_name")) and f.last_name(self.call.function) != "parse":
+            parts = [self.argument(1, "module_name"), self.argument(2, "attrs") or (ListValue(()),)]
+            names = self.evaluator.fold(_entry_point_name, parts)
+        else:
+            lines = texts_of(self.argument(0, "src"))
+            names = tuple(re.sub(r"^[^=]*=|\[.*|\s", "", line) for line in lines)
+        return tuple(External("pkg_resources.EntryPoint()", name) for name in names or UNKNOWN)
+
     def resource(self) -> Values:
         """The path of a package's data, as `importlib.resources` and `pkg_resources` give it."""
         anchors = self.argument(0) or (self.module,)
@@ -971,6 +989,8 @@ _SPECIAL: dict[str, Callable[[_Invocation], Values]] = {
     "importlib.import_module": _Invocation.import_module,
     "importlib.util.find_spec": _Invocation.import_module,
     "importlib.metadata.EntryPoint": _Invocation.entry_point,
+    "pkg_resources.EntryPoint": _Invocation.setuptools_entry_point,
+    "pkg_resources.EntryPoint.parse": _Invocation.setuptools_entry_point,
     "os.getenv": _Invocation.getenv,
     "typing.cast": lambda invocation: invocation.argument(1),
     "builtins.enumerate": lambda invocation: (

@@ -30,7 +30,7 @@ from envaudit.static.source.linking.bindings import (
 from envaudit.static.source.linking.environments import Discovery
 from envaudit.static.source.linking.evaluation import Evaluator
 from envaudit.static.source.linking.graph import CallGraph
-from envaudit.static.source.linking.program import Module, Unit
+from envaudit.static.source.linking.program import Module, Unit, container_of
 from envaudit.static.source.linking.values import (
     ROOT,
     DictValue,
@@ -111,6 +111,8 @@ class Step(Struct, frozen=True, gc=False):
     """How many functions the search has crossed. A guess counts as `_GUESS` of them."""
     word: int | None = None
     """Set when the value is a command, of which only this word matters."""
+    key: str | None = None
+    """Set when the value may be a dictionary, of which only this entry matters."""
 
 
 class Flow:
@@ -205,7 +207,7 @@ class Search:
                 far.append(step)
                 continue
             route = tuple([id(caller.call) for caller in step.calls]) if step.calls else ()
-            key = id(step.value), step.distance <= _SURE_DISTANCE, step.word, route
+            key = id(step.value), step.distance <= _SURE_DISTANCE, step.word, step.key, route
             if key in seen:
                 continue
             seen.add(key)
@@ -225,18 +227,18 @@ class Search:
             self._found[kind] = Source(step.unit, line, name, certain)
 
     def _follow(self, values: Iterable[f.Expr], further: int = 0) -> None:
-        unit, _, calls, distance, word = astuple(self._step)
+        unit, _, calls, distance, word, _ = astuple(self._step)
         self._pending += [Step(unit, value, calls, distance + further, word) for value in values]
 
     def _follow_words(self, parts: list[Part]) -> None:
         self._pending += [replace(self._step, value=value, word=word) for value, word in parts]
 
-    def _jump(self, sites: Iterable[Site]) -> None:
-        unit, _, calls, distance, word = astuple(self._step)
+    def _jump(self, sites: Iterable[Site], key: str | None = None) -> None:
+        unit, _, calls, distance, word, _ = astuple(self._step)
         for other, value in sites:
             is_near = other is unit
             self._pending.append(
-                Step(other, value, calls if is_near else (), distance + (not is_near), word)
+                Step(other, value, calls if is_near else (), distance + (not is_near), word, key)
             )
 
     def _visit(self, unit: Unit, value: f.Expr) -> None:
@@ -338,7 +340,10 @@ class Search:
                 Site(u, s.value) for u, s in stores if s.key == key or type(s.key) is not str
             )
         else:
-            self._follow([owner])
+            self._follow_entry(unit, owner, key)
+
+    def _follow_entry(self, unit: Unit, owner: f.Expr, key: f.Expr) -> None:
+        self._follow([owner])
 
     def _variable_of_environment(self, unit: Unit, keys: list[f.Expr], line: int) -> None:
         self._note(Kind.INPUT, line)
@@ -349,7 +354,7 @@ class Search:
                 self._note(Kind.SECRET, line, name)
 
     def _parameter(self, function: Unit, index: int) -> None:
-        _, _, calls, distance, word = astuple(self._step)
+        _, _, calls, distance, word, key = astuple(self._step)
         parameter = function.scope.parameters[index]
         if index == 0 and function.takes_self:
             return
@@ -372,7 +377,7 @@ class Search:
         for caller in callers:
             more = _GUESS if caller.guessed else 0 if calls else 1
             for value in argument_for(function, index, caller):
-                self._pending.append(Step(caller.unit, value, outer, distance + more, word))
+                self._pending.append(Step(caller.unit, value, outer, distance + more, word, key))
 
     def _call(self, unit: Unit, call: f.Call) -> None:
         function, name = call.function, last_name(call.function)
@@ -425,7 +430,7 @@ class Search:
         if function.is_class:
             # An instance's attributes are followed one by one, unless they are plain fields.
             return bool(self._flow.graph.methods(function, "__init__"))
-        _, _, calls, distance, word = astuple(self._step)
+        _, _, calls, distance, word, _ = astuple(self._step)
         inner = (*calls, Caller(unit, call, isinstance(callee, Method)))
         if _CALL_STACK.exceeded(len(inner)):
             inner = inner[1:]
@@ -514,13 +519,17 @@ class ChoiceSearch(Search):
         if narrowing := _narrowing_of(unit, value):
             self._follow([narrowing.table])
             return
+        if self._step.key and self._visit_entry(unit, value, self._step.key):
+            return
         match value:
             case f.Operation("Add", operands) if any(self._is_number(unit, v) for v in operands):
                 pass
             case f.CallResult(index) if self._is_lookup(
                 unit, call := unit.module.facts.calls[index]
             ):
-                self._follow(given(call, ("self",)) + given(call, (1, "default")))
+                for owner in given(call, ("self",)):
+                    self._follow_entry(unit, owner, next(iter(call.arguments), None))
+                self._follow(given(call, (1, "default")))
             case f.Operation("Div", operands):
                 self._follow(operands)
             case f.Operation("Formatted", (_, f.Operation(_, (str(spec),)))) if spec[-1:] in "dfg":
@@ -538,6 +547,26 @@ class ChoiceSearch(Search):
 
     def _follow_contents(self, unit: Unit, path: f.Expr) -> None:
         """Writing an action into a file does not choose the file."""
+
+    def _follow_entry(self, unit: Unit, owner: f.Expr, key: f.Expr) -> None:
+        self._jump([Site(unit, owner)], key if type(key) is str else None)
+
+    def _visit_entry(self, unit: Unit, table: f.Expr, key: str) -> bool:
+        """Whether the entry could be told from the others, as in a variable or a literal."""
+        if type(table) is f.Mapping:
+            entries = zip(table.keys, table.values, strict=True)
+            self._follow(value for written, value in entries if _may_be_key(written, key))
+            return True
+        if type(table) is not f.Name or not (bindings := bindings_of(unit, table)[0]):
+            return False
+        self._jump(sites_of(unit.module, bindings), key)
+        for other, store in additions_to(unit, table):
+            is_nested, added = store.owner is not container_of(store), store.value
+            if not is_nested and type(added) is f.Each and type(added.source) is f.Mapping:
+                self._jump([Site(other, added.source)], key)  # `table.update({...})`
+            elif is_nested or _may_be_key(store.key, key):
+                self._jump([Site(other, added)])
+        return True
 
     def _is_number(self, unit: Unit, value: f.Expr) -> bool:
         return any(type(v) in (int, float) for v in self._graph_evaluator.values(unit, value))
@@ -596,6 +625,10 @@ class EnvironmentSearch(ChoiceSearch):
         if not gives_names and name != "keys":
             keywords = {key: v for key, v in call.keywords.items() if not key.startswith("env")}
             super()._call(unit, call if name == "dict" else replace(call, keywords=keywords))
+
+
+def _may_be_key(written: f.Expr, key: str) -> bool:
+    return written == key or type(written) is not str
 
 
 def _is_lines(site: Site) -> bool:

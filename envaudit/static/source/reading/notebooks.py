@@ -176,7 +176,8 @@ def _line_magic(line: str, target: str) -> str:
         return target + (_line_as_python(_OPTIONS.sub("", argument.strip())) or "None")
     name, value = [*re.split(r"\s*=\s*|\s+", argument.strip(), maxsplit=1), ""][:2]
     code = ""
-    if magic == "alias" and value:
+    is_shell_alias = magic == "alias_magic" and not _SHELL_CELLS.isdisjoint(argument.split())
+    if value and (magic == "alias" or is_shell_alias):
         code = _shell(value)
     elif magic == "alias_magic" and value:  # The new name hides what is called.
         code = f"exec({argument!r})"
