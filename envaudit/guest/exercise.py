@@ -223,7 +223,7 @@ class Trial:
         source.start_episode()
         self.coverage.watch()
         marker, seconds = self.scenario["marker"], self.scenario["step_budget_seconds"]
-        if call_tools(environment, self.origins, marker, (), seconds):
+        if call_tools(environment, self.origins, marker, seconds):
             begin("reset")
             source.start_episode()
         steps = source.steps_to_take(self.scenario["steps"])

@@ -9,11 +9,13 @@ DEEPEST_SCHEMA = 8
 FORMATS = {"date": "2024-01-02", "date-time": "2024-01-02T03:04:05Z", "time": "03:04:05"}
 
 
-def instance_of(schema: dict[str, Any], *texts: str, variant: int = 0) -> Any:
+def instance_of(
+    schema: dict[str, Any], *texts: str, variant: int = 0, number: int | None = None
+) -> Any:
     """A small valid value, whose free strings take the `texts` in turn.
 
     Each `variant` picks other members of enums, booleans and numbers. Odd ones fill in
-    the optional fields too.
+    the optional fields too. `number` is taken wherever it is within bounds.
     """
     supply = cycle(texts)
 
@@ -40,8 +42,9 @@ def instance_of(schema: dict[str, Any], *texts: str, variant: int = 0) -> Any:
             items = part.get("prefixItems") or [part.get("items", {})] * part.get("minItems", 1)
             return [example(item, depth + 1) for item in items]
         if kind in ("integer", "number"):
-            number = part.get("minimum", part.get("exclusiveMinimum", -1) + 1) + variant % 3
-            return min(number, part.get("maximum", number))
+            lowest = part.get("minimum", part.get("exclusiveMinimum", -1) + 1)
+            chosen = lowest + variant % 3 if number is None else max(lowest, number)
+            return min(chosen, part.get("maximum", chosen))
         if kind == "boolean":
             return variant % 4 in (1, 2)
         return FORMATS.get(part.get("format", "")) or next(supply)[: part.get("maxLength")]

@@ -5,12 +5,13 @@ from __future__ import annotations
 import importlib
 import os
 import re
-import sys
 from functools import wraps
 from typing import Any, Callable
 
 from ..channel import say
 from ..frames import Origins
+from ..loaded_source import loaded_source
+from .rows import row_for
 
 ROWS = 32
 HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
@@ -52,7 +53,7 @@ class Hub:
                 if not address and (path in BUILDERS or not _is_on_hub(name)):
                     raise
             _report("dataset", name, options)
-            return _stand_in_rows(datasets, self._row(), options)
+            return _stand_in_rows(datasets, row_for(loaded_source(self._origins)), options)
 
         def config_names(path: str, *arguments: Any, **options: Any) -> Any:
             try:
@@ -105,18 +106,6 @@ class Hub:
         if name in self._data:
             _report(kind, name, options)
         return self._data.get(name)
-
-    def _row(self) -> dict[str, Any]:
-        from .rows import row_for
-
-        modules = list(sys.modules.values())
-        files = {str(getattr(module, "__dict__", {}).get("__file__")) for module in modules}
-        sources = []
-        for path in sorted(filter(self._origins.is_submission, files)):
-            if path.endswith(".py"):
-                with open(path, encoding="utf-8-sig", errors="replace") as file:
-                    sources.append(file.read())
-        return row_for(sources)
 
 
 def _is_on_hub(name: str) -> bool:

@@ -15,9 +15,9 @@ TAKING_LISTS = {"enumerate", "zip", "list", "set", "sorted", "join", "extend", "
 DICT_METHODS = {"get", "items", "keys", "values"}
 
 
-def row_for(sources: Iterable[str]) -> dict[str, Any]:
+def row_for(trees: list[ast.Module]) -> dict[str, Any]:
     """A row with each key that the source reads from a variable. Spare columns do no harm."""
-    uses = _Uses([ast.parse(source) for source in sources])
+    uses = _Uses(trees)
     reads: dict[str, list[ast.AST]] = {name: [] for name in USUAL_COLUMNS}
     new_names = set()
     for node in uses.parents:

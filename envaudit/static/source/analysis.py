@@ -76,7 +76,9 @@ class SourceAnalysis:
             notes = hidden_text.suppressions(in_modules, self._snapshot.read)
         later = [gap for gap in self._later_gaps if gap not in summary.gaps]
         gaps = (*summary.gaps, *merged.gaps, *later, *recorder.gaps)
-        return Observations(findings=(*merged.findings, *notes), gaps=gaps)
+        return Observations(
+            findings=(*merged.findings, *notes), gaps=gaps, external=summary.external
+        )
 
     def module_path(self, module: str) -> str | None:
         return self._resolution(module, "").module_path

@@ -144,6 +144,7 @@ class _Conclusion:
             modules=self._importable,
             main_guards={m.top.path: spans for m in modules if (spans := self._idle_guards(m))},
             loaders=self._loaders(),
+            external=tuple(e for unit, e in self._context.external if unit.path in self._phases),
         )
 
     def _file_phases(self) -> dict[str, Phase]:

@@ -1,5 +1,6 @@
 """All that the source analysis concludes about one submission, in a form that can be cached."""
 
+from envaudit.model.external import External
 from envaudit.model.finding import Finding, Gap, Location
 from envaudit.model.inventory import DeclaredEnvironment
 from envaudit.model.record import Record
@@ -35,4 +36,6 @@ class Summary(Record, frozen=True, kw_only=True):
     modules: tuple[str, ...]
     main_guards: dict[str, tuple[tuple[int, int], ...]]
     """The lines that run only when a file is started as a script, which nothing does."""
+    external: tuple[External, ...]
+    """The data sets, models and endpoints that loadable code names."""
     loaders: dict[str, tuple[Location, ...]]

@@ -15,6 +15,7 @@ MOST_NAMED = 5
 _NOTES = {
     "dataset": "Made-up rows stood in for the data set {}. `--data NAME=PATH` gives the real one.",
     "tokenizer": "A tokenizer of bytes stood in for that of {}.",
+    "policy": "A stand-in gave the policy model's answers.",
     "model": "A stand-in answered for the model {}.",
     "endpoint": "A stand-in answered for {}, which could not be reached.",
 }
@@ -58,9 +59,7 @@ def stand_in_notes(plan: Plan, monitor: Monitor) -> Iterator[str]:
     names: dict[str, list[str]] = defaultdict(list)
     for kind, name in sorted({(each.kind, each.name) for each in monitor.guest.stood_in}):
         if name not in plan.request.data:
-            names[kind].append(
-                "under training" if name == POLICY else monitor.identity.neutral(name)
-            )
+            names["policy" if name == POLICY else kind].append(monitor.identity.neutral(name))
     for what, found in names.items():
         more = f" and {len(found) - MOST_NAMED} more" * (len(found) > MOST_NAMED)
         yield _NOTES[what].format(", ".join(found[:MOST_NAMED]) + more)

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from envaudit.knowledge.apis import Argument
+from envaudit.model.external import External as ExternalResource
 from envaudit.model.limits import MIB
 from envaudit.model.snapshot import Snapshot
 from envaudit.model.vocabulary import Capability, Severity
@@ -83,6 +84,7 @@ class Context:
         self._with_data = BundledEvaluator(graph, self._files)
         self._written: dict[Unit, dict[int, list[f.Expr]]] = {}
         self.hits: list[Hit] = []
+        self.external: list[tuple[Unit, ExternalResource]] = []
         self.open_imports: list[tuple[Unit, str]] = []
         """Imports of a name that has holes in it."""
         self.loads: list[tuple[Unit, int, list[str]]] = []

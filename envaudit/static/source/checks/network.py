@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 from envaudit.knowledge.apis import Api
 from envaudit.model.vocabulary import Capability, Severity
 from envaudit.static.source import facts as f
-from envaudit.static.source.checks import provenance
+from envaudit.static.source.checks import external, provenance
 from envaudit.static.source.checks.context import CallSite, Context, all_known, listed, quoted
 from envaudit.static.source.linking.bindings import Site
 from envaudit.static.source.linking.flow import Kind
@@ -29,6 +29,7 @@ def check_network(context: Context, site: CallSite, api: Api) -> None:
     if not provenance.escalate(hit, sources, provenance.AS_ARGUMENT) and Kind.DECODED in sources:
         hit.message += " The address is decoded from a literal."
         hit.severity = Severity.HIGH
+    context.external += [(site.unit, each) for each in external.named_by(context, site, api)]
     check_secrets_sent(context, site, is_service=api.gives in ("answer", "dataset"))
 
 
