@@ -227,7 +227,8 @@ class Trial:
             begin("reset")
             source.start_episode()
         steps = source.steps_to_take(self.scenario["steps"])
-        deadline = time.monotonic() + self.scenario["step_budget_seconds"]
+        # Each answer to a single question probes something else, and a rollout is slow.
+        deadline = time.monotonic() + seconds * (steps if environment.single_question else 1)
         for step in range(1, steps + 1):
             begin("step")
             ended = stepper.step(source.next_action).ended
