@@ -47,10 +47,13 @@ class BehaviourMatch(NamedTuple):
 
 
 def find_behaviours(
-    script: str, path: str | None = None, line: int | None = None
+    script: str, path: str | None = None, line: int | None = None, only: tuple[str, ...] = ()
 ) -> Iterator[BehaviourMatch]:
-    """The first line that shows each behaviour. A gap names `path`, and `line` if given."""
-    open_behaviours = list(script_behaviours())
+    """The first line that shows each behaviour, or each of the rules in `only`.
+
+    A gap names `path`, and `line` if given.
+    """
+    open_behaviours = [item for item in script_behaviours() if not only or item.rule in only]
     downloaded: set[str] = set()
     for number, command in _windows(script, path, line):
         labelled = _PATH.sub(_label, _HOME.sub("~", command))

@@ -203,9 +203,9 @@ def check_script(hit: Hit, scripts: list[str], lines: list[str]) -> bool:
         if is_one_of("elsewhere", text):
             continue
         script = _KEY_FOR_ITS_CLIENT.sub("", text)
-        for shown in find_behaviours(script, hit.unit.module.path, hit.span.line):
-            if text in run_by_shell or shown.behaviour.rule in _NEED_NO_SHELL:
-                seen.setdefault(shown.behaviour.rule, shown.behaviour.does)
+        only = () if text in run_by_shell else _NEED_NO_SHELL
+        for shown in find_behaviours(script, hit.unit.module.path, hit.span.line, only):
+            seen.setdefault(shown.behaviour.rule, shown.behaviour.does)
     for name, (rule, capability) in _RULES.items():
         if name in seen:
             hit.capability = capability or hit.capability
