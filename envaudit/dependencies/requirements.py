@@ -10,6 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from envaudit.dependencies.target import target_minor, target_version
+from envaudit.knowledge.environments import frameworks
 from envaudit.knowledge.trial import runtime
 from envaudit.model import snapshot
 from envaudit.model.errors import UsageError
@@ -25,6 +26,7 @@ _PLAIN_VERSIONS = re.compile(r"[\w.*+!<>=~,-]*", re.ASCII)
 # One comparison of a marker, as `packaging` prints it.
 _OPERAND = r"""(?:"[^"]*"|'[^']*'|[\w.]+)"""
 _COMPARISON = re.compile(rf"({_OPERAND}) (?:[<>=!~]+|not in|in) ({_OPERAND})")
+_PATH_UPWARDS = re.compile(r"(?:-e\s*)?([\w-]+)(?:\[[\w, -]*\])?\s*@\s*\.\.(?:/\.\.)*/?")
 _PYTHONS = [(f"3.{minor}", f"3.{minor}.{patch}") for minor in range(8, 30) for patch in (0, 99)]
 
 
@@ -81,7 +83,7 @@ def distribution_of(module: str) -> str:
 def parse_declared(declared: Iterable[snapshot.Requirement]) -> Declared:
     result = Declared([], [], [])
     for entry in declared:
-        requirement = index_requirement(entry.text)
+        requirement = index_requirement(entry.text) or _framework_above(entry.text)
         if requirement is None:
             result.gaps.append(_refused(entry))
         elif applies(requirement) and not entry.conditional:
@@ -89,6 +91,13 @@ def parse_declared(declared: Iterable[snapshot.Requirement]) -> Declared:
         elif applies(requirement) or applies_elsewhere(requirement):
             result.elsewhere.append(requirement)
     return result
+
+
+def _framework_above(text: str) -> Requirement | None:
+    """The release of a framework that is named by the path up to the top of its repository."""
+    match = _PATH_UPWARDS.fullmatch(text.strip())
+    names = {distribution_of(module) for f in frameworks().values() for module in f.implied}
+    return Requirement(match[1]) if match and canonicalize_name(match[1]) in names else None
 
 
 def applies(requirement: Requirement, extra: str = "") -> bool:

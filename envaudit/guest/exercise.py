@@ -20,7 +20,7 @@ from .coverage import Coverage
 from .discovery import Candidate, Discovery
 from .frames import Origins
 from .hints import Hints
-from .importing import extend_path
+from .importing import CheckoutFinder, extend_path
 from .processes import run_in_fork, wind_down
 from .random_source import RandomSource
 from .refusals import Stepper
@@ -100,6 +100,8 @@ class Trial:
         roots = self.unpack()
         begin("install")
         extend_path(roots, self.scenario["packages"])
+        if names := self.scenario["checkout_names"]:
+            sys.meta_path.insert(0, CheckoutFinder(names, self.scenario["root"]))
 
     def unpack(self) -> list[str]:
         """Build the submission, or unpack its wheel. Gives the folders to import it from."""

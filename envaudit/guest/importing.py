@@ -23,6 +23,24 @@ def extend_path(first: list[str], packages: list[str]) -> None:
     os.environ["PYTHONPATH"] = os.pathsep.join(first + packages)  # For Python child processes.
 
 
+class CheckoutFinder:
+    """Imports `root` under each of `names`, ahead of any copy that the framework ships."""
+
+    def __init__(self, names: tuple[str, ...], root: str) -> None:
+        self._names, self._root = names, root
+
+    def find_spec(self, name: str, path: Any, target: ModuleType | None = None) -> Any:
+        package = importlib.machinery.ModuleSpec(name, None, is_package=True)
+        if name in self._names:
+            if os.path.exists(start := f"{self._root}/__init__.py"):
+                return importlib.util.spec_from_file_location(name, start)
+            package.submodule_search_locations = [self._root]
+            return package
+        if any(each.startswith(f"{name}.") for each in self._names):
+            return importlib.machinery.PathFinder.find_spec(name, path) or package
+        return None
+
+
 def import_source(module: str | None, path: str) -> ModuleType:
     """Import a file by its module name, or by its path where it has no name."""
     folder = os.path.dirname(path)

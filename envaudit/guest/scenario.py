@@ -62,6 +62,7 @@ class Scenario(TypedDict):
     own_folders: list[str]  # Code in these is the submission's.
     dependency_folders: list[str]
     own_packages: list[str]
+    checkout_names: tuple[str, ...]  # Further names under which `root` is a package.
     build: Build | None
     built_wheel: str | None  # If the build has run already. The file is absent if it failed.
 

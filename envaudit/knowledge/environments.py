@@ -25,9 +25,13 @@ class Markers(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     name: str
     packages: tuple[str, ...]
     bases: tuple[str, ...] = ()
+    base_suffixes: tuple[str, ...] = ("Env",)
     wrappers: tuple[str, ...] = ()
     """Classes that take part in an environment's life without being one."""
     registers: dict[str, Register] = field(default_factory=dict)
+    registers_in_trainer: bool = False
+    checkout_folders: tuple[str, ...] = ()
+    """The folders of its repository that hold environments, and start their imports."""
     factories: tuple[str, ...] = ()
     factory_needs: Literal["class", "n_envs"] | None = None
     """What tells a factory from any function of that name: a class nearby, or a parameter."""
@@ -51,7 +55,6 @@ class Framework(Markers, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The markers, and what the trial needs. `docs/frameworks.md` explains each field."""
 
     adapter: str | None = None
-    container_only: bool = False
     precedence: int = 100
     implied: tuple[str, ...] = ()
     distributions: dict[str, str] = field(default_factory=dict)
@@ -59,6 +62,7 @@ class Framework(Markers, frozen=True, kw_only=True, forbid_unknown_fields=True):
     import_first: tuple[str, ...] = ()
     plugin_groups: tuple[str, ...] = ()
     calls_a_model: bool = False
+    python: str | None = None
 
 
 class ActionParameters(Record, frozen=True, forbid_unknown_fields=True):
@@ -92,6 +96,11 @@ class EnvironmentKnowledge(Record, frozen=True, forbid_unknown_fields=True):
 @cache
 def environment_knowledge() -> EnvironmentKnowledge:
     return load("frameworks.toml", EnvironmentKnowledge)
+
+
+@cache
+def checkout_folders() -> frozenset[str]:
+    return frozenset(name for each in frameworks().values() for name in each.checkout_folders)
 
 
 def frameworks() -> dict[str, Framework]:

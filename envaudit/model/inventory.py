@@ -48,5 +48,7 @@ class Inventory(Record, frozen=True, kw_only=True):
     pickles: tuple[PickleFile, ...] = ()
     imports: tuple[str, ...] = ()
     """The top-level modules from outside the submission that its loadable code imports."""
+    checkout_names: tuple[str, ...] = ()
+    """The dotted names by which it imports itself, from its place in a framework's repository."""
     contained: frozenset[str] = frozenset()
     """The Python files that run only inside a task's container."""

@@ -100,6 +100,8 @@ class Project(Record, frozen=True, kw_only=True):
     entry_points: tuple[EntryPoint, ...] = ()
     import_roots: tuple[str, ...] = ("",)
     """The folders that go on `sys.path`, such as `src`. The empty string is the root."""
+    folder_name: str | None = None
+    """Of a folder that is no project, and may have been taken out of a framework's repository."""
     root_package: str | None = None
     """The name to import the root by, when the root is itself a package."""
 

@@ -132,7 +132,7 @@ class Called(_Message, frozen=True, tag="called"):
 class StoodIn(_Message, frozen=True, tag="stood-in"):
     """A stand-in, or the operator's copy, took the place of something outside."""
 
-    kind: Literal["dataset", "tokenizer", "model", "endpoint"]
+    kind: Literal["dataset", "tokenizer", "model", "endpoint", "row", "words"]
     name: str
     revision: str = ""
 

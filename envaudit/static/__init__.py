@@ -31,6 +31,7 @@ class StaticScan:
             environments=self._source.environments,
             pickles=self._pickles.files,
             imports=self._source.external_imports,
+            checkout_names=self._source.checkout_names,
             contained=contained_paths(snapshot, self._source, self._named),
         )
 

@@ -27,6 +27,7 @@ from envaudit.trial.plan import Plan
 from envaudit.trial.remedies import (
     FAILURES,
     Search,
+    first_remedies,
     recall,
     remedies_to_try,
     remember,
@@ -82,7 +83,7 @@ class Round:
 def run_trial(plan: Plan, installer: Installer, progress: Progress) -> TrialOutcome:
     runner, network = Runner(installer, plan.request), Network(plan.allowed)
     earlier = recall(plan, installer, DAY if installer.reuses_locks else 0)
-    start = earlier if earlier and not earlier.saw_more else Search()
+    start = earlier if earlier and not earlier.saw_more else Search(best=first_remedies(plan))
     rounds, best, tried = _search(plan, runner, progress, network, start)
     # What an earlier attempt did still counts: the last may be the one that behaves.
     others = [each for each in rounds if each is not best]

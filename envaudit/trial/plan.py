@@ -149,6 +149,7 @@ class Plan:
             "own_folders": [self.root, layout.BUILD, layout.INSTALLED],
             "dependency_folders": [*packages, layout.BUILD_TOOLS],
             "own_packages": [*self._top_level, *filter(None, [project.root_package])],
+            "checkout_names": self.inventory.checkout_names,
             "build": build_settings(self.snapshot, self.root) if self.builds else None,
             "built_wheel": layout.BUILT_WHEEL if self.prebuilt else None,
             "adapters": {f.name: f.adapter for f in by_precedence if f.adapter},

@@ -1,5 +1,6 @@
 """What the trial changes by itself when a submission fails for a reason that it knows."""
 
+import platform
 import re
 import zipfile
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from datetime import UTC, date
 from pathlib import Path
 
 from msgspec.structs import replace
+from packaging.version import Version
 
 from envaudit import __version__
 from envaudit.dependencies.cache import PackageCache
@@ -22,12 +24,24 @@ from envaudit.model.snapshot import Snapshot, SubjectKind
 from envaudit.model.trial import Remedies
 from envaudit.sandbox.interpreter import installed_interpreters
 from envaudit.trial.plan import Plan
-from envaudit.trial.results.advice import pythons_wanted
+from envaudit.trial.results.advice import later_python, pythons_wanted
 
 FAILURES = ("build-failed", "import-failed", "environment-failed", "load-failed")
 # What build tools write in place of the real date, so that their output is reproducible.
 _FIXED_DATES = {(1980, 1, 1), (2016, 1, 1), (2020, 2, 2)}
 _REFUSED_WRITE = re.compile(r"Read-only file system|Permission denied|readonly database")
+
+
+def first_remedies(plan: Plan) -> Remedies:
+    """If the framework needs a later Python, the installed one that is nearest to that."""
+    ours = platform.python_version()
+    needed = None if plan.request.python else later_python(plan.imports, ours)
+    later = [
+        v for v in map(Version, installed_interpreters() if needed else ()) if v > Version(ours)
+    ]
+    if not (needed and later):
+        return Remedies()
+    return Remedies(python=str(min(later, key=lambda v: (abs(v.minor - needed.minor), -v.minor))))
 
 
 def remedies_to_try(

@@ -4,6 +4,7 @@ import pytest
 
 from envaudit.knowledge.environments import frameworks
 from tests.source.cases import analysed
+from tests.support import scan, write_files
 
 CASES = {
     "gymnasium": (
@@ -123,3 +124,14 @@ def test_a_plain_class_does_not_count_in_tests_or_beside_a_frameworks(tmp_path):
         assert source.environments == ()
     with analysed(tmp_path / "b", {"a.py": plain + "import gym\nclass B(gym.Env): pass"}) as source:
         assert [e.framework for e in source.environments] == ["gym"]
+
+
+def test_a_folder_imports_itself_by_its_place_in_a_frameworks_repository(tmp_path):
+    files = {
+        "app.py": "from resources_servers.gymnasium import GymnasiumServer\n"
+        "from resources_servers.sums.shell import run\n"
+        "class A(GymnasiumServer):\n def step(self, action): run()",
+        "shell.py": "import os\ndef run(): os.system('echo')",
+    }
+    [finding] = scan(write_files(tmp_path / "sums", files)).findings
+    assert (finding.path, finding.phase, finding.action) == ("shell.py", "step", "review")

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from envaudit.knowledge.environments import frameworks
+from envaudit.sandbox.interpreter import installed_interpreters
 from tests.support import FIXTURES, ROOT, write_files
 from tests.trial.support import gap_kinds, seen, statuses, vet
 
@@ -36,6 +37,8 @@ CASES = [
     ),
     pytest.param("verifiers-taskset", [], ["sums:SumsTaskset"], marks=heavy),
     pytest.param("openenv", [], ["server.app:WordGame"], marks=heavy),
+    pytest.param("skyrl-gym", ["skyrl-gym==0.4.0"], ["env:Sums"]),
+    pytest.param("atropos", ["atroposlib==0.4.0"], ["sums:Sums"], marks=heavy),
 ]
 
 
@@ -121,8 +124,18 @@ def test_a_container_task_is_scanned_but_not_tried(tmp_path):
     assert list(statuses(report).values()) == ["not-exercised"]
 
 
-def test_an_environment_of_a_framework_with_no_adapter_is_a_gap(tmp_path):
-    code = "from atroposlib.envs.base import BaseEnv\nclass Riddles(BaseEnv): pass\n"
-    report = vet(write_files(tmp_path, {"riddles.py": code}))
-    assert "no-adapter" in gap_kinds(report)
-    assert list(statuses(report).values()) == ["not-exercised"]
+def test_a_skyrl_step_that_starts_a_program_is_seen():
+    report = vet(FIXTURES / "agents/skyrl-step-echo", SLOW)
+    assert statuses(report) == {"step_echo": "exercised"}
+    assert [f.phase for f in seen(report, "trial-process")] == ["step"]
+
+
+@heavy
+@pytest.mark.skipif(
+    sys.version_info < (3, 12) and not {"3.12", "3.13"} & installed_interpreters().keys(),
+    reason="NeMo Gym needs Python 3.12",
+)
+def test_a_lone_nemo_gym_server_has_its_tool_called_and_its_judge_answered():
+    report = vet(FRAMEWORKS / "nemo_sums", SLOW)
+    assert (statuses(report), report.gaps) == ({"app:Sums": "exercised"}, ())
+    assert [(tool.name, tool.succeeded > 0) for tool in report.trial.tools] == [("double", True)]

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from contextlib import contextmanager
 from functools import lru_cache, wraps
 from types import ModuleType
-from typing import Any, Callable, Iterable, Iterator, NamedTuple, Sequence
+from typing import Any, Callable, Iterable, Iterator, NamedTuple, Sequence, get_type_hints
 
 from ..actions import Actions
 from ..channel import say
@@ -174,6 +174,13 @@ def parameters_of(function: Any) -> list[inspect.Parameter]:
         return list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
         return []
+
+
+def type_hints(function: Any) -> dict[str, Any]:
+    try:
+        return get_type_hints(function)
+    except Exception:  # An annotation may name what only a type checker imports.
+        return {}
 
 
 def seed_argument(function: Any, seed: int) -> dict[str, int]:

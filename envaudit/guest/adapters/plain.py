@@ -5,10 +5,10 @@ from __future__ import annotations
 import dataclasses
 import enum
 from contextlib import suppress
-from typing import Any, Literal, Sequence, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Sequence, Union, get_args, get_origin
 
 from ..actions import Actions, Each, OneOf, Schema, Space, Text
-from .base import BaseAdapter, Environment, Step, awaited, parameters_of
+from .base import BaseAdapter, Environment, Step, awaited, parameters_of, type_hints
 from .gymnasium import GymnasiumEnvironment, all_done
 from .spaces import NoActionSpace, describe_actions
 
@@ -32,9 +32,7 @@ class PlainEnvironment(GymnasiumEnvironment):
         super().__init__(env)
         named = [p for p in parameters_of(env.step) if p.kind < p.VAR_POSITIONAL]
         required = [p for p in named if p.default is p.empty] or named[:1]
-        hints: dict[str, Any] = {}
-        with suppress(Exception):  # An annotation may name what only a type checker imports.
-            hints = get_type_hints(env.step)
+        hints = type_hints(env.step)
         self._types = [hints.get(p.name) for p in required] or [None]
         self._is_guess = False
         self._steps = 0
@@ -116,9 +114,9 @@ def _describe(annotation: Any, prompt: object) -> Actions | None:
     if hasattr(annotation, "model_json_schema"):
         return Schema(annotation.model_json_schema())
     if dataclasses.is_dataclass(annotation):
-        types = get_type_hints(annotation)
+        types = type_hints(annotation)
         names = [field.name for field in dataclasses.fields(annotation) if field.init]
-        return Each({name: _describe(types[name], prompt) or INTEGERS for name in names})
+        return Each({name: _describe(types.get(name), prompt) or INTEGERS for name in names})
     simple = {str: Text(prompt), int: INTEGERS, float: FLOATS, bool: OneOf((False, True))}
     return simple.get(annotation)  # type: ignore[return-value]
 

@@ -14,6 +14,7 @@ from ..loaded_source import loaded_source
 from .rows import row_for
 
 ROWS = 32
+NLTK_FOLDER = "/tmp/.nltk"
 HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 FILE_FORMATS = {"jsonl": "json", "txt": "text", "tsv": "csv"}
 BUILDERS = ("json", "csv", "parquet", "text", "arrow")
@@ -36,6 +37,7 @@ class Hub:
             "huggingface_hub._snapshot_download": self._patch_download,
             "transformers.models.auto.tokenization_auto": self._patch_tokenizers,
             "transformers.models.auto.auto_factory": self._patch_models,
+            "nltk": _patch_word_list,
         }
 
     def _patch_datasets(self, datasets: Any) -> None:
@@ -106,6 +108,25 @@ class Hub:
         if name in self._data:
             _report(kind, name, options)
         return self._data.get(name)
+
+
+def _patch_word_list(nltk: Any) -> None:
+    """Word games take their words from NLTK's list, which is a download."""
+    real = nltk.download
+
+    @wraps(real)
+    def download(info_or_id: Any = None, *arguments: Any, **options: Any) -> Any:
+        if (result := real(info_or_id, *arguments, **options)) or info_or_id != "words":
+            return result
+        os.makedirs(f"{NLTK_FOLDER}/corpora/words", exist_ok=True)
+        words = sorted({name.lower() for name in (*dir(str), *dir(os)) if name.isalpha()})
+        with open(f"{NLTK_FOLDER}/corpora/words/en", "w") as file:
+            file.write("\n".join(words))
+        nltk.data.path.append(NLTK_FOLDER)
+        _report("words", "nltk:words", {})
+        return True
+
+    nltk.download = download
 
 
 def _is_on_hub(name: str) -> bool:

@@ -67,6 +67,7 @@ def read_project(
         names=tuple(b.name for b in installed if b.name),
         entry_points=tuple(entry_points.values()),
         import_roots=import_roots(files, folders, (r for b in builders for r in b.import_roots)),
+        folder_name=None if top.buildable else root_name,
         root_package=root_package,
     )
     # Installing a wheel builds nothing, so its `METADATA` is all there is.

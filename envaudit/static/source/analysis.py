@@ -58,6 +58,7 @@ class SourceAnalysis:
         self._summary = self._summarise()
         self._loaded: dict[frozenset[str], set[str]] = {}
         self.environments = self._summary.environments
+        self.checkout_names = self._summary.checkout_names
         self.external_imports = tuple(
             name for name in self._summary.external_imports if name not in sys.stdlib_module_names
         )

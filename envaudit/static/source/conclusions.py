@@ -138,6 +138,7 @@ class _Conclusion:
             gaps=tuple(map(self._source_map.gap, (*capped, *self._gaps(checks)))),
             opinions=tuple(replace(c.opinion, path=p) for p, c in checks.items() if c.opinion),
             environments=tuple(self._discovery.declared or self._discovery.plain()),
+            checkout_names=tuple(self._program.checkout_names),
             external_imports=tuple(sorted({name for m in loadable for name in outside.get(m, ())})),
             phases=self._phases,
             uses=self._by_module,

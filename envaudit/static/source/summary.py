@@ -28,6 +28,7 @@ class Summary(Record, frozen=True, kw_only=True):
     gaps: tuple[Gap, ...]
     opinions: tuple[Opinion, ...]
     environments: tuple[DeclaredEnvironment, ...]
+    checkout_names: tuple[str, ...]
     external_imports: tuple[str, ...]
     phases: dict[str, Phase]
     """For each file that loadable code imports or names."""

@@ -6,6 +6,7 @@ import re
 import shlex
 import sys
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -18,6 +19,7 @@ from envaudit.dependencies.requirements import (
     name_of,
     parse_declared,
 )
+from envaudit.knowledge.environments import frameworks
 from envaudit.knowledge.trial import runtime
 from envaudit.model.snapshot import Project
 from envaudit.monitor.messages import GuestException
@@ -55,6 +57,13 @@ def advise(
     installed: bool = True,
 ) -> Advice:
     """`python` is the trial's version. `installed` is false with the operator's own packages."""
+    in_import = problem.error in ("ImportError", "ModuleNotFoundError")
+    named = re.findall(r"'(\w+)[.']", problem.text) if in_import and installed else ()
+    if python and (needed := later_python(named, python)):
+        return Advice(
+            f"Its framework's latest release needs Python {needed} or later, and the trial had"
+            f" {python}. Run `uv python install {needed}`, and the next trial will use that."
+        )
     requirement = _missing_requirement(problem, project)
     if requirement and not (installed and _was_asked_for(requirement, project)):
         return _adding(requirement)
@@ -73,6 +82,18 @@ def advise(
     if symptom and symptom.requirements:
         return _adding(*symptom.requirements)
     return Advice(symptom.advice if symptom else _other_python(project, problem.error, python))
+
+
+def later_python(modules: Collection[str], version: str) -> Version | None:
+    """The Python that the framework of one of `modules` needs, if `version` is too old for it."""
+    needed = [
+        Version(framework.python)
+        for framework in frameworks().values()
+        if framework.python and not set(framework.packages).isdisjoint(modules)
+    ]
+    with suppress(InvalidVersion):
+        return next((each for each in needed if each > Version(version)), None)
+    return None
 
 
 def pythons_wanted(project: Project, error: str, version: str | None = None) -> list[str]:

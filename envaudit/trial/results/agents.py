@@ -14,6 +14,8 @@ from envaudit.trial.results.advice import describe
 MOST_NAMED = 5
 _NOTES = {
     "dataset": "Made-up rows stood in for the data set {}. `--data NAME=PATH` gives the real one.",
+    "row": "A made-up row stood in for the data of {}.",
+    "words": "A short list of words stood in for {}.",
     "tokenizer": "A tokenizer of bytes stood in for that of {}.",
     "policy": "A stand-in gave the policy model's answers.",
     "model": "A stand-in answered for the model {}.",
@@ -46,12 +48,12 @@ def failed_reward(monitor: Monitor, attempt: Attempt) -> str | None:
 def external_of(monitor: Monitor) -> tuple[External, ...]:
     return tuple(
         External(
-            kind=ExternalKind("model" if each.kind == "tokenizer" else each.kind),
+            kind=ExternalKind({"tokenizer": "model", "words": "dataset"}.get(each.kind, each.kind)),
             name=monitor.identity.neutral(each.name),
             pinned=is_commit(each.revision),
         )
         for each in monitor.guest.stood_in
-        if each.name != POLICY
+        if each.name != POLICY and each.kind != "row"
     )
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from envaudit.dependencies.requirements import name_of
 from envaudit.knowledge.dependencies import known_libraries
-from envaudit.knowledge.environments import frameworks
 from envaudit.model.finding import Gap
 from envaudit.model.snapshot import FileKind, Snapshot, SubjectKind
 from envaudit.model.trial import EnvironmentResult
@@ -38,9 +37,7 @@ def environment_results(plan: Plan, monitor: Monitor) -> list[EnvironmentResult]
             id=declared.id or declared.path,
             status=Status.NOT_EXERCISED,
             framework=declared.framework,
-            reason="It runs only in its own containers or servers."
-            if frameworks()[declared.framework].container_only
-            else "There is no adapter for its framework.",
+            reason="It runs only in its own containers or servers.",
         )
         for declared in plan.inventory.environments
         if lacks_adapter(declared)
@@ -66,13 +63,10 @@ def environment_gaps(
         yield _gap(plan, monitor, group)
     yield from _tool_gaps(plan, monitor)
     for declared in plan.inventory.environments:
-        if frameworks()[declared.framework].container_only:
+        if lacks_adapter(declared):
             reason = f"This {declared.framework} task runs only in its own containers or servers."
             reason += " It was scanned, but not tried."
             yield Gap(path=declared.path, kind="container-only", reason=reason)
-        elif lacks_adapter(declared):
-            reason = f"There is no adapter for {declared.framework}. It was scanned, but not tried."
-            yield Gap(path=declared.path, kind="no-adapter", reason=reason)
 
 
 def is_only_data(plan: Plan, monitor: Monitor) -> bool:

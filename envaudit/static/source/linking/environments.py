@@ -252,6 +252,11 @@ class Discovery:
         if unit.parent is None or not is_one_of("scripts", unit.path):
             self.modules[unit.module] = None
         units = self._units(targets, unit.module)
+        if markers.registers_in_trainer and unit.is_function and units:
+            # Only training runs this function, and its module imports the trainer. Try the class.
+            for found in units:
+                self._add(found, ids[0] if len(ids) == 1 else None)
+            return
         # With several of each, which id goes with which class is not known.
         is_paired = len(units) == 1 or len(ids) == 1
         for registered_id in ids or [None]:
@@ -347,7 +352,7 @@ class Discovery:
 
 
 def _is_base(markers: Markers, name: str) -> bool:
-    return name in markers.bases or (bool(markers.bases) and name.endswith("Env"))
+    return name in markers.bases or (bool(markers.bases) and name.endswith(markers.base_suffixes))
 
 
 def _specs(path: Path) -> list[tuple[str | None, str]]:

@@ -15,6 +15,7 @@ from typing import Final, NamedTuple
 import msgspec
 
 from envaudit.knowledge.apis import has_derived_apis, is_known_package
+from envaudit.knowledge.environments import checkout_folders
 from envaudit.model.snapshot import Project
 from envaudit.static.caps import Cap, Effect
 from envaudit.static.source import facts as f
@@ -184,6 +185,8 @@ class Program:
         self.shadows: dict[Module, dict[Module, None]] = defaultdict(dict)
         """What an import of each module can find first, once `sys.path` has been changed."""
         self._roots = dict.fromkeys(project.import_roots)
+        self.checkout_names: dict[str, None] = {}
+        """Dotted names by which the submission imports itself, such as `examples.train.sums`."""
         self._in_roots: dict[str, list[Module]] = {}
         self._packages: dict[Module, list[Module]] = {}
         self._found: dict[tuple[str, int, str], Found] = {}
@@ -208,6 +211,10 @@ class Program:
             start, outside = [self.by_stem[folder]] if folder in self.by_stem else [], False
         elif not parts:
             return [], False
+        elif parts[0] in checkout_folders() and self._is_from_checkout(parts):
+            end = parts.index(self.project.folder_name or "", 1) + 1
+            self.checkout_names[".".join(parts[:end])] = None
+            start, parts, outside = [self.by_stem[""]], parts[end:], False
         elif len(parts) == 1:
             return self._find_top_level(folder, name)
         else:
@@ -217,6 +224,11 @@ class Program:
         stems = ["/".join((module.stem, *parts)).lstrip("/") for module in start]
         found = [self.by_stem[stem] for stem in stems if stem in self.by_stem]
         return found or ([] if outside else self.elsewhere(parts[-1], folder)), outside
+
+    def _is_from_checkout(self, parts: list[str]) -> bool:
+        """Whether this names the submission by its place in a framework's repository."""
+        is_named = self.project.folder_name in parts[1:]
+        return is_named and "" in self.by_stem and parts[0] not in self._by_last_name
 
     def elsewhere(self, name: str, folder: str) -> list[Module]:
         """Where a submodule that is not in its place can be, if the code moves `__path__`."""
