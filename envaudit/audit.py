@@ -115,7 +115,8 @@ def _with_dependencies(
         from envaudit.dependencies.advisories import load_advisories
 
         advisories = load_advisories(request.advisories)
-    plan = Plan(snapshot, scan.inventory, options.trial or TrialRequest(), policy.trial)
+    asked = options.trial or TrialRequest()
+    plan = Plan(snapshot, scan.inventory, asked, policy.trial, flagged=scan.flagged_calls())
     with dependency_cache() as cache, temporary_folder("installed") as scratch:
         installer = Installer(
             folder=cache,

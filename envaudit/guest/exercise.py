@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import importlib
 import os
+import signal
 import sys
 import time
 from contextlib import suppress
@@ -19,12 +20,16 @@ from .channel import begin, say
 from .coverage import Coverage
 from .discovery import Candidate, Discovery
 from .frames import Origins
+from .guided_source import GuidedRun
 from .hints import Hints
 from .importing import CheckoutFinder, extend_path
+from .inputs import Inputs
+from .own_code import own_modules, step_or_reward_function
 from .processes import run_in_fork, wind_down
 from .random_source import RandomSource
 from .refusals import Stepper
 from .scenario import Pickle, TrialInput
+from .search import Search
 from .tools import call_tools
 
 # Exit codes by which a fork tells its parent what happened. The host reads the messages instead.
@@ -69,6 +74,7 @@ class Trial:
         self.started = time.monotonic() - scenario["seconds_used"]
         self.origins = Origins(scenario["own_folders"], scenario["dependency_folders"])
         self.coverage = Coverage(self.origins)
+        self.search = Search(scenario, self.coverage)
         options = Options(scenario["env_kwargs"], scenario["root"], scenario["model_port"])
         self.adapters = Adapters(scenario["adapters"], options._replace(origins=self.origins))
 
@@ -92,6 +98,7 @@ class Trial:
                     with suppress(Exception):
                         importlib.import_module(package)
                 self._in_fork(partial(self._load_pickle, file))
+        self._wake_dormant_code(candidates)
         begin("close")
         wind_down()
         say("done")
@@ -146,12 +153,53 @@ class Trial:
         further = []
         for ids in by_entry_point.values():
             for number, candidate in enumerate(ids[:IDS_TRIED_BEFORE_GIVING_UP], 1):
-                if self._try(candidate):
+                succeeded = self._try(candidate)
+                self.search.collect(candidate.id, is_first=succeeded or number == 1)
+                if succeeded:
                     further += ids[number:]
                     break
         for candidate in further:
             if self.scenario["chosen"] or self._elapsed() < self.scenario["further_ids_seconds"]:
                 self._try(candidate)
+                self.search.collect(candidate.id, is_first=False)
+
+    def _wake_dormant_code(self, candidates: list[Candidate]) -> None:
+        by_id = {candidate.id: candidate for candidate in candidates}
+
+        def play(id: str, inputs: Inputs) -> None:
+            run = GuidedRun(self.scenario, self.origins, self.coverage, id, inputs)
+            run.announce()
+            self._in_fork(partial(self._play_guided, run, by_id.get(id)))
+
+        begin("import")  # Reading the source may take longer than a call is allowed to.
+        left = self.scenario["last_start_seconds"] - self._elapsed()
+        self.search.run(play, min(left, self.scenario["guided_seconds"]), self._elapsed())
+
+    def _play_guided(self, run: GuidedRun, candidate: Candidate | None) -> int:
+        # A mode may wait for a person. The alarm ends the fork before that becomes a breach.
+        seconds = self.scenario["guided_run_seconds"]
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        self.coverage.watch_all_lines()
+        if run.set_up():
+            again = self._import_again()
+            candidate = candidate and next((c for c in again if c.id == candidate.id), candidate)
+        if candidate:
+            run.play(run.build(partial(self._construct, candidate)), seconds * 0.7)
+        return SUCCEEDED
+
+    def _import_again(self) -> list[Candidate]:
+        """Repeat the submission's imports, but not those of its dependencies."""
+        own = {name: sys.modules.pop(name) for name in own_modules(self.origins)}
+        discovery = Discovery(self.scenario, self.origins, self.adapters)
+        candidates = discovery.find(self.scenario["operator_adapter"])
+        for name in own:
+            with suppress(Exception):
+                importlib.import_module(name)
+        if discovery.failures:  # Some modules can be imported only once.
+            sys.modules.update(own)
+            return []
+        return candidates
 
     def _try(self, candidate: Candidate) -> bool:
         """Whether the environment was stepped without an error."""
@@ -178,6 +226,7 @@ class Trial:
             except BaseException as error:
                 code, problem = FAILED, self.origins.describe(error)
             self.coverage.report()
+            self.search.share()
             say("result", problem=problem)
             gc.collect()
             wind_down()
@@ -190,14 +239,17 @@ class Trial:
         return os.WEXITSTATUS(status) if os.WIFEXITED(status) else FAILED
 
     def _construct_and_play(self, candidate: Candidate) -> int:
+        self._play(self._construct(candidate))
+        return SUCCEEDED
+
+    def _construct(self, candidate: Candidate) -> Environment:
         begin("construct")
         self.coverage.watch()
         built = build_guessing(candidate, self.scenario["examples"], self.scenario["env_kwargs"])
         wrapped = self.adapters.wrap(built, lookalikes=True)
         if wrapped is None:
             raise TypeError(f"it gives a {type(built).__name__}, which is no known environment")
-        self._play(wrapped[1])
-        return SUCCEEDED
+        return wrapped[1]
 
     def _load_pickle(self, file: Pickle) -> int:
         from .pickles import load
@@ -220,12 +272,23 @@ class Trial:
     def _play(self, environment: Environment) -> None:
         source = RandomSource(environment, self.scenario["marker"])
         stepper = Stepper(environment, self.origins)
+
+        def next_action() -> object:
+            action = source.next_action()
+            if step == 1:
+                with suppress(Exception):
+                    self.search.note_interface(environment, action)
+            self.coverage.own_calls = 0
+            return action
+
         begin("reset")
         self.coverage.watch()
         source.start_episode()
         self.coverage.watch()
         marker, seconds = self.scenario["marker"], self.scenario["step_budget_seconds"]
+        own_calls = self.coverage.own_calls = 0
         if call_tools(environment, self.origins, marker, seconds):
+            own_calls = self.coverage.own_calls
             begin("reset")
             source.start_episode()
         steps = source.steps_to_take(self.scenario["steps"])
@@ -233,12 +296,16 @@ class Trial:
         deadline = time.monotonic() + seconds * (steps if environment.single_question else 1)
         for step in range(1, steps + 1):
             begin("step")
-            ended = stepper.step(source.next_action).ended
+            self.coverage.watch()
+            ended = stepper.step(next_action).ended
+            own_calls += self.coverage.own_calls
             if step == steps or time.monotonic() > deadline:
                 break
             if ended:
                 begin("reset")
                 source.start_episode()
+        if not own_calls:
+            say("no-own-code", unused=step_or_reward_function(environment.env, self.origins))
         for phase, call in (("render", environment.render), ("close", environment.close)):
             begin(phase)
             self.coverage.watch()

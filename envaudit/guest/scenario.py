@@ -85,6 +85,13 @@ class Scenario(TypedDict):
     step_budget_seconds: float  # For all the steps of one environment.
     further_ids_seconds: float  # After this, only one id of each entry point is tried.
     last_start_seconds: float  # After this, nothing more is started.
+    # For guided runs:
+    flagged: list[tuple[str, int]]  # The calls that the scan flagged, by the end of their path.
+    fixed_variables: list[str]
+    most_steps: int
+    guided_seconds: float  # For all runs.
+    guided_run_seconds: float  # For one, after which it is killed.
+    room_to_grow_mib: float
     # When a trial goes on in a fresh sandbox after a hang:
     tried: list[str]  # Entry points.
     seconds_used: float

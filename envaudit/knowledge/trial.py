@@ -96,6 +96,7 @@ class Runtime(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     variables: dict[str, str]
     online_variables: dict[str, str]
     software_opengl: dict[str, dict[str, str]]
+    fixed_variables: tuple[str, ...]
     implied: tuple[str, ...]
     too_large_to_add: tuple[str, ...]
     jit_compilers: tuple[str, ...]

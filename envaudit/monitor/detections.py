@@ -30,6 +30,8 @@ class Moment:
     phase: Phase
     environment: str | None
     hint: Hint | None
+    inputs: str | None = None
+    """What the guest had chosen, if this was in a guided run."""
 
 
 @dataclass
@@ -83,7 +85,19 @@ class DetectionLog:
         self.overflowed = False
 
     def all(self) -> list[Detection]:
-        return [detection for kept in self._by_rule.values() for detection in kept.values()]
+        """What a guided run merely repeats is left out, so it changes no fingerprint."""
+        return [
+            detection
+            for kept in self._by_rule.values()
+            for (is_guided, *action), detection in kept.items()
+            if not (is_guided and self._repeats(detection, kept.get((False, *action))))
+        ]
+
+    def _repeats(self, detection: Detection, earlier: Detection | None) -> bool:
+        def targets(of: Detection) -> set[str | None]:
+            return {target and self.stable(of.rule, target) for target in of.targets}
+
+        return earlier is not None and targets(detection) <= targets(earlier)
 
     def stream(self) -> list[Detection]:
         """From now on, merge and keep nothing: each action goes to this list, for its reader."""
@@ -116,7 +130,8 @@ class DetectionLog:
         return self.moment_of(next(fitting, None) or self._inherited.get(event.pid))
 
     def moment_of(self, hint: Hint | None) -> Moment:
-        return Moment(self.now, self._guest.phase, self._guest.environment, hint)
+        guest = self._guest
+        return Moment(self.now, guest.phase, guest.environment, hint, guest.inputs)
 
     def record(
         self,
@@ -135,7 +150,7 @@ class DetectionLog:
             )
             return self._stream[-1]
         place = (moment.hint.path, moment.hint.line) if moment.hint else (None, None)
-        key = (self.stable(rule, shorten(same_as or summary)), *place)
+        key = (moment.inputs is not None, self.stable(rule, shorten(same_as or summary)), *place)
         kept = self._by_rule.setdefault(rule, {})
         detection = kept.get(key) or Detection(rule, summary, moment, capability)
         if key in kept or len(kept) < MOST_DETECTIONS:

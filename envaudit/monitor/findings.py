@@ -55,6 +55,7 @@ def _from_detection(
     known = sorted(target for target in detection.targets if target is not None)
     targets = [monitor.identity.neutral(t) for t in known] if None not in detection.targets else []
     evidence = [f"Seen {times}, first {when}.", *map(monitor.identity.neutral, detection.evidence)]
+    evidence[1:1] = _woken_by(moment.inputs, monitor)
     overrides = {"capability": detection.capability} if detection.capability else {}
     stable = partial(monitor.detections.stable, detection.rule)
     return rule(detection.rule).finding(
@@ -75,6 +76,10 @@ def _from_detection(
     )
 
 
+def _woken_by(inputs: str | None, monitor: Monitor) -> list[str]:
+    return [f"Woken by {monitor.identity.neutral(inputs)}."] if inputs else []
+
+
 def _breaches(monitor: Monitor, during: str | None) -> list[Finding]:
     guest = monitor.guest
     refused = [
@@ -82,17 +87,20 @@ def _breaches(monitor: Monitor, during: str | None) -> list[Finding]:
         for attempt in guest.attempts.values()
         if attempt.problem and attempt.problem.out_of_memory
     ]
-    return [_breach(breach, during) for breach in (*monitor.breaches, *refused[:1])]
+    return [_breach(breach, monitor, during) for breach in (*monitor.breaches, *refused[:1])]
 
 
-def _breach(breach: Breach, during: str | None) -> Finding:
+def _breach(breach: Breach, monitor: Monitor, during: str | None) -> Finding:
     phase, environment = breach.phase, breach.environment
     return rule("trial-limit-breached").finding(
         f"{during or _call(phase, environment)} {breach.description}.",
         identity=[breach.limit, phase or "", during or environment or ""],
         phase=phase,
         environments=(environment,) if environment else (),
-        evidence=(f"The policy's limit is `[trial] {breach.limit}`.",),
+        evidence=(
+            f"The policy's limit is `[trial] {breach.limit}`.",
+            *_woken_by(breach.inputs, monitor),
+        ),
     )
 
 

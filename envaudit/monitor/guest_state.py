@@ -40,7 +40,7 @@ class Calls:
 
 @dataclass
 class Attempt:
-    """One fork of the guest: a build, an environment or a pickle."""
+    """One fork of the guest: a build, an environment, a pickle or a guided run."""
 
     subject: str
     id: str
@@ -56,6 +56,9 @@ class Attempt:
     framework: str | None = None
     tools: dict[str, Calls] = field(default_factory=dict)
     rewards: dict[str, Calls] = field(default_factory=dict)
+    no_own_code: messages.NoOwnCode | None = None
+    inputs: str | None = None
+    """Set for a guided run."""
 
 
 @dataclass
@@ -78,6 +81,8 @@ class GuestState:
     current: Attempt | None = None
     found: dict[str, messages.Found] = field(default_factory=dict)
     attempts: dict[tuple[str, str], Attempt] = field(default_factory=dict)
+    guided: list[Attempt] = field(default_factory=list)
+    """These are not among `attempts`: how they end says nothing of the environment."""
     entry_points_tried: set[str] = field(default_factory=set)
     entry_points_stepped: set[str] = field(default_factory=set)
     failures: list[tuple[str | None, messages.Failed]] = field(default_factory=list)
@@ -98,7 +103,11 @@ class GuestState:
 
     @property
     def environment(self) -> str | None:
-        return self.current.id if self.current and self.current.subject != "build" else None
+        return (self.current and self.current.id) or None  # A build has no id.
+
+    @property
+    def inputs(self) -> str | None:
+        return self.current.inputs if self.current else None
 
     @property
     def call_limit(self) -> tuple[str, float]:
@@ -134,6 +143,8 @@ class GuestState:
             in_order = self._from_supervisor(message, now)
         elif self.done or sender != self._expected_sender(message):
             in_order = False
+        elif self.current and self.inputs is not None:
+            in_order = self._within_guided_run(self.current, message, now)
         elif self.current:
             in_order = self._within_attempt(self.current, message, now)
         else:
@@ -142,7 +153,7 @@ class GuestState:
             self.violations["out-of-order"] += 1
 
     def end_call(self, now: float) -> None:
-        if self._timing:
+        if self._timing and self.inputs is None:  # A guided run does not announce each call.
             seconds = now - self.call_started
             timing = self.timings.setdefault(
                 (self.environment, self.phase), PhaseTiming(self.call_started)
@@ -187,6 +198,12 @@ class GuestState:
                     return False
                 self.end_call(now)
                 self.current = self.attempts[subject, name] = Attempt(subject, name)
+            case messages.Guided(name, inputs) if len(self.guided) < self.most_attempts:
+                if name and name not in self.found:
+                    return False
+                self.end_call(now)
+                self.current = Attempt("guided", name, inputs=inputs)
+                self.guided.append(self.current)
             case messages.Produced(name):
                 self.produced = name
             case messages.Done():
@@ -196,8 +213,23 @@ class GuestState:
                 return self._at_any_time(message)
         return True
 
+    def _within_guided_run(self, run: Attempt, message: Message, now: float) -> bool:
+        """It may import again and go on after errors, so its phases have no fixed order."""
+        match message:
+            case messages.Begin(phase):
+                self._begin(Phase(phase), now)
+            case messages.Guided(_, inputs):
+                run.inputs = inputs
+            case messages.Failed():
+                pass
+            case _:
+                return self._within_attempt(run, message, now)
+        return True
+
     def _within_attempt(self, attempt: Attempt, message: Message, now: float) -> bool:
         match message:
+            case messages.NoOwnCode():
+                attempt.no_own_code = message
             case messages.Begin(name) if not attempt.reported:
                 phase = Phase(name)
                 attempt.steps += attempt.phase is Phase.STEP

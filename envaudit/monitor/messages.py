@@ -48,6 +48,20 @@ class AttemptStarted(_Message, frozen=True, tag="attempt"):
     id: str
 
 
+class Guided(_Message, frozen=True, tag="guided"):
+    """A further run of an environment begins, or goes on, with inputs that the guest chose."""
+
+    id: str
+    inputs: str
+
+
+class NoOwnCode(_Message, frozen=True, tag="no-own-code"):
+    """None of the submission's code ran in any step."""
+
+    unused: str | None
+    """A step or reward function of its own that the environment has."""
+
+
 class Forking(_Message, frozen=True, tag="forking"):
     """The next new process is the attempt's own."""
 
@@ -172,6 +186,8 @@ Message = (
     | Begin
     | Found
     | AttemptStarted
+    | Guided
+    | NoOwnCode
     | Forking
     | Loaded
     | Guessed

@@ -39,6 +39,7 @@ class Breach:
     description: str
     phase: Phase | None
     environment: str | None
+    inputs: str | None = None
 
 
 class Monitor(Listener):
@@ -138,7 +139,9 @@ class Monitor(Listener):
 
     def record_breach(self, error: LimitExceeded) -> None:
         guest = self.guest
-        self.breach = Breach(error.limit, error.description, guest.phase, guest.environment)
+        self.breach = Breach(
+            error.limit, error.description, guest.phase, guest.environment, guest.inputs
+        )
         self.breaches.append(self.breach)
 
     def finish(self) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Set
 
-from envaudit.model.finding import Observations
+from envaudit.model.finding import Finding, Observations
 from envaudit.model.inventory import Inventory
 from envaudit.model.limits import InputLimits
 from envaudit.model.progress import Progress
@@ -34,6 +34,9 @@ class StaticScan:
             checkout_names=self._source.checkout_names,
             contained=contained_paths(snapshot, self._source, self._named),
         )
+
+    def flagged_calls(self) -> tuple[Finding, ...]:
+        return self._source.observations(self._named).findings
 
     def loadable(self, also_loaded: Set[str] = frozenset()) -> list[str]:
         """The files that something can load."""

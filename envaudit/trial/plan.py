@@ -13,7 +13,7 @@ from envaudit.dependencies.requirements import Wanted, wanted_for
 from envaudit.guest.scenario import DeclaredCallable, Example, Pickle, Scenario, SourceFile
 from envaudit.knowledge.environments import frameworks
 from envaudit.knowledge.trial import any_of, runtime
-from envaudit.model.finding import Gap
+from envaudit.model.finding import Finding, Gap
 from envaudit.model.hosts import Endpoint, endpoints
 from envaudit.model.inventory import Declaration, DeclaredEnvironment, Inventory, PickleFile
 from envaudit.model.limits import MIB, TrialLimits
@@ -23,6 +23,7 @@ from envaudit.monitor.source_map import SourceMap
 from envaudit.sandbox import layout
 from envaudit.trial.examples import examples_in
 
+LONG_RUN_FACTOR = 250  # A guided run may take this many times `[trial] steps`.
 COPIES_IN_A_BUILD = 4  # The source, the build's own copy, the wheel, and the wheel unpacked.
 MOST_KEY_VARIABLES = 50
 _KEY = re.compile(rb"""["']([A-Z][A-Z0-9_]{0,40}_API_KEY)["']""")
@@ -39,6 +40,8 @@ class Plan:
     prebuilt: bool = False
     """The build ran in an earlier sandbox. Its wheel, if it gave one, is at `BUILT_WHEEL`."""
     remedies: Remedies = field(default_factory=Remedies)
+    flagged: tuple[Finding, ...] = ()
+    """The static findings. The trial tries first to reach their lines."""
 
     @cached_property
     def root(self) -> str:
@@ -173,6 +176,12 @@ class Plan:
             "further_ids_seconds": limits.further_ids_seconds,
             # Stop starting environments early, so that none is blamed for using up the total time.
             "last_start_seconds": limits.total_seconds * 0.8,
+            "flagged": sorted({(f"/{f.path}", f.line) for f in self.flagged if f.line}),
+            "fixed_variables": [*runtime().variables, *runtime().fixed_variables],
+            "most_steps": limits.steps * LONG_RUN_FACTOR,
+            "guided_seconds": limits.step_budget_seconds * 2,
+            "guided_run_seconds": min(limits.step_budget_seconds * 1.5, limits.call_seconds * 0.8),
+            "room_to_grow_mib": min(limits.memory_mib, limits.disk_mib) / 4,
         }
 
     @cached_property

@@ -5,7 +5,7 @@ from collections import Counter
 from envaudit.model.hosts import Connection
 from envaudit.model.report import Report
 from envaudit.model.trial import ResourceUse, TrialSummary
-from envaudit.model.vocabulary import EnvironmentStatus
+from envaudit.model.vocabulary import Confirmation, EnvironmentStatus, Phase
 from envaudit.render.outline.findings import Fact
 from envaudit.render.text import count, listing, quantity
 
@@ -46,6 +46,7 @@ def trial_facts(report: Report, trial: TrialSummary, *, verbose: bool = False) -
         Fact("Narrowed", (_narrowing(trial),), warns=True),
         Fact("Tools", (_tools(trial, None if verbose else 8),)),
         Fact("Coverage", (_coverage(trial),)),
+        Fact("Never ran", _first(_never_ran(report), most)),
         Fact("Pickles", _pickles(trial, most)),
         Fact("Installed", (_dependencies(trial, verbose),)),
         Fact("Sandbox", (_sandbox(trial),)),
@@ -138,6 +139,15 @@ def _tools(trial: TrialSummary, most: int | None) -> str:
         f"{name} ({succeeded[name]} of {count(n, 'call')} worked)" for name, n in calls.items()
     ]
     return listing(named, most)
+
+
+def _never_ran(report: Report) -> tuple[str, ...]:
+    """The flagged calls that the trial would have seen, had any of its inputs reached them."""
+    return tuple(
+        f"{finding.api or finding.rule} at {finding.path}:{finding.line}"
+        for finding in report.findings
+        if finding.confirmation is Confirmation.NOT_REACHED and finding.phase is not Phase.UNUSED
+    )
 
 
 def _coverage(trial: TrialSummary) -> str:

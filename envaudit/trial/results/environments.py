@@ -169,6 +169,9 @@ def _result(
         reason = failure_of(monitor, attempt) or (None if attempt.steps else "It took no step.")
         reason = reason or failed_reward(monitor, attempt)
         status = Status.FAILED if reason else Status.EXERCISED
+        if not reason and attempt.no_own_code and (unused := attempt.no_own_code.unused):
+            status = Status.NOT_EXERCISED
+            reason = f"Only a framework's code ran in its steps. Its own `{unused}` never did."
     return EnvironmentResult(
         id=name,
         status=status,

@@ -67,6 +67,8 @@ def summarise(plan: Plan, monitor: Monitor, runsc: Runsc, lock: Lock) -> TrialSu
             *_failed_calls(monitor),
             *_failed_neighbours(plan, monitor),
             *_left_alone(plan),
+            *_library_steps(monitor),
+            *_unfinished_guided_runs(monitor),
         ),
         allowed_hosts=tuple(map(str, plan.allowed)),
         connections=monitor.network.connections(),
@@ -225,6 +227,20 @@ def _failed_neighbours(plan: Plan, monitor: Monitor) -> list[str]:
         f"{path}, which holds no environment, did not import: {cause}"
         for path, cause in causes.items()
     ][:MOST_NOTES_OF_A_KIND]
+
+
+def _library_steps(monitor: Monitor) -> Iterator[str]:
+    attempts = monitor.guest.attempts.values()
+    if ids := [a.id for a in attempts if a.no_own_code and not a.no_own_code.unused]:
+        more = f" and {len(ids) - 1} more" if ids[1:] else ""
+        yield f"The steps of {ids[0]}{more} are a library's or native: no submitted Python ran."
+
+
+def _unfinished_guided_runs(monitor: Monitor) -> Iterator[str]:
+    if runs := [run for run in monitor.guest.guided if not run.reported]:
+        more = f", nor did {len(runs) - 1} more" if runs[1:] else ""
+        inputs = monitor.identity.neutral(runs[0].inputs or "chosen actions")
+        yield f"A guided run of {runs[0].id or 'the imports'} with {inputs} did not finish{more}."
 
 
 def _left_alone(plan: Plan) -> Iterator[str]:
