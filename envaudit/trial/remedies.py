@@ -29,6 +29,8 @@ from envaudit.trial.results.advice import later_python, pythons_wanted
 FAILURES = ("build-failed", "import-failed", "environment-failed", "load-failed")
 # What build tools write in place of the real date, so that their output is reproducible.
 _FIXED_DATES = {(1980, 1, 1), (2016, 1, 1), (2020, 2, 2)}
+# What is simply absent was absent at the time of the release, too.
+_ABSENT = re.compile(r"No module named '\w+'|FileNotFoundError")
 _REFUSED_WRITE = re.compile(r"Read-only file system|Permission denied|readonly database")
 
 
@@ -79,9 +81,8 @@ def remedies_to_try(
         yield adding([*advised, *filter(may_add, imported)])
     if advised:
         yield adding(advised)
-    # A package that is simply absent was absent then, too.
-    is_versions = any(not re.search(r"No module named '\w+'", gap.reason) for gap in failures)
-    if is_versions and not installer.request.as_of:
+    unexplained = (gap for gap in failures if gap.options or not gap.remedy)
+    if any(not _ABSENT.search(gap.reason) for gap in unexplained) and not installer.request.as_of:
         yield replace(now, as_of=now.as_of or _release_day(plan.snapshot, installer))
 
 
