@@ -48,6 +48,7 @@ def vet_asking(folder, *requirements, **request):
         ("json.loads(row['a'])['b']", "a", '{"b": "1"}'),
         ("rows.rename_column('a', 'question')", "a", "1"),
         ("rows.rename_column('a', 'question')", "question", None),
+        (r"re.search(r'<q>\s*(.*?)</q>', row['a'])", "a", "1\n<q> 1</q>"),
         ("state['info']", "info", None),
     ],
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from typing import Any, Iterable, Iterator
 
 from ..answers import PLAIN_TEXT
@@ -129,6 +130,12 @@ class _Uses:
         ]
 
 
+def _example_of(pattern: str) -> str:
+    """A text for a regular expression that takes fields from between fixed labels."""
+    filled = re.sub(r"(?<!\\)\(.*?(?<!\\)\)", PLAIN_TEXT, pattern)
+    return re.sub(r"\\(.)", r"\1", re.sub(r"\\s[*+]?", " ", filled).replace(r"\n", "\n"))
+
+
 def _scalar_for(node: ast.AST, parent: ast.AST, otherwise: Any) -> Any:
     """What the value is compared with, or a number if it is used as one."""
     if isinstance(parent, ast.Compare) and parent.left is node:
@@ -136,6 +143,9 @@ def _scalar_for(node: ast.AST, parent: ast.AST, otherwise: Any) -> Any:
         first = _constant(next(iter(getattr(other, "elts", ())), other))
         is_wanted = isinstance(parent.ops[0], (ast.Eq, ast.In)) or not isinstance(first, str)
         return first if is_wanted and first not in (None, "") else otherwise
+    is_searched = _called(parent) in ("search", "findall") and isinstance(otherwise, str)
+    if is_searched and isinstance(parent, ast.Call) and parent.args[1:2] == [node]:
+        return "\n".join([otherwise, *map(_example_of, _texts(parent.args[:1]))])
     if isinstance(parent, ast.BinOp):
         others = [side for side in (parent.left, parent.right) if side is not node]
         is_number = isinstance(_constant(others[0]), (int, float)) or _called(others[0]) == "ord"
