@@ -74,7 +74,7 @@ class Trial:
         self.started = time.monotonic() - scenario["seconds_used"]
         self.origins = Origins(scenario["own_folders"], scenario["dependency_folders"])
         self.coverage = Coverage(self.origins)
-        self.search = Search(scenario, self.coverage)
+        self.search = Search(scenario, self.origins, self.coverage)
         options = Options(scenario["env_kwargs"], scenario["root"], scenario["model_port"])
         self.adapters = Adapters(scenario["adapters"], options._replace(origins=self.origins))
 

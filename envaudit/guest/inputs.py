@@ -41,7 +41,8 @@ class Interface(NamedTuple):
     parameters: dict[str, dict[str, Any]]
     """By method. Each has its default if that is a bool, `"**"` if it takes all, or else None."""
     render_modes: list[str]  # Those that it declares, and was not tried with.
-    takes_text: bool
+    takes_text: bool = False
+    has_extras: bool = False
 
 
 def guesses(condition: Condition, source: Source, interface: Interface) -> list[Inputs]:

@@ -66,11 +66,30 @@ def own_modules(origins: Origins) -> dict[str, ModuleType]:
 
 def wrappers(origins: Origins) -> list[type]:
     """The submission's wrappers that need nothing but an environment."""
-    for name, module in own_modules(origins).items():
-        for found in pkgutil.iter_modules(vars(module).get("__path__", ()), f"{name}."):
-            if "wrapper" in found.name:  # Other modules may be scripts.
-                with suppress(Exception):
-                    importlib.import_module(found.name)
+    for name in _wrapper_modules(origins):
+        with suppress(Exception):
+            importlib.import_module(name)
+    return _loaded_wrappers(origins)
+
+
+def has_extras(env: Any, origins: Origins) -> bool:
+    """Whether there are other methods or wrappers to try. This imports nothing."""
+    return any(other_methods(env, origins)) or bool(
+        _loaded_wrappers(origins) or _wrapper_modules(origins)
+    )
+
+
+def _wrapper_modules(origins: Origins) -> list[str]:
+    """It goes by their names, since another module may be a script."""
+    return [
+        found.name
+        for name, module in own_modules(origins).items()
+        for found in pkgutil.iter_modules(vars(module).get("__path__", ()), f"{name}.")
+        if "wrapper" in found.name
+    ]
+
+
+def _loaded_wrappers(origins: Origins) -> list[type]:
     return [
         cls
         for name, module in own_modules(origins).items()

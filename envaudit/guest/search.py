@@ -17,6 +17,7 @@ from typing import Any, Callable, NamedTuple
 from .adapters.base import RENDER_MODES, Environment, parameters_of
 from .conditions import Condition, Source
 from .coverage import Coverage
+from .frames import Origins
 from .inputs import (
     ACTIONS,
     EPISODES,
@@ -28,6 +29,7 @@ from .inputs import (
     guesses,
     render_mode,
 )
+from .own_code import has_extras
 from .scenario import TrialInput
 
 SHARED_BYTES = 8 << 20
@@ -47,13 +49,11 @@ class Guess(NamedTuple):
 
 
 class Search:
-    def __init__(self, scenario: TrialInput, coverage: Coverage) -> None:
-        self._scenario, self._coverage = scenario, coverage
+    def __init__(self, scenario: TrialInput, origins: Origins, coverage: Coverage) -> None:
+        self._scenario, self._origins, self._coverage = scenario, origins, coverage
         self._shared = mmap.mmap(-1, SHARED_BYTES)  # A fork leaves here what it ran.
         self._source = Source()
-        self._interface = Interface(
-            {m: {} for m in ("__init__", "reset", "step", "render")}, [], False
-        )
+        self._interface = Interface({m: {} for m in ("__init__", "reset", "step", "render")}, [])
         self._interfaces = {"": self._interface}
         self._first_runs: dict[str, dict[str, set[int]]] = {}
         self._ran: dict[str, set[int]] = {}
@@ -76,7 +76,8 @@ class Search:
         modes = metadata.get("render_modes") or metadata.get("render.modes") or ()
         tried = next((mode for mode in RENDER_MODES if mode in modes), None)
         others = [str(mode) for mode in modes if mode and mode != tried]
-        self._interface = Interface(parameters, others, _holds_text(action))
+        extras = has_extras(environment.env, self._origins)
+        self._interface = Interface(parameters, others, _holds_text(action), extras)
 
     def share(self) -> None:
         """At the end of a fork."""
@@ -108,7 +109,7 @@ class Search:
             self._pending += [
                 Guess(LIKELY, id, render_mode(mode, interface)) for mode in interface.render_modes
             ]
-            self._pending += [Guess(UNLIKELY, id, {EXTRAS: True})] * bool(id)
+            self._pending += [Guess(UNLIKELY, id, {EXTRAS: True})] * interface.has_extras
             if time.monotonic() < deadline - seconds / 2:
                 self._consider(id, lines, {})
         played: set[tuple[str, frozenset[Any]]] = set()
