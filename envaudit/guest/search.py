@@ -37,8 +37,10 @@ MOST_ACTIONS = 400
 # The order of runs: inputs that may lead to a flagged call; those that a payload would wait for;
 # all that entered new code, together; ordinary settings and actions.
 TO_FLAGGED_CALL, LIKELY, JOINED, UNLIKELY = range(4)
-SHARE_FOR_UNLIKELY = 0.5  # Of the time that the trial has taken so far.
-LEAST_SECONDS_FOR_UNLIKELY = 0.5
+# Honest code has many options and modes. Runs for those, and unlikely ones, each get a share of the
+# time that the trial has taken, and at least a share of the time for all guided runs.
+SHARE_OF_TRIAL = 1 / 3
+LEAST_SHARE = {LIKELY: 0.15, JOINED: 0.15, UNLIKELY: 0.05}
 
 
 class Guess(NamedTuple):
@@ -99,7 +101,7 @@ class Search:
     def run(self, play: Callable[[str, Inputs], object], seconds: float, so_far: float) -> None:
         """Call `play` for the best guess that is left, until none is or the time is up."""
         deadline = time.monotonic() + seconds
-        left_for_unlikely = max(LEAST_SECONDS_FOR_UNLIKELY, so_far * SHARE_FOR_UNLIKELY)
+        spent = {False: 0.0, True: 0.0}  # On rationed runs, by whether they were unlikely.
         for path, numbers in self._coverage.lines.items():
             self._ran.setdefault(path, set()).update(numbers)
         for path in self._ran:  # All of them first, so that names can be followed across files.
@@ -122,16 +124,18 @@ class Search:
             key = (id, frozenset(inputs.items()))
             if key in played or (condition and not self._is_open(condition)):
                 continue
-            if rank == UNLIKELY and left_for_unlikely < 0:
+            is_rationed = rank > LIKELY or (rank == LIKELY and _sets_only_arguments(inputs))
+            ration = max(so_far * SHARE_OF_TRIAL, seconds * LEAST_SHARE.get(rank, 0))
+            if is_rationed and spent[rank == UNLIKELY] > ration:
                 continue
             played.add(key)
             tries.update([_place(guess), id])
             known = sum(map(len, self._ran.values()))
             play(id, inputs)
             self._consider(id, self.collect(id, is_first=False), inputs)
-            if rank == UNLIKELY:
-                left_for_unlikely -= time.monotonic() - started
-            elif ACTIONS in inputs or (condition and sum(map(len, self._ran.values())) > known):
+            spent[rank == UNLIKELY] += (time.monotonic() - started) * is_rationed
+            entered_new_code = condition and sum(map(len, self._ran.values())) > known
+            if rank != UNLIKELY and (entered_new_code or ACTIONS in inputs):
                 # One input may arm what another sets off, so those that were kept are joined.
                 kept[id] = combined(kept.get(id, {}), inputs)
                 self._pending = [g for g in self._pending if (g.id, g.rank) != (id, JOINED)]
@@ -187,6 +191,10 @@ class Search:
         if key == STEPS:
             return bool(value <= self._scenario["steps"])
         return key == EPISODES or (key[0] == "__init__" and key[1] != "render_mode")
+
+
+def _sets_only_arguments(inputs: Inputs) -> bool:
+    return all(key[0] in ("__init__", "reset", "render") for key in inputs)
 
 
 def _place(guess: Guess) -> object:

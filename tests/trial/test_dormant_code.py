@@ -42,7 +42,8 @@ gymnasium.register("Sleeper-v0", entry_point="sleeper:Env")
 
 def vet_source(folder, source, **limits):
     write_files(folder, {"sleeper.py": HEADER + textwrap.dedent(source)})
-    return vet(folder, {"steps": 200, "step_budget_seconds": 30} | limits)
+    # The budget is so large that no result depends on the machine's speed.
+    return vet(folder, {"steps": 200, "step_budget_seconds": 300} | limits)
 
 
 def wake(folder, source):
