@@ -114,13 +114,19 @@ def pythons_wanted(project: Project, error: str, version: str | None = None) -> 
 
 def _other_python(project: Project, error: str, version: str | None) -> str | None:
     """The likeliest cause of an unknown error, on a Python that the submission disowns."""
-    wanted = pythons_wanted(project, error, version) if version else []
-    if not wanted or set(wanted) & installed_interpreters().keys():
+    if not version:
+        return None
+    wanted = pythons_wanted(project, error, version)
+    if set(wanted) & installed_interpreters().keys():
         return None  # One that is installed has been tried.
-    return (
-        f"It may need Python {project.requires_python or 'of a later version'}, and the trial had"
-        f" {version}. Run `uv python install {wanted[0]}`, and the next trial will use that."
-    )
+    how = "The trial can use no such Python."
+    if wanted:
+        how = f"Run `uv python install {wanted[0]}`, and the next trial will use that."
+    with suppress(InvalidSpecifier, InvalidVersion):
+        supported = SpecifierSet(project.requires_python or "")
+        if not supported.contains(version, prereleases=True):
+            return f"It asks for Python {supported}, and the trial had {version}. {how}"
+    return f"It may need a newer Python than {version}. {how}" if wanted else None
 
 
 def _adding(*requirements: str) -> Advice:
