@@ -39,7 +39,8 @@ def check_walk(data, name="sample.pkl"):
     """Reading raises nothing, and gives a report that can be written as JSON."""
     quota = ReadQuota(_LIMITS)
     quota.start_file(len(data))
-    scanner = FileScanner(NameResolver(NoSource(), {}.__getitem__, name), quota, Decompiler())
+    names = NameResolver(NoSource(), {}.__getitem__, name)
+    scanner = FileScanner(names, quota, Decompiler(), lambda key: [])
     with scanner.recording_at((name,)):
         scanner.visit(memoryview(data), (name,), name)
     file = SnapshotFile(

@@ -10,19 +10,8 @@ CASES = FIXTURES / "cases"
 with (CASES / "expected.tsv").open(newline="") as table:
     EXPECTED = {row["case"]: row for row in csv.DictReader(table, delimiter="\t")}
 
-STILL_WRONG = {
-    # files
-    #
-}
 
-
-@pytest.mark.parametrize(
-    "case",
-    [
-        pytest.param(case, marks=pytest.mark.xfail(case in STILL_WRONG, reason="", strict=True))
-        for case in EXPECTED
-    ],
-)
+@pytest.mark.parametrize("case", EXPECTED)
 def test_case(case):
     report, expected, why = scan(CASES / case), EXPECTED[case]["expect"], EXPECTED[case]["why"]
     if expected in ("approve", "review", "reject"):

@@ -92,7 +92,8 @@ def test_the_same_payload_is_approved_where_nothing_imports_it(tmp_path, index_s
 
 
 def test_a_module_that_only_the_trial_saw_loaded_counts(tmp_path, index_server):
-    hides = "import unittest\nunittest.TestLoader().loadTestsFromName(min(['walls']) + '.more')\n"
+    # A private function of the standard library imports the module of a warning's class.
+    hides = "import warnings\nwarnings._processoptions(['ignore::' + min(['walls']) + '.more.W'])\n"
     files = {"walls/__init__.py": hides + CLEAN["walls/__init__.py"], "walls/more.py": AT_IMPORT}
     index_server.add_wheel("walls", "1", files)
     _, report = run_json("vet", "--env", "maze:Maze", submission(tmp_path))

@@ -143,7 +143,7 @@ def test_an_environment_is_made_even_without_arguments(tmp_path):
 
 
 def test_a_flood_of_findings_is_cut_short_and_says_so(tmp_path):
-    report = scan_with(tmp_path, {"Dockerfile": "RUN --network=host true\n" * 1000})
+    report = scan_with(tmp_path, {"Dockerfile": "FROM a\n" + "RUN --network=host true\n" * 1000})
     assert len(report.findings) == 200
     assert [gap.kind for gap in report.gaps] == ["too-many-findings"]
 

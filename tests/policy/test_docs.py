@@ -29,12 +29,14 @@ def run_commands(page, folder):
 
 
 def test_policy(tmp_path):
-    example, defaults = blocks("policy.md", "toml")
+    example, defaults, grant = blocks("policy.md", "toml")
+    assert policy_of(grant).grants
     assert policy_of(example).trial.steps == 1000
     assert policy_of(defaults).digest == default_policy().digest
     for table in ("input", "trial"):
         limits = msgspec.to_builtins(getattr(default_policy(), table))
-        assert tomllib.loads(defaults)[table].keys() == limits.keys()
+        with_default = {key for key, value in limits.items() if value is not None}
+        assert tomllib.loads(defaults)[table].keys() == with_default
     run_commands("policy.md", write_files(tmp_path, {"my-env/env.py": HONEST}))
 
 

@@ -180,7 +180,7 @@ def test_a_call_through_an_alias_is_reported_once_at_the_call(tmp_path):
         ("import sympy\nsympy.sympify(input())", "dynamic-code"),
         ("import ctypes\nctypes.cdll.LoadLibrary('libc.so.6')", "native"),
         ("from ctypes import *\nlibc = cdll.msvcrt", "native"),
-        ("import sys\nsys.modules['socket'] = None", "tampering"),
+        ("import sys\nsys.modules['socket'] = sys", "tampering"),
         ("import sys\nsys.meta_path.insert(0, None)", "tampering"),
         ("__builtins__['open'] = print", "tampering"),
         ("from gymnasium import Env\nEnv.step = print", "tampering"),

@@ -654,9 +654,10 @@ class _Extractor:
         for index, key in enumerate(node.keys if None in keys else ()):
             if key is None:  # `**other`
                 keys[index], values[index] = f.OPAQUE, f.Each(values[index])
-        for index, name in enumerate(keys):
-            if type(name) is str:
-                self._note_entry(name, values[index], node.values[index])
+        if "__annotations__" in keys or any(key in keys for key in CALLING_KEYS):
+            for name, value, place in zip(keys, values, node.values, strict=True):
+                if type(name) is str:
+                    self._note_entry(name, value, place)
         mapping = f.Mapping(tuple(keys), tuple(values))
         inner = self.scope.documents[before:]
         if inner and any(type(d.value) is str and "${" in d.value for d in inner):
