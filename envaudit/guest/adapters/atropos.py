@@ -31,7 +31,13 @@ class Adapter(BaseAdapter):
         """In the event loop, since constructors start tasks. `env_kwargs` go into the config."""
         # Without this, `managed_server` wants token ids from the model.
         os.environ["ATROPOS_ALLOW_DUMMY_MANAGED_SERVER"] = "1"
-        config, servers = env_class.config_init()
+        try:
+            config, servers = env_class.config_init()
+        except ValueError as error:
+            if getattr(error, "title", None) != "APIServerConfig":
+                raise
+            # Only the settings of its model are invalid, and the stand-in replaces those.
+            config, servers = env_class.env_config_cls(), None
         small = {"use_wandb": False, "group_size": min(config.group_size, LARGEST_GROUP)}
         config = config.model_copy(update={**small, **self.options.env_kwargs})
         stand_in = importlib.import_module("atroposlib.envs.base").APIServerConfig(
