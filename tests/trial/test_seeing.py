@@ -187,4 +187,4 @@ def test_a_module_that_the_trial_opened_is_loadable(tmp_path):
     assert finding.action == "review"
     coverage = report.trial.coverage
     assert (coverage.modules_run, coverage.modules) == (2, 2)
-    assert (coverage.functions_run, coverage.functions) == (3, 5)
+    assert (coverage.functions_run, coverage.functions) == (4, 5)  # All but `never`.
