@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 
+from envaudit.model.finding import Observations
 from envaudit.model.record import Record
 
 
@@ -41,6 +42,14 @@ class PickleFile(Record, frozen=True, kw_only=True):
     loader: PickleLoader
     modules: tuple[str, ...] = ()
     """The modules that loading it imports."""
+
+
+class PickleScan(Record, frozen=True, kw_only=True):
+    observations: Observations
+    files: tuple[PickleFile, ...]
+    """Those that a loader reads as they are. A torch file inside a tar, say, has none."""
+    loaded_paths: frozenset[str]
+    """The submission's modules that its pickles import."""
 
 
 class Inventory(Record, frozen=True, kw_only=True):

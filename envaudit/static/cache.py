@@ -5,6 +5,7 @@ import hashlib
 import importlib.util
 import logging
 import os
+import re
 import sys
 import tempfile
 from functools import cache
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Final
 
 import msgspec
+from msgspec.structs import replace
 
 from envaudit import __version__
 from envaudit.knowledge.files import rules_digest
@@ -26,6 +28,9 @@ _SIZE = Cap(256 * MIB, Effect.HARMLESS, "The cache keeps {limit} bytes.")
 _ENTRIES_THAT_MUST_FIT: Final = 4
 _CHECKSUM_BYTES: Final = 32
 _BLOCK_BYTES: Final = 4096  # What a file takes on disk, so the number of entries is bounded too.
+_READERS = re.compile(
+    r"(?i)(?:bandit|fickling|h5py|jinja2|libcst|msgpack|packaging|pyyaml|tree_sitter\w*)-"
+)
 
 
 class Cache:
@@ -66,7 +71,7 @@ class Cache:
         """Remove the entries that were used longest ago, until the rest fit."""
         if self._folder is None or not self._grew:
             return
-        entries = []
+        entries, self._grew = [], False
         with contextlib.suppress(OSError), os.scandir(self._folder) as listing:
             for entry in listing:
                 with contextlib.suppress(OSError):
@@ -81,7 +86,8 @@ class Cache:
 
 
 def snapshot_key(snapshot: Snapshot) -> str:
-    described = (snapshot.subject.sha256, snapshot.project, list(snapshot.files.values()))
+    subject = replace(snapshot.subject, target="", commit=None)
+    described = (subject, snapshot.project, list(snapshot.files.values()))
     return hashlib.sha256(msgspec.msgpack.encode(described)).hexdigest()
 
 
@@ -98,12 +104,14 @@ def _analyser() -> str:
     """Changes with all that a result depends on, other than the submission."""
     digest = hashlib.sha256(f"{__version__} {sys.version} {rules_digest()}".encode())
     package = Path(__file__).parents[1]
-    for part in ("model", "knowledge", "static"):  # A checkout changes without a new version.
-        for file in sorted((package / part).rglob("*.py")):
-            digest.update(file.read_bytes())
-    for library in ("bandit", "libcst"):
-        spec = importlib.util.find_spec(library)
-        if spec and spec.origin:
-            releases = Path(spec.origin).parents[1].glob(f"{library}-*.dist-info")
-            digest.update(repr(sorted(release.name for release in releases)).encode())
+    # A checkout changes without a new version.
+    for part in ("formats", "knowledge", "model", "static"):
+        for folder, _, names in sorted(os.walk(package / part)):
+            for name in sorted(name for name in names if name.endswith(".py")):
+                with open(f"{folder}/{name}", "rb", buffering=0) as file:
+                    digest.update(file.read())
+    spec = importlib.util.find_spec("bandit")
+    if spec and spec.origin:
+        releases = filter(_READERS.match, os.listdir(Path(spec.origin).parents[1]))
+        digest.update(repr(sorted(releases)).encode())
     return digest.hexdigest()

@@ -7,7 +7,6 @@ import zlib
 
 import pytest
 
-from envaudit.static.pickles import scanning
 from fixtures.pickles.hostile import WRAPPINGS, blob, call, echo, name, text, zipped
 from tests.support import scan, write_files
 
@@ -173,15 +172,3 @@ def test_many_of_the_submissions_own_classes_are_no_gap(tmp_path):
     content = flood(150, lambda n: name("maze", f"C{n}")) + b"N."
     report = scan(write_files(tmp_path, {"maze.py": source, "a.pkl": content}))
     assert (report.verdict, report.gaps) == ("approve", ())
-
-
-def test_the_cached_list_keeps_a_file_that_only_the_source_could_make_a_pickle(
-    tmp_path, monkeypatch
-):
-    monkeypatch.setenv("ENVAUDIT_CACHE_DIR", str(tmp_path / "cache"))
-    folder = write_files(tmp_path / "a", {"a.txt": "cfar\naway\n", "b.txt": "b"})
-    assert not scan(folder, use_cache=True).findings
-    view, read = scanning.view_file, []
-    monkeypatch.setattr(scanning, "view_file", lambda f, size: read.append(f.name) or view(f, size))
-    scan(folder, use_cache=True)
-    assert read == ["a.txt"]

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from envaudit.intake import open_snapshot
 from envaudit.model.limits import InputLimits
 from envaudit.model.progress import silent
-from envaudit.static.source import analyse_source
+from envaudit.static.source.analysis import analyse_source
 from tests.support import scan, write_files
 
 HEADER = "import gymnasium\n"

@@ -9,6 +9,10 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
+from envaudit.intake import open_snapshot
+from envaudit.model.limits import InputLimits
+from envaudit.model.progress import silent
+from envaudit.static import StaticScan
 from envaudit.static.cache import Cache
 from envaudit.static.caps import Cap, Effect
 from envaudit.static.pickles import scanning
@@ -185,13 +189,32 @@ def test_newer_syntax_among_small_files_is_handed_to_a_worker(tmp_path):
     assert sum(f.rule == "process-start" for f in report.findings) == len(LARGE) + len(newer)
 
 
-def test_a_repeat_scan_reads_only_the_files_with_pickles(tmp_path, cache_folder, monkeypatch):
+def test_a_repeat_scan_reads_no_pickle(tmp_path, cache_folder, monkeypatch):
     files = {"maze.py": "import math\n\n", "a.txt": b"cos\nsystem\n(S'echo'\ntR.", "b.txt": "b"}
     first = report_of(tmp_path / "a", files, use_cache=True)
-    view, read = scanning.view_file, []
-    monkeypatch.setattr(scanning, "view_file", lambda f, size: read.append(f.name) or view(f, size))
+    monkeypatch.delattr(scanning, "scan_files")
+    assert first.verdict == "reject"
     assert outcome(report_of(tmp_path / "a", files, use_cache=True)) == outcome(first)
-    assert (first.verdict, read) == ("reject", ["a.txt"])
+
+
+def test_a_fault_of_the_machine_is_not_cached(tmp_path, cache_folder, monkeypatch):
+    def full_disk(file, size):
+        raise OSError("No space left on device")
+
+    files = {"maze.py": "import math\n", "a.pkl": b"cos\nsystem\n(S'echo'\ntR."}
+    with monkeypatch.context() as patch:
+        patch.setattr(scanning, "view_file", full_disk)
+        assert report_of(tmp_path / "a", files, use_cache=True).gaps
+    report = report_of(tmp_path / "a", files, use_cache=True)
+    assert (report.verdict, report.gaps) == ("reject", ())
+
+
+def test_a_cached_scan_takes_in_what_a_later_trial_loaded(tmp_path, cache_folder):
+    files = {"maze.py": in_step("pass"), "tests/extra.py": "import os\nos.system('echo')"}
+    with open_snapshot(str(write_files(tmp_path / "a", files)), InputLimits()) as snapshot:
+        for loaded, phase in [(set(), "unused"), ({"tests/extra.py"}, "import")] * 2:
+            scan = StaticScan(snapshot, InputLimits(), jobs=1, use_cache=True, progress=silent)
+            assert [finding.phase for finding in scan.observations(loaded).findings] == [phase]
 
 
 def test_a_repeat_scan_keeps_the_gap_of_a_damaged_pickle(tmp_path, cache_folder):

@@ -12,16 +12,12 @@ Bytes that a pickle hands to another unpickler go back to `scanning`, as a membe
 """
 
 import logging
-from dataclasses import dataclass
-
-import msgspec
 
 from envaudit.model.finding import Observations
-from envaudit.model.inventory import PickleFile
+from envaudit.model.inventory import PickleScan
 from envaudit.model.limits import MIB, InputLimits
 from envaudit.model.progress import Progress
 from envaudit.model.snapshot import FileKind, Snapshot, SnapshotFile
-from envaudit.static.cache import Cache, snapshot_key
 from envaudit.static.caps import Cap, Effect
 from envaudit.static.index import SourceIndex
 from envaudit.static.pickles.signatures import is_only_source
@@ -32,47 +28,19 @@ log = logging.getLogger(__name__)
 _SOURCE_SIZE = Cap(MIB, Effect.CAUTIOUS, "A large Python file is searched like any other file.")
 
 
-@dataclass(frozen=True, kw_only=True)
-class PickleScan:
-    observations: Observations
-    files: tuple[PickleFile, ...]
-    """Those that a loader reads as they are. A torch file inside a tar, say, has none."""
-    loaded_paths: frozenset[str]
-    """The submission's modules that its pickles import."""
-
-
 def scan_pickles(
-    snapshot: Snapshot,
-    source: SourceIndex,
-    limits: InputLimits,
-    progress: Progress,
-    *,
-    use_cache: bool = False,
+    snapshot: Snapshot, source: SourceIndex, limits: InputLimits, progress: Progress
 ) -> PickleScan:
-    """A repeat scan reads only the files that may be pickles, and those that the source loads."""
-    cache = Cache(enabled=use_cache)
-    key = f"{snapshot_key(snapshot)} {limits} files with pickles"
-    if cached := cache.get(key):
-        listed = msgspec.msgpack.decode(cached, type=set[str])
-        files = [
-            f for f in snapshot.files.values() if f.path in listed or source.loaders_of(f.path)
-        ]
-    else:
-        files = [f for f in snapshot.files.values() if _may_hold_pickle(snapshot, source, f)]
-    log.debug("Searching %d files for pickles (cache %s)", len(files), "hit" if cached else "miss")
+    files = [f for f in snapshot.files.values() if _may_hold_pickle(snapshot, source, f)]
+    log.debug("Searching %d files for pickles", len(files))
     scans = []
     if files:
         from envaudit.static.pickles.scanning import scan_files  # Slow to import.
 
         with timed(log, "The pickle scan"):
             scans = list(scan_files(snapshot, files, source, limits, progress))
-    observations = Observations.merge(scan.observations for scan in scans)
-    # A gap may be due to what other files spent of the quota, so then all are read every time.
-    if not cached and not observations.gaps:
-        cache.put(key, msgspec.msgpack.encode([scan.path for scan in scans]))
-        cache.trim()
     return PickleScan(
-        observations=observations,
+        observations=Observations.merge(scan.observations for scan in scans),
         files=tuple(scan.loadable for scan in scans if scan.loadable),
         loaded_paths=frozenset(path for scan in scans for path in scan.loaded_paths),
     )

@@ -48,11 +48,7 @@ def scan_files(
     limits: InputLimits,
     progress: Progress,
 ) -> Iterator[FileScan]:
-    """A result for each file that holds a pickle, has a gap, or reads as importing a name.
-
-    Whether the last kind is a pickle depends on the source analysis, which can fail. It is always
-    listed, so that the list does not depend on that analysis and is safe to cache.
-    """
+    """A result for each file that holds a pickle or a hazard, or has a gap."""
     quota, decompiler = ReadQuota(limits), Decompiler()
     judge = DataJudge(Submission(snapshot, source, frozenset()))
     for file in files:
@@ -72,7 +68,7 @@ def scan_files(
                 scanner.fail(route, Unreadable(reason))
             in_data = judge.findings(file, list(scanner.hazards))
         pickles, gaps = scanner.pickles, scanner.gaps()
-        if not (pickles or gaps or names.count or scanner.hazards):
+        if not (pickles or gaps or scanner.hazards):
             continue
         log.debug("%s: %d pickles, %d gaps, loader %s", file.path, len(pickles), len(gaps), loader)
         modules = {module for found in pickles for module in found.summary.modules}

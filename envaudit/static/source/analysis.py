@@ -18,7 +18,7 @@ from envaudit.model.snapshot import Snapshot
 from envaudit.model.vocabulary import Phase
 from envaudit.static import hidden_text, second_opinion
 from envaudit.static.cache import Cache, snapshot_key
-from envaudit.static.caps import Cap, Effect, recording
+from envaudit.static.caps import recording
 from envaudit.static.source.conclusions import Linked, conclude, resolve_name
 from envaudit.static.source.linking.evaluation import FRAMES_NEEDED, Evaluator
 from envaudit.static.source.linking.program import Dependencies, Program
@@ -28,8 +28,6 @@ from envaudit.static.source.summary import Draft, Resolution, Summary
 from envaudit.system.timing import timed
 
 log = logging.getLogger(__name__)
-
-_CACHED = Cap(500, Effect.HARMLESS, "The answers to {limit} questions are cached.")
 
 # Collecting a large program's facts on the way out takes a second, and frees nothing of use.
 atexit.register(gc.freeze)
@@ -48,8 +46,7 @@ class SourceAnalysis:
         self, snapshot: Snapshot, cache: Cache, jobs: int | None, progress: Progress
     ) -> None:
         self._snapshot, self._cache, self._jobs, self._progress = snapshot, cache, jobs, progress
-        self._key = snapshot_key(snapshot)
-        self._resolutions: dict[str, Resolution] = {}
+        self._resolutions: dict[tuple[str, str], Resolution] = {}
         self._program: Program | None = None
         """Not needed when the summary is cached."""
         self._is_repeatable = True
@@ -62,6 +59,12 @@ class SourceAnalysis:
         self.external_imports = tuple(
             name for name in self._summary.external_imports if name not in sys.stdlib_module_names
         )
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether neither a crash nor the clock can have had a part in the answers so far."""
+        is_spent = self._program is not None and self._program.meter.is_spent
+        return self._is_repeatable and not is_spent and not self._later_gaps
 
     def observations(self, also_loaded: Set[str] = frozenset()) -> Observations:
         summary = self._summary
@@ -115,7 +118,7 @@ class SourceAnalysis:
         )
 
     def _summarise(self) -> Summary:
-        key = f"{self._key} summary"
+        key = f"{snapshot_key(self._snapshot)} summary"
         if encoded := self._cache.get(key):
             log.debug("The source's summary is in the cache")
             return msgspec.msgpack.decode(encoded, type=Summary)
@@ -123,7 +126,9 @@ class SourceAnalysis:
             program = self._program = self._program_from(reader)
             self._progress("Following names and calls")
             summary, _ = conclude(self._snapshot, program, reader.start_checks())
-        self._keep(key, summary, program)
+        self._is_repeatable &= not program.meter.is_spent
+        if self._cache.enabled and self._is_repeatable:
+            self._cache.put(key, msgspec.msgpack.encode(summary))
         self._cache.trim()
         return summary
 
@@ -132,7 +137,7 @@ class SourceAnalysis:
         reader = SourceReader(self._snapshot, self._cache, self._jobs, self._progress)
         with tuned_interpreter(), closing(reader):
             yield reader
-        self._is_repeatable = reader.is_repeatable
+        self._is_repeatable &= reader.is_repeatable
 
     def _program_from(self, reader: SourceReader) -> Program:
         with timed(log, "Reading the source"):
@@ -150,24 +155,12 @@ class SourceAnalysis:
         return Evaluator(self._program)
 
     def _resolution(self, module: str, qualified_name: str) -> Resolution:
-        """Cached too, or a pickle's questions would make a repeat scan read all the facts."""
-        key = f"{self._key} meaning {(module, qualified_name)!a}"
+        key = module, qualified_name
         if key not in self._resolutions:
-            if encoded := self._cache.get(key):
-                self._resolutions[key] = msgspec.msgpack.decode(encoded, type=Resolution)
-            else:
-                with tuned_interpreter(), recording() as recorder:
-                    self._resolutions[key] = resolve_name(self._evaluator, module, qualified_name)
-                self._later_gaps |= dict.fromkeys(recorder.gaps)
-                # After a gap nothing is cached, so that a repeat scan meets the same gap.
-                if not self._later_gaps and not _CACHED.exceeded(len(self._resolutions)):
-                    self._keep(key, self._resolutions[key], self._evaluator.program)
+            with tuned_interpreter(), recording() as recorder:
+                self._resolutions[key] = resolve_name(self._evaluator, module, qualified_name)
+            self._later_gaps |= dict.fromkeys(recorder.gaps)
         return self._resolutions[key]
-
-    def _keep(self, key: str, result: Summary | Resolution, program: Program) -> None:
-        """Cache a result, unless a crash or the clock had a part in it."""
-        if self._cache.enabled and self._is_repeatable and not program.meter.is_spent:
-            self._cache.put(key, msgspec.msgpack.encode(result))
 
 
 class LinkedAnalysis(SourceAnalysis):
@@ -187,24 +180,16 @@ class LinkedAnalysis(SourceAnalysis):
         read = {p: file for p, file in snapshot.files.items() if p not in dependencies.unread}
         super().__init__(dataclasses.replace(snapshot, files=read), cache, jobs, progress)
 
-    @property
-    def is_repeatable(self) -> bool:
-        """Whether neither a crash nor the clock had a part in the results."""
-        return self._is_repeatable and not self.linked.context.program.meter.is_spent
-
     def _summarise(self) -> Summary:
+        """Only each file's facts are cached, since the rest depends on which files were read."""
         tree = self._tree
-        self._key += " with dependencies"
         with self._reading() as reader:
             program = Program(reader.facts(), tree.files, tree.project, self._dependencies)
             self._progress("Following names and calls into the dependencies")
             summary, self.linked = conclude(tree, program, reader.start_checks())
         self._program = program
-        self._is_repeatable = self.is_repeatable
+        self._is_repeatable &= not program.meter.is_spent
         return summary
-
-    def _keep(self, key: str, result: Summary | Resolution, program: Program) -> None:
-        """Only each file's facts are cached, since the rest depends on which files were read."""
 
 
 @contextmanager
