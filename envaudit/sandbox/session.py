@@ -89,7 +89,6 @@ class Session:
         self._runsc, self._spec, self._keep_log = runsc, spec, keep_log
         self._listener = listener or Listener()
         self._meter = Meter(spec.limits, self.usage)
-        self._decoder = Decoder()
         self._unsent = memoryview(b"")
         self._received = bytearray()
         self._reply_end = HEADER.size
@@ -115,10 +114,12 @@ class Session:
                 self._process.link({}, self._spec.descriptors)
             started: Future[None] = Future()
             self._watchdog = threading.Thread(target=self._watch, args=[started], daemon=True)
-            self._watchdog.start()
-            cleanup.callback(self._watchdog.join)
-            cleanup.callback(self._closing.set)
-            started.result()
+            with self._lock:
+                self._watchdog.start()
+                cleanup.callback(self._watchdog.join)
+                cleanup.callback(self._closing.set)
+                started.result()
+                self._decoder = Decoder()  # Slow the first time, so it is made while gVisor boots.
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -203,6 +204,9 @@ class Session:
         if self._closing.is_set():
             raise SessionEnded("The session is closed.")
         had_exited = self.exit_status is not None
+        if not (had_exited or self._unsent):
+            # Each event would wake this thread, and take a core from gVisor. So they gather.
+            self._process.wait_for_reply(QUICK_REPLY_SECONDS)
         self._process.wait(0 if had_exited else TICK_SECONDS, writing=bool(self._unsent))
         self._write()
         if not self._read(replies=True) and had_exited:

@@ -14,20 +14,16 @@ _EXTRA_CLAUSE = re.compile(rf"^{_CLAUSE}(?: and |$)| and {_CLAUSE}$")
 
 
 def read_core_metadata(builder: ProjectBuilder, path: str) -> None:
-    from packaging.metadata import parse_email  # Slow to import, and few folders need it.
-
-    # Only the headers that we need are passed on. The parser stops at a malformed line, where uv
-    # reads on, and it takes quadratic time in the number of distinct header names.
-    headers = _NEEDED_HEADER.findall(builder.text(path).partition("\n\n")[0])
-    fields, repeated = parse_email(
-        "".join(f"{name.lower()}: {' '.join(value.split())}\n" for name, value in headers)
-    )
-    first = {name.replace("-", "_"): values[0] for name, values in repeated.items()} | fields
-    for text in fields.get("requires_dist", ()):
+    # Not `packaging`'s parser, which stops at a malformed line where uv reads on.
+    fields: dict[str, list[str]] = {}
+    for name, value in _NEEDED_HEADER.findall(builder.text(path).partition("\n\n")[0]):
+        fields.setdefault(name.lower(), []).append(" ".join(value.split()))
+    first = {name: values[0] for name, values in fields.items()}
+    for text in fields.get("requires-dist", ()):
         plain, extras = _without_extras(text)
         for extra in extras or [None]:
             builder.requirements.append(builder.requirement(plain, path, extra, written_as=text))
-    builder.describe(first.get("name"), first.get("version"), first.get("requires_python"))
+    builder.describe(first.get("name"), first.get("version"), first.get("requires-python"))
 
 
 def _without_extras(requirement: str) -> tuple[str, list[str | None]]:

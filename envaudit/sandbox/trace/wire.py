@@ -4,8 +4,6 @@ from enum import IntEnum
 from functools import cache
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
 HANDSHAKE = b"\x08\x01"  # Handshake{version: 1}
 
 
@@ -51,6 +49,8 @@ _FIELDS: dict[str, dict[str, tuple[int, str]]] = {
 
 @cache
 def message_classes() -> dict[int, Any]:
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory  # Slow.
+
     field = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="points.proto", syntax="proto3")
     for name, fields in _FIELDS.items():

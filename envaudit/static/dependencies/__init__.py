@@ -23,9 +23,6 @@ from envaudit.model.progress import Progress
 from envaudit.model.snapshot import Snapshot
 from envaudit.model.trial import EVERY_PATH
 from envaudit.static.cache import Cache, snapshot_key
-from envaudit.static.dependencies.examination import Examination
-from envaudit.static.dependencies.installation import Archive, Installation, unpack
-from envaudit.static.dependencies.results import results_of
 from envaudit.system.temporary import temporary_folder
 
 log = logging.getLogger(__name__)
@@ -58,6 +55,11 @@ def examine_dependencies(
         if result := cache.get(f"{key} {sorted(used)!a}"):
             log.debug("The examination of %d dependencies is in the cache", len(unknown))
             return msgspec.msgpack.decode(result, type=Observations)
+
+    # These are slow to import.
+    from envaudit.static.dependencies.examination import Examination
+    from envaudit.static.dependencies.installation import Archive, Installation, unpack
+    from envaudit.static.dependencies.results import results_of
 
     with ExitStack() as stack:
         archives: list[Archive] = []
