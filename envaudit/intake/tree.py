@@ -85,7 +85,7 @@ class Tree:
         """Returns the file's SHA-256."""
         self.quota.count_entries()
         self.quota.count_file(path, size)
-        head = content.read(MIB)
+        head = content.read(min(size + 1, MIB))  # Asking for more costs an allocation of that size.
         if len(head) == size < MIB and kinds.is_finder_file(path, head):
             return hashlib.sha256(head).hexdigest()
 
@@ -243,7 +243,7 @@ def _write_file(path: str, head: bytes, rest: Readable, size: int, *, executable
         while chunk and (written := written + len(chunk)) <= size:
             digest.update(chunk)
             file.write(chunk)
-            chunk = rest.read(MIB)
+            chunk = rest.read(min(size - written + 1, MIB))
     if written != size:
         raise TargetError(
             f"{os.path.basename(path)!r} does not have the size that was stated for it.",

@@ -1,7 +1,6 @@
 """Adding the lines around a finding, for examiners that give only a place."""
 
 import io
-import re
 import tokenize
 from collections.abc import Iterable
 from itertools import groupby
@@ -56,7 +55,8 @@ def _lines(snapshot: Snapshot, path: str) -> list[str]:
     except (SyntaxError, LookupError, ValueError):
         text = content.decode("utf-8", "replace")
     # `splitlines` would also break at form feeds, which Python's line numbers do not.
-    return re.split(r"\r\n?|\n", text.encode("utf-8", "replace").decode().rstrip("\r\n"))
+    text = text.encode("utf-8", "replace").decode().replace("\r\n", "\n").replace("\r", "\n")
+    return text.rstrip("\n").split("\n")
 
 
 def _framed(finding: Finding, lines: list[str]) -> Finding:

@@ -1,14 +1,15 @@
 """Reads inline script metadata (PEP 723): the `# /// script` block of a Python file."""
 
 import ast
-import mmap
 from collections.abc import Iterator, Mapping
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
 from envaudit.formats.toml import parse_toml
 from envaudit.intake import syntax
 from envaudit.intake.metadata.builder import MetadataError, ProjectBuilder, lines_of, table
 from envaudit.intake.metadata.pyproject import read_uv_settings
+from envaudit.model.limits import MIB
 from envaudit.model.snapshot import FileKind, SnapshotFile
 
 _START, _END = "# /// script", "# ///"
@@ -16,13 +17,14 @@ _START, _END = "# /// script", "# ///"
 
 def scripts_with_metadata(root: Path, files: Mapping[str, SnapshotFile]) -> Iterator[str]:
     for path, file in files.items():
-        if file.kind in (FileKind.PYTHON, FileKind.SCRIPT) and file.size:
-            with (
-                (root / path).open("rb") as opened,
-                mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as content,
-            ):
-                if content.find(_START.encode()) >= 0:
-                    yield path
+        if file.kind in (FileKind.PYTHON, FileKind.SCRIPT):
+            with open(f"{root}/{path}", "rb", buffering=0) as opened:
+                is_small = file.size < MIB  # Then reading is quicker than mapping.
+                content = (
+                    opened.read() if is_small else mmap(opened.fileno(), 0, access=ACCESS_READ)
+                )
+            if content.find(_START.encode()) >= 0:
+                yield path
 
 
 def read_script(builder: ProjectBuilder, path: str) -> None:
