@@ -11,6 +11,7 @@ from envaudit.model.errors import EnvauditError, EnvironmentRaised, SandboxViola
 from envaudit.model.hosts import endpoints
 from envaudit.model.names import is_remote
 from envaudit.model.report import Report
+from envaudit.model.text import LONGEST_STATEMENT, encodable
 from envaudit.model.trial import TrialRequest, local_copies
 from envaudit.policy import load_policy
 from envaudit.worker.job import Failed, Job
@@ -29,6 +30,7 @@ __all__ = [
     "Verification",
     "make",
     "make_vec",
+    "revoke",
     "scan",
     "verify",
     "vet",
@@ -112,6 +114,38 @@ def verify(
     )
 
 
+def revoke(
+    target: StrPath | None = None,
+    *,
+    project: str | None = None,
+    store: StrPath,
+    key: StrPath,
+    reason: str,
+    reviewer: str | None = None,
+    force: bool = False,
+    revocation_list: StrPath | None = None,
+    policy: StrPath | None = None,
+) -> list[str]:
+    """Bar a submission, or every recorded version of a project. Returns their digests."""
+    from envaudit.registry.keys import load_signing_key
+    from envaudit.registry.registry import Registry
+    from envaudit.registry.withdrawal import withdraw
+
+    if not all(0 < len(text.strip()) <= LONGEST_STATEMENT for text in (reason, reviewer or "-")):
+        raise UsageError(f"`reason` and `reviewer` take 1 to {LONGEST_STATEMENT} characters.")
+    revocations = withdraw(
+        Registry.open(Path(store), load_signing_key(Path(key))),
+        None if target is None else _target(target),
+        project,
+        reason=encodable(reason.strip()),
+        reviewer=encodable(reviewer.strip()) if reviewer else None,
+        force=force,
+        revocation_list=None if revocation_list is None else Path(revocation_list),
+        limits=load_policy(policy).input,
+    )
+    return [revocation.submission.sha256 for revocation in revocations]
+
+
 def make(
     target: StrPath,
     id: str | None = None,
@@ -120,6 +154,7 @@ def make(
     policy: StrPath | None = None,
     store: StrPath | None = None,
     keys: StrPath | Iterable[StrPath] | None = None,
+    revocation_list: StrPath | None = None,
     render_mode: str | None = None,
     requirements: Iterable[str] = (),
     python: StrPath | None = None,
@@ -136,6 +171,7 @@ def make(
             policy,
             store,
             keys,
+            revocation_list,
             render_mode,
             requirements,
             python,
@@ -153,6 +189,7 @@ def make_vec(
     policy: StrPath | None = None,
     store: StrPath | None = None,
     keys: StrPath | Iterable[StrPath] | None = None,
+    revocation_list: StrPath | None = None,
     render_mode: str | None = None,
     requirements: Iterable[str] = (),
     python: StrPath | None = None,
@@ -170,6 +207,7 @@ def make_vec(
         policy,
         store,
         keys,
+        revocation_list,
         render_mode,
         requirements,
         python,
@@ -185,6 +223,7 @@ def _recipe(
     policy: StrPath | None,
     store: StrPath | None,
     keys: StrPath | Iterable[StrPath] | None,
+    revocation_list: StrPath | None,
     render_mode: str | None,
     requirements: Iterable[str],
     python: StrPath | None,
@@ -205,6 +244,7 @@ def _recipe(
         policy=load_policy(policy),
         store=None if store is None else os.fspath(store),
         keys=tuple(map(os.path.abspath, _paths(() if keys is None else keys))),
+        revocation_list=None if revocation_list is None else os.path.abspath(revocation_list),
         requirements=(requirements,) if isinstance(requirements, str) else tuple(requirements),
         python=None if python is None else _interpreter(python),
         allowed_hosts=_hosts(allowed_hosts),

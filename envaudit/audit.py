@@ -79,7 +79,7 @@ def audit_snapshot(snapshot: Snapshot, options: AuditOptions) -> Report:
     if dependencies is None:
         declared = declared_dependencies(snapshot.project, policy.registry.known)
         dependencies = DependencySummary(dependencies=declared)
-    return judge(
+    report = judge(
         snapshot,
         Observations.merge([snapshot.observations, seen or scan.observations()]),
         inventory=scan.inventory,
@@ -91,6 +91,11 @@ def audit_snapshot(snapshot: Snapshot, options: AuditOptions) -> Report:
         waiver_file=options.waiver_file,
         baseline=options.baseline,
     )
+    if options.for_gate:
+        from envaudit.static.documents import with_files
+
+        return with_files(report, snapshot, scan, trial.loaded_paths if trial else frozenset())
+    return report
 
 
 def _with_dependencies(

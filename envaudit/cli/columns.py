@@ -6,7 +6,7 @@ from rich.cells import cell_len
 
 from envaudit.render.text import inert
 
-_WIDEST_CELL = 60
+_WIDEST_CELL = 72  # A digest with a record's number is never cut.
 _WIDEST_LAST_CELL = 400
 
 

@@ -1,6 +1,5 @@
 """What `envaudit gate` prints."""
 
-import shlex
 from collections import Counter
 from typing import Any
 
@@ -8,6 +7,7 @@ import msgspec
 
 from envaudit.cli.columns import table
 from envaudit.cli.console import show_error, write_output
+from envaudit.cli.registry_options import suggested
 from envaudit.cli.store_listing import describe, open_points, report_display
 from envaudit.model.errors import EnvauditError
 from envaudit.registry.admission import Settled
@@ -64,11 +64,11 @@ class GateOutput:
         lines.append(f"{decision.submission.label}: {decision.status}. {_detail(settled)}")
         if place := self._record(settled):
             lines.append(f"Signed record: {place}")
-        digest = decision.submission.sha256[:SHORT_DIGEST]
+        digest = decision.reference
         if settled.earlier and decision.status in (Status.REVIEW, Status.REJECTED):
             lines.append(f"Its report: {self._command('history', digest, '--report', public=True)}")
         if decision.status is Status.REVIEW:
-            command = self._command("approve", decision.submission.sha256)
+            command = self._command("approve", digest)
             lines.append(f"To admit it: {command} --reviewer NAME --reason TEXT")
         write_output("".join(f"{inert(line)}\n" for line in lines), None)
 
@@ -85,9 +85,7 @@ class GateOutput:
 
     def _command(self, *words: str, public: bool = False) -> str:
         key = f"{self._registry.key.path}{'.pub' if public else ''}"
-        return shlex.join(
-            ["envaudit", *words, "--store", self._registry.store.location, "--key", key]
-        )
+        return suggested(self._registry.store.location, key, *words)
 
     def _record(self, settled: Settled) -> str | None:
         if settled.decision.status is Status.REVOKED:  # It may come from the revocation list.
@@ -99,6 +97,7 @@ class GateOutput:
         result = outcome.result
         line: dict[str, Any] = {"schema_version": 1, "target": outcome.target}
         line |= dict.fromkeys(("verdict", "subject", "expires", "attestation", "report", "failure"))
+        line |= dict.fromkeys(("reference", "carried_from"))
         if isinstance(result, EnvauditError):
             failure = {"message": result.message, "remedy": result.remedy}
             return line | {"status": "failed", "skipped": False, "failure": failure}
@@ -109,6 +108,8 @@ class GateOutput:
             "subject": msgspec.to_builtins(result.decision.submission),
             "expires": msgspec.to_builtins(result.decision.expires),
             "attestation": self._record(result),
+            "reference": result.decision.reference,
+            "carried_from": msgspec.to_builtins(result.decision.carried_from),
             "report": msgspec.to_builtins(result.report),
         }
 

@@ -22,6 +22,7 @@ from envaudit.model.names import is_remote
 from envaudit.model.report import combined_exit_code
 
 if TYPE_CHECKING:  # Everything else is imported late, which keeps `--help` quick.
+    from envaudit.registry.identity import Reference
     from envaudit.registry.store import Store
 
 
@@ -127,48 +128,46 @@ def gate(
 @click.option("--reason", required=True, callback=statement, help="Why it is acceptable.")
 @options.policy_option
 def approve(target: str, reviewer: str, reason: str, policy: str | None, **given: Any) -> None:
-    """Admit a submission that the gate left for review. TARGET may be a digest.
+    """Admit a submission that the gate left for review.
+
+    TARGET may be a digest, or DIGEST@RECORD as `queue` prints it. That admits no more than that
+    record's report shows, even if a gate has vetted the same bytes since.
 
     Exits with 1 if it was rejected, revoked or never vetted.
     """
+    from envaudit.cli.store_listing import open_points
+    from envaudit.registry.history import read_report
     from envaudit.registry.keys import load_signing_key
 
     registry = open_registry(load_signing_key(given["key"]), given)
-    sha256 = _digest(target, registry.store, policy, whole=True)
-    decision, new = registry.approve(sha256, reviewer=reviewer, reason=reason)
-    state = "Approved" if new else "Already approved:"
-    write_line(
-        f"{state} {decision.submission.label} (sha256 {sha256}) until {decision.expires:%Y-%m-%d}."
-    )
+    reference = _look_up(target, registry.store, policy, whole=True)
+    decision, new = registry.approve(*reference, reviewer=reviewer, reason=reason)
+    state, label = "Approved" if new else "Already approved:", decision.submission.label
+    write_line(f"{state} {label} (sha256 {reference.sha256}) until {decision.expires:%Y-%m-%d}.")
+    if new:
+        write_line(f"That accepts {open_points(read_report(registry.store, decision))}")
 
 
 @click.command()
-@click.argument("target")
+@click.argument("target", required=False)
+@click.option("--project", metavar="NAME", help="Revoke every recorded version of this project.")
 @signing_options
 @click.option("--reason", required=True, callback=statement, help="Shown to those who verify.")
 @click.option("--reviewer", callback=statement, help="Who decided it.")
 @click.option("--force", is_flag=True, help="Bar even bytes of which the store has no record.")
 @options.policy_option
-def revoke(
-    target: str, reason: str, reviewer: str | None, force: bool, policy: str | None, **given: Any
-) -> None:
+def revoke(target: str | None, project: str | None, policy: str | None, **given: Any) -> None:
     """Bar these exact bytes for good, withdrawing any approval. TARGET may be a digest."""
-    from envaudit.registry import attestation
+    from envaudit.policy import load_policy
     from envaudit.registry.keys import load_signing_key
-    from envaudit.registry.revocation_list import revoke_everywhere
+    from envaudit.registry.withdrawal import withdraw
 
     # The list is only added to here, so it may be missing, and damage to it stops nothing.
     registry = open_registry(load_signing_key(given["key"]), given | {"revocation_list": None})
-    sha256 = _digest(target, registry.store, policy)
-    envelope = revoke_everywhere(
-        lambda: registry.revoke(sha256, reason=reason, reviewer=reviewer, force=force),
-        given["revocation_list"],
-    )
-    decision = attestation.read(envelope, registry.trusted, "The revocation").decision
-    when = f"{decision.created:%Y-%m-%d}"
-    write_line(
-        f"Revoked {decision.submission.label} (sha256 {sha256}) on {when}: {decision.reason}"
-    )
+    chosen = {name: given[name] for name in ("reason", "reviewer", "force", "revocation_list")}
+    for decision in withdraw(registry, target, project, limits=load_policy(policy).input, **chosen):
+        what, when = decision.submission, f"{decision.created:%Y-%m-%d}"
+        write_line(f"Revoked {what.label} (sha256 {what.sha256}) on {when}: {decision.reason}")
 
 
 @click.command()
@@ -256,11 +255,11 @@ def history(
 
     listing = Listing(store, as_json=format_name == "json", **given)
     if target and (is_digest(target) or is_remote(target) or os.path.lexists(target)):
-        sha256 = _digest(target, listing.store, policy)
+        reference = _look_up(target, listing.store, policy)
         if report:
-            listing.show_report(sha256)
+            listing.show_report(reference)
         else:
-            listing.show_history(sha256)
+            listing.show_history(reference)
     elif report:
         raise UsageError("--report needs one submission.", "Give its path or its digest.")
     else:
@@ -268,8 +267,10 @@ def history(
     raise click.exceptions.Exit(listing.exit_code)
 
 
-def _digest(target: str, store: "Store", policy: str | None, *, whole: bool = False) -> str:
+def _look_up(
+    target: str, store: "Store", policy: str | None, *, whole: bool = False
+) -> "Reference":
     from envaudit.policy import load_policy
-    from envaudit.registry.identity import digest_of
+    from envaudit.registry.identity import look_up
 
-    return digest_of(target, store, load_policy(policy).input, whole=whole)
+    return look_up(target, store, load_policy(policy).input, whole=whole)

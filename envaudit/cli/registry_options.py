@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,14 +12,13 @@ import click
 from envaudit.cli.console import warn
 from envaudit.cli.options import Command
 from envaudit.model.errors import UsageError
-from envaudit.model.text import encodable
+from envaudit.model.text import LONGEST_STATEMENT, encodable
 
 if TYPE_CHECKING:
     from envaudit.registry.keys import SigningKey
     from envaudit.registry.registry import Registry
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
-_LONGEST_STATEMENT = 4000
 
 format_option = click.option(
     "--format",
@@ -73,30 +73,23 @@ def statement(context: click.Context, parameter: click.Parameter, text: str | No
     """Check a name or a reason, which will be signed and kept."""
     if text is None:
         return None
-    if not 0 < len(text.strip()) <= _LONGEST_STATEMENT:
-        raise click.BadParameter(f"write 1 to {_LONGEST_STATEMENT} characters.")
+    if not 0 < len(text.strip()) <= LONGEST_STATEMENT:
+        raise click.BadParameter(f"write 1 to {LONGEST_STATEMENT} characters.")
     return encodable(text.strip())
 
 
 def open_registry(key: "SigningKey", given: Mapping[str, Any], create: bool = False) -> "Registry":
-    from envaudit.registry.errors import damage_as_failure
     from envaudit.registry.registry import Registry
-    from envaudit.registry.revocation_list import read_revocations
-    from envaudit.registry.store import Store
 
-    root = given["store"]
-    if str(root).startswith(("http:", "https:")):
-        raise UsageError("Only `verify` takes a store's URL.", "Give the store's folder.")
-    if key.path.resolve().is_relative_to(root.resolve()):
-        message = f"The signing key {key.path} is inside the store, which is made to be published."
-        raise UsageError(message, "Keep it elsewhere.")
     if os.name == "posix" and key.path.is_file() and key.path.stat().st_mode & 0o077:
         warn(f"other users may read {key.path}. Run `chmod 600` on it.")
-    trusted = key.with_others(given["trust"])
-    with damage_as_failure():
-        revocations = read_revocations(given["revocation_list"], trusted)
-        store = Store.open_or_create(root) if create else Store.open(root)
-    return Registry(store, key, trusted, revocations)
+    root, listed = given["store"], given["revocation_list"]
+    return Registry.open(root, key, given["trust"], listed, create=create)
+
+
+def suggested(store: object, key: object, *words: str) -> str:
+    """A command to paste."""
+    return shlex.join(["envaudit", *words, "--store", str(store), "--key", str(key)])
 
 
 def read_targets(file: str | None) -> list[str]:

@@ -37,6 +37,11 @@ LIMIT_BREACHED, VIOLATION = 124, 125
     metavar="KEY.pub",
     help="A public key to trust, for --store. Repeatable.",
 )
+@click.option(
+    "--revocation-list",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Refuse what this list revokes, whatever the store says.",
+)
 def run(
     target: str,
     command: tuple[str, ...],
@@ -44,6 +49,7 @@ def run(
     policy: str | None,
     store: str | None,
     keys: tuple[Path, ...],
+    revocation_list: Path | None,
     **sandbox: Any,
 ) -> NoReturn:
     """Run COMMAND in the sandbox, with TARGET and its dependencies installed.
@@ -61,7 +67,7 @@ def run(
     from envaudit.sandbox.network import Network, listen_on_loopback
 
     options.check_targets([target])
-    options.warn_if_submitted([policy, *keys], [target])
+    options.warn_if_submitted([policy, *keys, revocation_list], [target])
     request, chosen = options.trial_request(**sandbox), load_policy(policy)
     allowed = endpoints((*chosen.trial.allowed_hosts, *request.allowed_hosts))
     with ExitStack() as cleanup:
@@ -69,7 +75,14 @@ def run(
         published = {cleanup.enter_context(listen_on_loopback(ours)): port for ours, port in ports}
         network = Network(allowed, published)
         try:
-            with prepare(target, request=request, policy=chosen, store=store, keys=keys) as ready:
+            with prepare(
+                target,
+                request=request,
+                policy=chosen,
+                store=store,
+                keys=keys,
+                revocation_list=revocation_list,
+            ) as ready:
                 code = run_command(ready, command, network)
         except (SandboxViolation, LimitExceeded) as error:
             show_error(error)

@@ -34,5 +34,6 @@ def finish(tree: Tree, subject: Subject) -> Snapshot:
         ),
         project=project,
         files=files,
+        set_aside=tree.set_aside,
         observations=Observations.merge([tree.observations, Observations(gaps=gaps)]),
     )

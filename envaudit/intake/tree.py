@@ -18,7 +18,7 @@ from envaudit.knowledge.catalogue import rule
 from envaudit.model.errors import TargetError
 from envaudit.model.finding import Finding, Gap, Observations
 from envaudit.model.limits import MIB
-from envaudit.model.snapshot import SnapshotFile
+from envaudit.model.snapshot import ListedFile, SnapshotFile
 
 _FIXED_TIME = 1_577_836_800
 """2020-01-01. Zip files, and so wheels built from the snapshot, cannot hold a date before 1980."""
@@ -42,6 +42,7 @@ class Tree:
         self.root = root
         self.quota = quota
         self.files: dict[str, SnapshotFile] = {}
+        self.set_aside: list[ListedFile] = []
         self._folders = {""}
         self._links: dict[str, str] = {}
         self._by_folded_path: dict[str, str] = {}
@@ -87,7 +88,8 @@ class Tree:
         self.quota.count_file(path, size)
         head = content.read(min(size + 1, MIB))  # Asking for more costs an allocation of that size.
         if len(head) == size < MIB and kinds.is_finder_file(path, head):
-            return hashlib.sha256(head).hexdigest()
+            self.set_aside.append(ListedFile(path=path, sha256=hashlib.sha256(head).hexdigest()))
+            return self.set_aside[-1].sha256
 
         other = self.files.get(self._by_folded_path.get(folded(path), ""))
         stored = self._make_room(path)

@@ -28,7 +28,7 @@ class WaiverStatus(Record, frozen=True, kw_only=True):
 
 
 class Difference(Record, frozen=True, kw_only=True):
-    """One capability, finding, dependency or external resource that differs from the baseline."""
+    """A capability, finding, dependency, file or external resource that is not as it was."""
 
     summary: str
     before: str | None = None
@@ -58,3 +58,5 @@ class Changes(Record, frozen=True, kw_only=True):
     dependencies: Differences
     unchanged_findings: int
     external: Differences = Differences()
+    files: Differences | None = None
+    """None unless both reports list their files."""

@@ -8,7 +8,7 @@ from envaudit.model.dependencies import AdvisorySource, ReportedDependency
 from envaudit.model.external import External
 from envaudit.model.finding import Finding, Gap
 from envaudit.model.record import Record
-from envaudit.model.snapshot import Subject
+from envaudit.model.snapshot import ListedFile, Subject
 from envaudit.model.trial import EnvironmentResult, TrialSummary
 from envaudit.model.vocabulary import Scope, Verdict
 
@@ -69,6 +69,10 @@ class Report(Record, frozen=True, kw_only=True):
     """None when no advisories were consulted."""
     external: tuple[External, ...] = ()
     """The images, downloads, data sets, models and endpoints that the submission names."""
+    files: tuple[ListedFile, ...] = ()
+    """Only the gate lists them."""
+    behaviour_sha256: str | None = None
+    """From the gate: a digest of the submission without its documents and its version number."""
 
     @property
     def exit_code(self) -> int:

@@ -1,6 +1,6 @@
 """The exact bytes that are hashed, scanned and tried."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
@@ -26,6 +26,23 @@ class SnapshotFile(Record, frozen=True, kw_only=True):
     sha256: str
     executable: bool
     kind: FileKind
+
+
+class ListedFile(Record, frozen=True, kw_only=True, omit_defaults=True):
+    path: str
+    sha256: str
+    executable: bool = False
+    document: bool = False
+    """It is for people, and nothing was seen to read it."""
+
+
+def versionless(path: str, version: str | None) -> str:
+    """A file's path in every release: a wheel's own folders are named after the version."""
+    top, slash, rest = path.partition("/")
+    for suffix in (".dist-info", ".data"):
+        if slash and top.endswith(ending := f"-{version}{suffix}"):
+            return f"{top.removesuffix(ending)}-*{suffix}/{rest}"
+    return path
 
 
 class SubjectKind(StrEnum):
@@ -117,6 +134,8 @@ class Snapshot:
     """By path, in sorted order."""
     observations: Observations
     """What intake itself noticed, such as a member that leaves the root."""
+    set_aside: list[ListedFile] = field(default_factory=list)
+    """Finder's files, which are installed with the rest but are not in `root`."""
 
     def read(self, path: str) -> bytes:
         return (self.root / path).read_bytes()

@@ -1,5 +1,8 @@
 """Text that has to fit in a record."""
 
+LONGEST_STATEMENT = 4000
+"""Of a reviewer's name or reason, which is signed and kept."""
+
 
 def encodable(text: str) -> str:
     """With escapes for the lone surrogates of an undecodable name, which UTF-8 cannot hold."""

@@ -13,6 +13,7 @@ from envaudit.model.finding import Finding
 from envaudit.model.frames import code_of
 from envaudit.model.names import normal_name, requirement_name
 from envaudit.model.report import Report
+from envaudit.model.snapshot import versionless
 from envaudit.model.vocabulary import Action, Capability, Origin, Phase, Verdict
 from envaudit.policy.verdict import verdict_of
 
@@ -52,6 +53,7 @@ def compare(baseline: Report, report: Report) -> Changes:
             _dependencies(baseline, versions, hashes), _dependencies(report, versions, hashes)
         ),
         external=_differences(_external(baseline), _external(report)),
+        files=_file_differences(baseline, report) if baseline.files and report.files else None,
         unchanged_findings=len(report.findings) - len(findings.new) - len(findings.changed),
     )
 
@@ -173,6 +175,28 @@ def _external(report: Report) -> dict[str, str]:
         name = re.sub(r"(:[^/:@]*)?(@.*)?$", "", each.name) if is_image else each.name
         forms[f"{each.kind} {name}"].append(each.name + " (pinned)" * each.pinned)
     return {name: ", ".join(texts) for name, texts in forms.items()}
+
+
+def _file_differences(baseline: Report, report: Report) -> Differences:
+    old, new = (
+        {versionless(file.path, each.subject.version): file for file in each.files}
+        for each in (baseline, report)
+    )
+    files = old | new
+    found = _differences(
+        *({key: f.sha256 + " x" * f.executable for key, f in each.items()} for each in (old, new))
+    )
+
+    def placed(differences: Iterable[Difference]) -> tuple[Difference, ...]:
+        listed = ((files[each.summary], each) for each in differences)
+        return tuple(
+            replace(each, summary="document" if file.document else "file", path=file.path)
+            for file, each in listed
+        )
+
+    return Differences(
+        new=placed(found.new), changed=placed(found.changed), gone=placed(found.gone)
+    )
 
 
 def _normal_requirement(text: str) -> str:

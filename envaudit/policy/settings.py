@@ -19,7 +19,13 @@ from envaudit.model.vocabulary import Action, Capability
 Text = Annotated[str, Meta(min_length=1)]
 
 # These count in a digest only when they are set, so that an older policy keeps its digest.
-_ADDED_SINCE_FIRST_RELEASE = ("nothing_to_step", "trial.allowed_hosts", "trial.adapter", "images")
+_ADDED_SINCE_FIRST_RELEASE = (
+    "nothing_to_step",
+    "trial.allowed_hosts",
+    "trial.adapter",
+    "images",
+    "registry.carry_over",
+)
 
 
 class Actions(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -83,6 +89,8 @@ class RegistryPolicy(Record, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     """The libraries that are trusted, and so not scanned. By default, those envaudit lists."""
     extra_known_dependencies: tuple[Text, ...] = ()
     """Additions to `known_dependencies`."""
+    carry_over: bool = True
+    """Whether a reviewer's approval also holds for a version in which only documents changed."""
 
     @property
     def known(self) -> frozenset[str]:

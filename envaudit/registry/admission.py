@@ -18,9 +18,10 @@ from envaudit.model.errors import EnvauditError, SandboxError, TargetError
 from envaudit.model.report import Report
 from envaudit.model.snapshot import SubjectKind
 from envaudit.model.trial import TrialRequest
-from envaudit.model.vocabulary import Action, Scope, Verdict
+from envaudit.model.vocabulary import Scope, Verdict
 from envaudit.policy import Policy, compare, verdict_of
 from envaudit.registry import attestation
+from envaudit.registry.coverage import covers, same_lock
 from envaudit.registry.decision import (
     Decision,
     ResolvedDependency,
@@ -35,6 +36,7 @@ from envaudit.registry.history import LARGEST_REPORT, History, read_report, trie
 from envaudit.registry.identity import Identity
 from envaudit.registry.profile import profile_of
 from envaudit.registry.registry import Registry
+from envaudit.registry.verification import check_origin
 
 _LARGEST_PROFILE = attestation.LARGEST // 4  # A submitter must not make a record unreadable.
 _STATUS = {
@@ -72,7 +74,7 @@ class Admission:
         )
 
     def already_settled(self, identity: Identity) -> Settled | None:
-        return self._settled(self.registry.history(identity.sha256), identity)
+        return self._settled(self.registry.history(identity.sha256).about(identity.folder))
 
     def record(self, report: Report) -> Settled:
         """Sign what the report says of the snapshot that it was made from."""
@@ -85,7 +87,9 @@ class Admission:
             sha256=identity.sha256,
             folder=identity.folder,
         )
-        if baseline := self.registry.last_approved_report(submission):
+        versions, damaged = self.registry.versions(submission.name)
+        others = [other for other in versions if (other.sha256, other.folder) != identity]
+        if baseline := self._last_approved_report(others):
             # A reviewer may have approved it, which its report does not know.
             changes = replace(compare(baseline, report), baseline_approved=True)
             report = replace(report, changes=changes)
@@ -96,9 +100,9 @@ class Admission:
             )
 
         def attempt() -> Settled | None:
-            history = self.registry.history(identity.sha256)
+            history = self.registry.history(identity.sha256).about(identity.folder)
             # Another gate may have vetted the same bytes meanwhile. The stricter result holds.
-            if (settled := self._settled(history, identity)) and (
+            if (settled := self._settled(history)) and (
                 settled.report is None or settled.report.verdict.rank >= report.verdict.rank
             ):
                 return settled
@@ -107,29 +111,28 @@ class Admission:
                 content,
                 submission=submission,
                 vetting=self._vetting(report, content),
-                **self._ruling(report, history),
+                # A damaged version might be a revoked one.
+                **self._ruling(report, history, [] if damaged else others),
             )
             return Settled(decision, report, earlier=False) if decision else None
 
         return self.registry.retrying(attempt)
 
-    def _settled(self, history: History, identity: Identity) -> Settled | None:
+    def _settled(self, history: History) -> Settled | None:
         if revocation := self.registry.revocation(history):
             return Settled(revocation.decision, None, earlier=True)
         decision = history.trusted_decision
         if decision is None or decision.vetting is None:
             return None
-        if decision.submission.folder != identity.folder:
-            raise TargetError(
-                "A file and a folder have this digest, and the store has a record of the other.",
-                "The file is a copy of the folder's listing. Change either by one byte.",
-            )
         terms = decision.vetting.terms
         if self.trial is None:  # A trial's result is not given up for that of a mere scan.
             terms = replace(terms, trial_request_sha256=None)
         if self.again or terms != self.terms or decision.expired:
             return None
-        with suppress(Refusal):  # Vetting again replaces a lost or altered report.
+        with suppress(Refusal):  # Vetting again replaces a lost report, or a lapsed approval.
+            check_origin(
+                decision, self.registry.store, self.registry.trusted, self.registry.revocations
+            )
             return Settled(decision, read_report(self.registry.store, decision), earlier=True)
         return None
 
@@ -176,31 +179,62 @@ class Admission:
             report_sha256=hashlib.sha256(content).hexdigest(),
             remedies=trial.remedies if trial else None,
             tried=tried_in(report),
+            behaviour_sha256=report.behaviour_sha256,
             profile=profile if len(msgspec.json.encode(profile)) <= _LARGEST_PROFILE else None,
         )
 
-    def _ruling(self, report: Report, history: History) -> dict[str, Any]:
+    def _ruling(self, report: Report, history: History, others: list[History]) -> dict[str, Any]:
         """The status, and for an approval, its expiry and its reviewer."""
         expires = now() + timedelta(days=self.policy.registry.approval_days)
         if report.verdict is Verdict.APPROVE:
             return {"status": Status.APPROVED, "expires": expires}
-        admitted = history.trusted_decision
-        if report.verdict is Verdict.REVIEW and admitted and self._still_holds(admitted, report):
-            return {
-                "status": Status.APPROVED,
-                "expires": min(admitted.expires or expires, expires),
-                "reviewer": admitted.reviewer,
-                "reason": admitted.reason,
-            }
+        candidates = [history, *self._alike(report, others)]
+        for candidate in candidates if report.verdict is Verdict.REVIEW else ():
+            admitted = candidate.trusted_decision
+            if admitted and self._still_holds(admitted, report):
+                return {
+                    "status": Status.APPROVED,
+                    "expires": min(admitted.expires or expires, expires),
+                    "reviewer": admitted.reviewer,
+                    "reason": admitted.reason,
+                    "carried_from": None if candidate is history else admitted.submission,
+                }
         return {"status": _STATUS[report.verdict]}
 
+    def _alike(self, report: Report, others: list[History]) -> list[History]:
+        """The versions that differ only in documents, the latest first. None, if one is revoked."""
+        if not (report.behaviour_sha256 and self.policy.registry.carry_over):
+            return []
+        alike = [
+            other
+            for other in others
+            if report.behaviour_sha256
+            in (r.decision.vetting and r.decision.vetting.behaviour_sha256 for r in other.records)
+        ]
+        if any(map(self.registry.revocation, alike)):
+            return []
+        return sorted(alike, key=lambda other: other.records[-1].decision.created, reverse=True)
+
     def _still_holds(self, admitted: Decision, report: Report) -> bool:
-        """Whether a reviewer admitted these same bytes, having seen all that is now open."""
-        if admitted.status is not Status.APPROVED or not admitted.reviewer or admitted.expired:
+        """Whether a reviewer made this very decision, having seen all that is now open."""
+        is_own = admitted.reviewer and not admitted.carried_from
+        if admitted.status is not Status.APPROVED or not is_own or admitted.expired:
             return False
         with suppress(Refusal):
-            return _open_points(report) <= _open_points(read_report(self.registry.store, admitted))
+            seen = read_report(self.registry.store, admitted)
+            return covers(seen, report) and (
+                seen.subject.sha256 == report.subject.sha256
+                or (seen.behaviour_sha256 == report.behaviour_sha256 and same_lock(seen, report))
+            )
         return False
+
+    def _last_approved_report(self, others: list[History]) -> Report | None:
+        decisions = (h.trusted_decision for h in others if not self.registry.revocation(h))
+        approvals = [d for d in decisions if d and d.status is Status.APPROVED]
+        for decision in sorted(approvals, key=lambda d: d.created, reverse=True):
+            with suppress(Refusal):  # Damage to one version must not hold up the next.
+                return read_report(self.registry.store, decision)
+        return None
 
 
 def _resolved(dependency: ReportedDependency) -> ResolvedDependency:
@@ -224,13 +258,6 @@ def _request_digest(request: DependencyRequest) -> str | None:
     locked = read_pylock(request.locked) if request.locked else None
     advisories = request.advisories and load_advisories(request.advisories).source.sha256
     return hashlib.sha256(msgspec.json.encode((request.as_of, locked, advisories))).hexdigest()
-
-
-def _open_points(report: Report) -> set[tuple[str, str]]:
-    return {
-        *((f.fingerprint, f.severity) for f in report.findings if f.action is not Action.NOTE),
-        *((gap.fingerprint, gap.kind) for gap in report.gaps),
-    }
 
 
 def _release(version: str) -> tuple[int, int]:

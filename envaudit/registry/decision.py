@@ -111,6 +111,8 @@ class Vetting(Record, frozen=True, kw_only=True):
     """It holds only in an approval. Where there is none, as in 0.1, a run reads the report."""
     remedies: Remedies | None = None
     """What the trial changed to get it running. A run takes its Python and writable copy."""
+    behaviour_sha256: Sha256 | None = None
+    """The same for two submissions that differ only in their documents and version number."""
 
 
 class Decision(Record, frozen=True, kw_only=True):
@@ -119,7 +121,7 @@ class Decision(Record, frozen=True, kw_only=True):
     status: Status
     submission: Submission
     sequence: int
-    """The record's place in the history of these bytes, from 1."""
+    """The record's place among those of this digest, from 1."""
     previous: str | None
     """The SHA-256 of the payload of the record before it."""
     created: Moment
@@ -128,6 +130,21 @@ class Decision(Record, frozen=True, kw_only=True):
     """Every record but a revocation has one."""
     reviewer: str | None = None
     reason: str | None = None
+    carried_from: Submission | None = None
+    """What the reviewer admitted, if that was not these bytes but an earlier version."""
+    one_kind: bool = False
+    """A revocation without this, as in 0.1, bars both the folder and the file of its digest."""
+
+    @property
+    def kinds(self) -> tuple[bool, ...]:
+        """The values of `folder` that it is about."""
+        bars_both = self.status is Status.REVOKED and not self.one_kind
+        return (False, True) if bars_both else (self.submission.folder,)
+
+    @property
+    def reference(self) -> str:
+        """Names this very record on a command line."""
+        return f"{self.submission.sha256}@{self.sequence}"
 
     @property
     def expired(self) -> bool:

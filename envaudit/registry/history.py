@@ -2,8 +2,9 @@
 
 import hashlib
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from envaudit.model.errors import UsageError
 from envaudit.model.limits import MIB
 from envaudit.model.report import Report
 from envaudit.model.vocabulary import EnvironmentStatus
@@ -23,6 +24,35 @@ class History:
     sha256: str
     records: tuple[Attestation, ...]
     """The oldest first."""
+    chain: tuple[Attestation, ...]
+    """The records of both a folder and a file that holds its listing, which share a digest."""
+    folder: bool | None = None
+    """Which of the two `records` is about. None until that is chosen."""
+
+    def about(self, folder: bool) -> "History":
+        records = tuple(record for record in self.chain if folder in record.decision.kinds)
+        return replace(self, records=records, folder=folder)
+
+    def parts(self) -> list["History"]:
+        """One for the file and one for the folder, where they were recorded."""
+        known = (r.decision for r in self.chain if len(r.decision.kinds) == 1)
+        return [self.about(kind) for kind in sorted({d.submission.folder for d in known})] or [self]
+
+    def meant_by(self, folder: bool | None, sequence: int | None) -> "History":
+        """The part that someone named by a path, by a record's number, or by the digest alone."""
+        if sequence is not None:
+            if sequence > len(self.chain):
+                message = f"The store has no record {self.sha256}@{sequence}."
+                raise Refusal(Cause.UNKNOWN, message, "`envaudit history` lists those that it has.")
+            folder = self.chain[sequence - 1].decision.submission.folder
+        parts = self.parts() if folder is None else [self.about(folder)]
+        if len(parts) > 1:
+            file, directory = (part.records[-1].decision.reference for part in parts)
+            raise UsageError(
+                "A file and a folder have this digest: the file holds the folder's listing.",
+                f"Give a path, or {file} for the file, or {directory} for the folder.",
+            )
+        return parts[0]
 
     @property
     def revocation(self) -> Attestation | None:
@@ -54,7 +84,7 @@ def read_history(store: ReadableStore, sha256: str, keys: TrustedKeys) -> Histor
         if (record.decision.sequence, record.decision.previous) != (sequence, follows):
             raise tampered(record.place, "does not follow the record before it")
         records.append(record)
-    return History(sha256, tuple(records))
+    return History(sha256, tuple(records), tuple(records))
 
 
 def report_bytes(store: ReadableStore, decision: Decision) -> bytes | None:

@@ -2,18 +2,27 @@
 
 import hashlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeVar
 
+from envaudit.model.errors import UsageError
 from envaudit.model.names import normal_name
-from envaudit.model.report import Report
 from envaudit.registry import attestation
 from envaudit.registry.attestation import Attestation
+from envaudit.registry.coverage import covers, same_lock
 from envaudit.registry.decision import Decision, Status, Submission, now
-from envaudit.registry.errors import Cause, Refusal, StoreError, UnstoredRevocation, never_vetted
+from envaudit.registry.errors import (
+    Cause,
+    Refusal,
+    StoreError,
+    UnstoredRevocation,
+    damage_as_failure,
+    never_vetted,
+)
 from envaudit.registry.history import (
     History,
     read_history,
@@ -23,7 +32,7 @@ from envaudit.registry.history import (
     untrusted,
 )
 from envaudit.registry.keys import SigningKey, TrustedKeys
-from envaudit.registry.revocation_list import Revocations
+from envaudit.registry.revocation_list import Revocations, read_revocations, revocation_of
 from envaudit.registry.store import ATTESTATION, REPORT, Store, record_path
 
 log = logging.getLogger(__name__)
@@ -42,11 +51,34 @@ class Registry:
     trusted: TrustedKeys
     revocations: Revocations = field(default_factory=dict)
 
+    @classmethod
+    def open(
+        cls,
+        root: Path,
+        key: SigningKey,
+        trust: Iterable[Path] = (),
+        revocation_list: Path | None = None,
+        *,
+        create: bool = False,
+    ) -> "Registry":
+        if str(root).startswith(("http:", "https:")):
+            raise UsageError("Only `verify` takes a store's URL.", "Give the store's folder.")
+        if key.path.resolve().is_relative_to(root.resolve()):
+            message = (
+                f"The signing key {key.path} is inside the store, which is made to be published."
+            )
+            raise UsageError(message, "Keep it elsewhere.")
+        trusted = key.with_others(trust)
+        with damage_as_failure():
+            revocations = read_revocations(revocation_list, trusted)
+            store = Store.open_or_create(root) if create else Store.open(root)
+        return cls(store, key, trusted, revocations)
+
     def history(self, sha256: str) -> History:
         return read_history(self.store, sha256, self.trusted)
 
     def revocation(self, history: History) -> Attestation | None:
-        return history.revocation or self.revocations.get(history.sha256)
+        return revocation_of(history, self.revocations)
 
     def retrying(self, attempt: Callable[[], T | None]) -> T:
         """Repeat a step that reads a history and adds to it, until no other writer came between."""
@@ -58,52 +90,88 @@ class Registry:
     def append(self, history: History, report: bytes, **fields: Any) -> Decision | None:
         """Sign and add the record that follows `history`. None if that is no longer the latest."""
         decision = Decision(
-            sequence=len(history.records) + 1,
-            previous=history.records[-1].payload_sha256 if history.records else None,
+            sequence=len(history.chain) + 1,
+            previous=history.chain[-1].payload_sha256 if history.chain else None,
             created=now(),
             **fields,
         )
-        if decision.status is Status.APPROVED:
-            self.store.note_name(_name_digest(decision.submission.name), history.sha256)
+        self.store.note_name(_name_digest(decision.submission.name), history.sha256)
         log.debug("Signing record %d of %s: %s", decision.sequence, history.sha256, decision.status)
         files = {ATTESTATION: attestation.sign(decision, self.key), REPORT: report}
         return decision if self.store.add(history.sha256, decision.sequence, files) else None
 
-    def last_approved_report(self, submission: Submission) -> Report | None:
-        """Of other bytes under the same name."""
-        approvals = []
-        for sha256 in self.store.digests_named(_name_digest(submission.name)):
-            with suppress(Refusal):  # Damage to one version must not hold up the next.
-                history = self.history(sha256)
-                decision = history.trusted_decision
-                if (
-                    decision
-                    and decision.status is Status.APPROVED
-                    and not self.revocation(history)
-                    and sha256 != submission.sha256
-                    and normal_name(decision.submission.name) == normal_name(submission.name)
-                ):
-                    approvals.append(decision)
-        for decision in sorted(approvals, key=lambda d: d.created, reverse=True):
-            with suppress(Refusal):
-                return read_report(self.store, decision)
-        return None
+    def versions(self, name: str, *, everywhere: bool = False) -> tuple[list[History], list[str]]:
+        """The histories under a name, and the digests of those that are damaged and may be.
 
-    def approve(self, sha256: str, *, reviewer: str, reason: str) -> tuple[Decision, bool]:
-        """Admit what was left at review. Returns the approval, and whether it is new."""
-        return self.retrying(lambda: self._try_approve(sha256, reviewer, reason))
+        Without `everywhere`, this goes by the store's index, where 0.1 noted only approvals.
+        """
+        found, damaged = [], []
+        for sha256 in self.store.digests() if everywhere else self.noted_as(name):
+            try:
+                found += self.history(sha256).parts()
+            except Refusal:
+                damaged.append(sha256)
+        name = normal_name(name)
+        return [
+            history
+            for history in found
+            if any(normal_name(r.decision.submission.name) == name for r in history.records)
+        ], damaged
+
+    def noted_as(self, name: str) -> list[str]:
+        return self.store.digests_named(_name_digest(name))
+
+    def approve(
+        self,
+        sha256: str,
+        folder: bool | None = None,
+        read: int | None = None,
+        *,
+        reviewer: str,
+        reason: str,
+    ) -> tuple[Decision, bool]:
+        """Admit what was left at review. Returns the approval, and whether it is new.
+
+        `read` is the number of the record whose report the reviewer read. By default, the latest.
+        """
+        history = self.history(sha256).meant_by(folder, read)
+        latest = self._approvable(history)
+        seen = history.chain[read - 1] if read else history.records[-1]
+        kind = latest.submission.folder
+        return self.retrying(
+            lambda: self._try_approve(self.history(sha256).about(kind), seen, reviewer, reason)
+        )
 
     def revoke(
-        self, sha256: str, *, reason: str, reviewer: str | None, force: bool = False
+        self,
+        sha256: str,
+        folder: bool | None = None,
+        sequence: int | None = None,
+        *,
+        reason: str,
+        reviewer: str | None,
+        force: bool = False,
     ) -> bytes:
         """Bar these bytes for good. Returns the revocation's envelope, maybe an earlier one."""
-        return self.retrying(lambda: self._try_revoke(sha256, reviewer, reason, force))
+        if sequence or not force:  # Else a digest bars both its file and its folder.
+            with suppress(Refusal):
+                folder = self.history(sha256).meant_by(folder, sequence).folder
+        return self.retrying(lambda: self._try_revoke(sha256, folder, reviewer, reason, force))
 
-    def _try_approve(self, sha256: str, reviewer: str, reason: str) -> tuple[Decision, bool] | None:
-        history = self.history(sha256)
+    def _try_approve(
+        self, history: History, seen: Attestation, reviewer: str, reason: str
+    ) -> tuple[Decision, bool] | None:
         latest = self._approvable(history)
-        if latest.status is Status.APPROVED:
+        # One that was carried over gives way to a decision on these very bytes.
+        if latest.status is Status.APPROVED and not latest.carried_from:
             return latest, False
+        if seen.decision != latest and not self._is_no_worse(latest, seen):
+            raise Refusal(
+                Cause.IN_REVIEW,
+                f"{latest.submission.label} has been vetted again since record "
+                f"{seen.decision.sequence}, and has other findings, gaps or dependencies.",
+                f"Read `envaudit history {latest.reference} --report`, and approve that.",
+            )
         assert latest.vetting
         added = self.append(
             history,
@@ -116,6 +184,12 @@ class Registry:
             reason=reason,
         )
         return (added, True) if added else None
+
+    def _is_no_worse(self, latest: Decision, seen: Attestation) -> bool:
+        if not seen.trusted:
+            return False
+        then, today = read_report(self.store, seen.decision), read_report(self.store, latest)
+        return covers(then, today) and same_lock(then, today)
 
     def _approvable(self, history: History) -> Decision:
         if revocation := self.revocation(history):
@@ -131,27 +205,34 @@ class Registry:
             raise Refusal(Cause.REJECTED, message, "Its author must mend it and submit it again.")
         assert latest.vetting
         too_old = now() - latest.vetting.created > timedelta(days=latest.vetting.approval_days)
-        if latest.expired or (too_old and latest.status is Status.REVIEW):
+        if latest.expired or (too_old and (latest.status is Status.REVIEW or latest.carried_from)):
             message = f"{label} was vetted too long ago, on {latest.vetting.created:%Y-%m-%d}."
             raise Refusal(Cause.EXPIRED, message, "Vet it with `envaudit gate --again` first.")
         return latest
 
     def _try_revoke(
-        self, sha256: str, reviewer: str | None, reason: str, force: bool
+        self, sha256: str, folder: bool | None, reviewer: str | None, reason: str, force: bool
     ) -> bytes | None:
-        sequence = self.store.free_sequence(sha256)
-        if sequence == 1 and not force:
+        sequence, previous = self.store.free_sequence(sha256), None
+        is_known = sequence > 1
+        submission = Submission(name=sha256[:12], version=None, sha256=sha256, folder=bool(folder))
+        with suppress(Refusal):  # Damage must not keep bytes from being revoked.
+            history = self.history(sha256)
+            records = history.records if folder is None else history.about(folder).records
+            for record in records:
+                earlier = record.decision
+                is_wide_enough = folder is not None or not earlier.one_kind
+                if record.trusted and earlier.status is Status.REVOKED and is_wide_enough:
+                    return self.store.read(
+                        record_path(sha256, earlier.sequence), attestation.LARGEST
+                    )
+                if folder in (None, earlier.submission.folder):
+                    submission = earlier.submission
+            is_known, sequence = bool(records), len(history.chain) + 1
+            previous = history.chain[-1].payload_sha256 if history.chain else None
+        if not is_known and not force:
             message = never_vetted(sha256).message
             raise Refusal(Cause.UNKNOWN, message, "To bar them all the same, add --force.")
-        submission = Submission(name=sha256[:12], version=None, sha256=sha256, folder=False)
-        previous = None
-        with suppress(Refusal):  # Damage must not keep bytes from being revoked.
-            for record in self.history(sha256).records:
-                if record.trusted and record.decision.status is Status.REVOKED:
-                    path = record_path(sha256, record.decision.sequence)
-                    return self.store.read(path, attestation.LARGEST)
-                submission, previous = record.decision.submission, record.payload_sha256
-                sequence = record.decision.sequence + 1
         decision = Decision(
             status=Status.REVOKED,
             submission=submission,
@@ -160,6 +241,7 @@ class Registry:
             created=now(),
             reviewer=reviewer,
             reason=reason,
+            one_kind=folder is not None,
         )
         envelope = attestation.sign(decision, self.key)
         try:

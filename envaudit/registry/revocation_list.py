@@ -9,10 +9,11 @@ from envaudit.registry import attestation
 from envaudit.registry.attestation import Attestation
 from envaudit.registry.decision import Status
 from envaudit.registry.errors import StoreError, UnstoredRevocation, tampered
+from envaudit.registry.history import History
 from envaudit.registry.keys import TrustedKeys
 
-Revocations = dict[str, Attestation]
-"""By the digest of what was revoked."""
+Revocations = dict[tuple[str, bool], Attestation]
+"""By the digest of what was revoked, and whether that is a folder."""
 
 _NOT_REVOKED = "These bytes are NOT revoked."
 
@@ -33,8 +34,13 @@ def read_revocations(path: Path | None, keys: TrustedKeys) -> Revocations:
             record = attestation.read(line, keys, f"{path}, line {number},")
             if record.decision.status is not Status.REVOKED:
                 raise tampered(record.place, "is not a revocation")
-            revocations[record.decision.submission.sha256] = record
+            for folder in record.decision.kinds:
+                revocations[record.decision.submission.sha256, folder] = record
     return revocations
+
+
+def revocation_of(history: History, listed: Revocations) -> Attestation | None:
+    return history.revocation or listed.get((history.sha256, bool(history.folder)))
 
 
 def revoke_everywhere(revoke: Callable[[], bytes], path: Path | None) -> bytes:

@@ -130,7 +130,7 @@ class Store(ReadableStore):
         return [name for name in names if _DIGEST.fullmatch(name) and name.startswith(prefix)]
 
     def digests_named(self, name_sha256: str) -> list[str]:
-        """A hint of where to look. Only the signed records say what was approved."""
+        """A hint of where to look. Only the signed records say what has this name."""
         return list(filter(_DIGEST.fullmatch, self._list(f"names/{name_sha256}")))
 
     def note_name(self, name_sha256: str, sha256: str) -> None:

@@ -10,8 +10,8 @@ from envaudit.model.limits import InputLimits
 from envaudit.model.record import Record
 from envaudit.registry import attestation
 from envaudit.registry.attestation import Attestation
-from envaudit.registry.decision import Decision, Status, Tried
-from envaudit.registry.errors import Cause, Refusal, never_vetted
+from envaudit.registry.decision import Decision, Status, Submission, Tried
+from envaudit.registry.errors import Cause, Refusal, never_vetted, tampered
 from envaudit.registry.history import (
     read_history,
     read_report,
@@ -22,8 +22,8 @@ from envaudit.registry.history import (
 )
 from envaudit.registry.identity import Identity, identify
 from envaudit.registry.keys import TrustedKeys, load_public_keys
-from envaudit.registry.revocation_list import read_revocations
-from envaudit.registry.store import ReadableStore, Store
+from envaudit.registry.revocation_list import Revocations, read_revocations, revocation_of
+from envaudit.registry.store import ReadableStore, Store, subject_path
 
 
 class Verification(Record, frozen=True, kw_only=True):
@@ -42,6 +42,10 @@ class Verification(Record, frozen=True, kw_only=True):
     """Who admitted them, if the gate alone did not."""
     tried: Tried | None = None
     """What the trial ran, if there was one and its record says."""
+    reason: str | None = None
+    """The reviewer's."""
+    carried_from: Submission | None = None
+    """The earlier version that the reviewer admitted, if it was not these bytes."""
 
     def __bool__(self) -> bool:
         return self.approved
@@ -64,13 +68,15 @@ def verify(
     identity = identify(target, limits)
     checked = store is not None or revocation_list is not None
     try:
-        if revocation := read_revocations(revocation_list, trusted).get(identity.sha256):
+        listed = read_revocations(revocation_list, trusted)
+        if revocation := listed.get(identity):
             raise revoked(revocation)
         if attestation_file is not None:
             approval = _approval(_read_file(attestation_file, trusted), identity)
+            check_origin(approval, None, trusted, listed)
         else:
             assert store is not None
-            approval = approval_in(open_store(store), identity, trusted)
+            approval = approval_in(open_store(store), identity, trusted, listed)
     except Refusal as refusal:
         return Verification(
             approved=False,
@@ -81,8 +87,6 @@ def verify(
         )
     assert approval.vetting
     message = f"{approval.submission.label} is approved until {approval.expires:%Y-%m-%d}."
-    if approval.reviewer:
-        message += f" It was admitted by {approval.reviewer}."
     if approval.vetting.scope == "static":
         message += " It was scanned, but not tried."
     elif approval.vetting.tried:
@@ -91,6 +95,11 @@ def verify(
         message += " Its record does not say whether the trial stepped anything."
     if not checked:
         message += " Revocation was not checked: that needs the store."
+    if origin := approval.carried_from:
+        message += f" Only its documents differ from {origin.label} (sha256 {origin.sha256[:12]}),"
+        message += f" which was admitted by {approval.reviewer}: {approval.reason}"
+    elif approval.reviewer:
+        message += f" It was admitted by {approval.reviewer}: {approval.reason}"
     return Verification(
         approved=True,
         sha256=identity.sha256,
@@ -100,6 +109,8 @@ def verify(
         scope=approval.vetting.scope,
         reviewer=approval.reviewer,
         tried=approval.vetting.tried,
+        reason=approval.reason,
+        carried_from=approval.carried_from,
     )
 
 
@@ -126,11 +137,16 @@ def _read_file(path: Path, keys: TrustedKeys) -> Attestation:
     return attestation.read(content, keys, str(path))
 
 
-def approval_in(store: ReadableStore, identity: Identity, keys: TrustedKeys) -> Decision:
-    record = read_history(store, identity.sha256, keys).current
+def approval_in(
+    store: ReadableStore, identity: Identity, keys: TrustedKeys, listed: Revocations
+) -> Decision:
+    history = read_history(store, identity.sha256, keys).about(identity.folder)
+    # For want of any, a record of the other kind explains the refusal.
+    record = revocation_of(history, listed) or history.current or next(iter(history.chain), None)
     if record is None:
         raise never_vetted(identity.sha256)
     approval = _approval(record, identity)
+    check_origin(approval, store, keys, listed)
     assert approval.vetting
     # A mirror may leave reports out, but may not alter them.
     if report_bytes(store, approval) and approval.vetting.scope == "full":
@@ -140,9 +156,31 @@ def approval_in(store: ReadableStore, identity: Identity, keys: TrustedKeys) -> 
     return approval
 
 
+def check_origin(
+    approval: Decision, store: ReadableStore | None, keys: TrustedKeys, listed: Revocations
+) -> None:
+    """An approval that was carried over lapses when the version that it came from is revoked."""
+    if (origin := approval.carried_from) is None:
+        return
+    revocation = listed.get((origin.sha256, origin.folder))
+    if store and not revocation:
+        history = read_history(store, origin.sha256, keys).about(origin.folder)
+        if not history.records:
+            raise tampered(store.place(subject_path(origin.sha256)), "is missing")
+        revocation = history.revocation
+    if revocation:
+        raise Refusal(
+            Cause.REVOKED,
+            f"The approval of {approval.submission.label} was carried over, and "
+            f"{revoked(revocation).message}",
+            "`envaudit gate` puts it in the queue for a review of its own.",
+        )
+
+
 def _approval(record: Attestation, identity: Identity) -> Decision:
     decision, submission = record.decision, record.decision.submission
-    if decision.status is Status.REVOKED and submission.sha256 == identity.sha256:
+    is_about_it = submission.sha256 == identity.sha256 and identity.folder in decision.kinds
+    if decision.status is Status.REVOKED and is_about_it:
         raise revoked(record)
     if not record.trusted:
         raise untrusted(record, "Give the registry's public key. After a rotation, give both.")

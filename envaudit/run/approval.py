@@ -19,6 +19,7 @@ from envaudit.registry.history import read_report
 from envaudit.registry.identity import Identity
 from envaudit.registry.keys import load_public_keys
 from envaudit.registry.profile import profile_of
+from envaudit.registry.revocation_list import read_revocations
 from envaudit.registry.verification import approval_in, open_store
 from envaudit.render.text import inert
 
@@ -29,11 +30,13 @@ _VET_AGAIN = (
 )
 
 
-def read_approval(subject: Subject, location: str, keys: Sequence[Path]) -> tuple[Vetting, Profile]:
+def read_approval(
+    subject: Subject, location: str, keys: Sequence[Path], revocation_list: Path | None
+) -> tuple[Vetting, Profile]:
     """Raises `Refusal` unless the snapshot's own bytes are approved."""
     trusted, store = load_public_keys(list(keys)), open_store(location)
     identity = Identity(subject.sha256, folder=subject.kind is SubjectKind.FOLDER)
-    approval = approval_in(store, identity, trusted)
+    approval = approval_in(store, identity, trusted, read_revocations(revocation_list, trusted))
     assert approval.vetting
     profile = approval.vetting.profile or profile_of(read_report(store, approval))
     if profile.version != Profile().version:

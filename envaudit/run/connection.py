@@ -106,7 +106,14 @@ class Connection:
         )
         policy, keys = recipe.policy, [Path(key) for key in recipe.keys]
         prepared = self._cleanup.enter_context(
-            prepare(recipe.target, request=request, policy=policy, store=recipe.store, keys=keys)
+            prepare(
+                recipe.target,
+                request=request,
+                policy=policy,
+                store=recipe.store,
+                keys=keys,
+                revocation_list=Path(recipe.revocation_list) if recipe.revocation_list else None,
+            )
         )
         subject = prepared.plan.snapshot.subject
         if recipe.sha256 not in (None, subject.sha256):

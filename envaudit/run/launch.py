@@ -145,12 +145,15 @@ def prepare(
     policy: Policy,
     store: str | None = None,
     keys: Sequence[Path] = (),
+    revocation_list: Path | None = None,
 ) -> Iterator[Prepared]:
     """With `store` and `keys`, the target's approval says what it may do. Else `policy` does."""
     if (store is None) != (not keys):
         raise UsageError(
             "A store and keys go together.", "Give both the store and the registry's public key."
         )
+    if revocation_list and store is None:
+        raise UsageError("A revocation list needs a store.", "Give the store and its key too.")
     if store is not None and (request.requirements or request.python):
         raise UsageError(
             "An approved run uses the signed lock, so no other packages can be chosen.",
@@ -172,7 +175,7 @@ def prepare(
             from envaudit.registry import profile
             from envaudit.run.approval import SignedInstaller, read_approval
 
-            vetting, signed = read_approval(snapshot.subject, store, keys)
+            vetting, signed = read_approval(snapshot.subject, store, keys, revocation_list)
             installer = SignedInstaller(
                 folder=cache, limits=policy.trial, progress=silent, vetting=vetting
             )

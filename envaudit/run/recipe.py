@@ -14,6 +14,7 @@ class Recipe(Record, frozen=True, kw_only=True):
     policy: Policy
     store: str | None = None
     keys: tuple[str, ...] = ()
+    revocation_list: str | None = None
     requirements: tuple[str, ...] = ()
     python: str | None = None
     allowed_hosts: tuple[str, ...] = ()

@@ -54,8 +54,8 @@ class Site:
         signing = keys.load_signing_key(key or self.key)
         return Registry(Store.open_or_create(self.store), signing, signing.with_others(trust))
 
-    def report(self, target):
-        return scan(target, policy=load_policy(self.policy), examine_everything=True)
+    def report(self, target, **options):
+        return scan(target, policy=load_policy(self.policy), examine_everything=True, **options)
 
     def admission(self, *, key=None, trust=(), trial=None, again=False):
         return Admission(self.registry(key, trust), load_policy(self.policy), trial, again)

@@ -1,4 +1,5 @@
 import json
+import shlex
 import shutil
 import sys
 import zipfile
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+import envaudit
 from envaudit.model.errors import EnvauditError, SandboxError, UsageError
 from envaudit.model.report import Failure
 from envaudit.model.snapshot import Project, Requirement
@@ -67,6 +69,57 @@ def test_review_then_approve_by_digest(site):
     history = site.reading("history", "env.py").stdout
     assert [line.split()[2] for line in history.splitlines()[1:]] == ["review", "approved"]
     assert "\x1b" not in history
+
+
+def test_what_the_queue_prints_can_be_pasted(site):
+    targets = [site.submit(f"env{n}.py", DOUBTFUL + "\n" * n) for n in range(2)]
+    for target in targets:
+        site.record(target)
+    _, _, second, _, _, read, approve = site.reading("queue").stdout.splitlines()
+    assert "subprocess.run" in run(*shlex.split(read)[1:]).stdout
+    assert "That accepts 1 finding" in run(*shlex.split(approve)[1:]).stdout
+    site.signed("approve", second.split()[4], "--reviewer=Ada", "--reason=Only echo.")
+    assert all(map(site.verify, targets))
+    assert site.verify(targets[1]).reason == "Only echo."
+    assert "admitted by Ada: Only echo." in site.reading("verify", targets[1]).stdout
+
+
+def test_approve_admits_no_more_than_the_reviewer_read(site):
+    target = site.submit("env.py", DOUBTFUL + "import socket\nsocket.socket()\n")
+    why = ("--reviewer=reviewer", "--reason=Only echo.")
+    site.set_policy('[actions.capabilities]\nnetwork = "note"')
+    read = site.record(target).decision.reference
+    site.set_policy()
+    wider = site.record(target).decision.reference
+    refused = site.signed("approve", read, *why)
+    assert (refused.returncode, wider in refused.stderr) == (1, True)
+    assert site.signed("approve", f"{read}9", *why).returncode == 1
+    assert site.verify(target).cause == "in-review"
+    site.record(target, again=True)
+    assert site.signed("approve", wider, *why).returncode == 0
+
+
+def test_revoking_a_project_bars_each_recorded_version(site):
+    codes = {"1.0": HONEST, "1.1": DOUBTFUL, "1.2": HOSTILE}
+    versions = [project(site, version, code) for version, code in codes.items()]
+    other, listed = site.submit("maze2.py"), site.folder / "list"
+    digests = [site.record(each).decision.submission.sha256 for each in (*versions, other)]
+    shutil.rmtree(site.store / "names")  # 0.1 noted only approvals there.
+    before = shutil.copytree(site.store, site.folder / "before")
+    result = site.signed("revoke", "--project=MAZE", "--reason=Bad.", "--revocation-list", listed)
+    assert (result.returncode, result.stdout.count("Revoked maze 1.")) == (0, 3)
+    for options in ({}, {"store": before, "revocation_list": listed}):
+        causes = [site.verify(each, **options).cause for each in (*versions, other)]
+        assert causes == ["revoked", "revoked", "revoked", None]
+    assert site.signed("revoke", "--project=absent", "--reason=Bad.").returncode == 1
+    assert site.signed("revoke", "--reason=Bad.").returncode == 2
+
+    signing = {"store": before, "key": site.key, "reason": "Bad."}
+    assert envaudit.revoke(project="Maze2_PY", **signing) == digests[3:]
+    next(before.glob(f"subjects/*/{digests[0]}/*/attestation.json")).write_text("{")
+    with pytest.raises(EnvauditError, match=f"{digests[0]} is damaged"):
+        envaudit.revoke(project="maze", **signing)
+    assert site.verify(versions[2], store=before).cause == "revoked"
 
 
 def test_approve_and_revoke_refuse_what_they_should(site):

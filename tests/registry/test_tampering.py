@@ -6,7 +6,6 @@ import shutil
 
 import pytest
 
-from envaudit.model.errors import TargetError
 from envaudit.registry.errors import Refusal
 from tests.registry.support import DOUBTFUL, HOSTILE, edit_payload, statement_of
 
@@ -121,14 +120,45 @@ def test_damage_does_not_keep_bytes_from_being_revoked(site):
     assert not site.verify(target)
 
 
+def twins(site, text):
+    """A folder, and a file that has the same digest because it holds the folder's listing."""
+    listing = f"envaudit folder 1\nf {hashlib.sha256(text.encode()).hexdigest()} env.py\0"
+    return site.submit("maze/env.py", text).parent, site.submit("listing.txt", listing)
+
+
 def test_a_file_that_holds_a_folders_listing_does_not_stand_for_the_folder(site):
-    folder = site.submit("maze/env.py", HOSTILE).parent
-    listing = f"envaudit folder 1\nf {hashlib.sha256(HOSTILE.encode()).hexdigest()} env.py\0"
-    decoy, digest, _ = recorded(site, "listing.txt", listing)
-    assert site.verify(decoy)
+    folder, decoy = twins(site, HOSTILE)
+    digest = site.record(decoy).decision.submission.sha256
     assert (site.verify(folder).sha256, site.verify(folder).cause) == (digest, "other-bytes")
-    with pytest.raises(TargetError, match="A file and a folder"):
-        site.record(folder)
+    assert site.record(folder).decision.status == "rejected"
+    assert (site.verify(decoy).cause, site.verify(folder).cause) == (None, "rejected")
+
+
+def test_deciding_on_such_a_file_decides_nothing_about_the_folder(site):
+    folder, decoy = twins(site, DOUBTFUL)
+    waiting = site.record(folder).decision
+    why, listed = ("--reviewer=reviewer", "--reason=Fine."), site.folder / "list"
+    assert site.signed("approve", decoy, *why).returncode == 1
+    assert site.record(decoy).decision.status == "approved"
+    assert site.verify(folder).cause == "in-review"
+    assert waiting.reference in site.reading("queue").stdout
+
+    unclear = site.signed("approve", waiting.submission.sha256, *why)
+    assert (unclear.returncode, waiting.reference in unclear.stderr) == (2, True)
+    assert site.signed("revoke", decoy, *why, "--revocation-list", listed).returncode == 0
+    assert site.signed("approve", waiting.reference, *why).returncode == 0
+    assert site.verify(folder, revocation_list=listed)
+    assert site.verify(decoy).cause == "revoked"
+    assert site.signed("revoke", folder, *why).returncode == 0
+    assert site.verify(folder).cause == "revoked"
+
+
+def test_a_revocation_that_names_no_kind_bars_both_as_in_0_1(site):
+    folder, decoy = twins(site, DOUBTFUL)
+    digest = site.record(decoy).decision.submission.sha256
+    site.registry().revoke(digest, reason="It leaks.", reviewer=None, force=True)
+    assert [site.verify(each).cause for each in (folder, decoy)] == ["revoked", "revoked"]
+    assert site.record(folder).decision.status == "revoked"
 
 
 @pytest.mark.parametrize("name", [".incoming", "subjects", "names"])

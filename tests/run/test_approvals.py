@@ -125,8 +125,12 @@ def test_nothing_starts_without_a_valid_approval(site, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(decision, "now", lambda: later)
         refused("expired")
-    site.registry().revoke(sha256, reason="Withdrawn.", reviewer=None)
+    rolled_back, listed = shutil.copytree(site.store, site.folder / "old"), site.folder / "list"
+    listed.write_bytes(site.registry().revoke(sha256, reason="Withdrawn.", reviewer=None))
     refused("revoked")
+    refused("revoked", store=rolled_back, revocation_list=listed)
+    words = ("--store", rolled_back, "--key", site.public, "--revocation-list", listed)
+    assert "was revoked" in run("run", folder, *words, "--", "true").stderr
 
 
 @pytest.mark.parametrize(

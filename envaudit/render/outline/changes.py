@@ -12,7 +12,7 @@ class Change:
     kind: str
     """`new`, `changed` or `gone`."""
     subject: str
-    """`capability`, `finding`, `dependency` or `external`."""
+    """`capability`, `finding`, `dependency`, `external`, `file` or `document`."""
     summary: str
     where: str
     before: str | None
@@ -24,17 +24,35 @@ def title(changes: Changes) -> str:
 
 
 def summary(changes: Changes) -> str:
-    kinds = [change.kind for change in listed(changes)]
+    kinds = [change.kind for change in _of_the_report(changes)]
     counts = [f"{kinds.count(kind)} {kind}" for kind in dict.fromkeys(kinds)]
     sentences = [", ".join(counts) or "No capability, finding or dependency has changed"]
     if changes.unchanged_findings:
         sentences.append(f"{count(changes.unchanged_findings, 'finding')} unchanged")
+    if files := listed_files(changes):
+        sentences.append(
+            f"{count(len(files), 'file')} {'differs' if len(files) == 1 else 'differ'}"
+        )
     if not changes.baseline_approved:
         sentences.append("The baseline was not approved, so it excuses nothing")
     return ". ".join(sentences) + "."
 
 
 def listed(changes: Changes) -> list[Change]:
+    return _of_the_report(changes) + listed_files(changes)
+
+
+def listed_files(changes: Changes) -> list[Change]:
+    """Documents last."""
+    files = [
+        Change(kind, file.summary, "", file.path or "", None, None)
+        for kind in ("new", "changed", "gone")
+        for file in getattr(changes.files, kind, ())
+    ]
+    return sorted(files, key=lambda change: change.subject == "document")
+
+
+def _of_the_report(changes: Changes) -> list[Change]:
     subjects = {
         "capability": changes.capabilities,
         "finding": changes.findings,
