@@ -27,6 +27,9 @@ inputs:
   all:
     description: Set to true to examine unchanged environments too.
     default: "false"
+  only-new:
+    description: Set to true to fail only on what the base commit did not have.
+    default: "false"
   arguments:
     description: Further words for `envaudit ci`, one a line, such as --with=pygame.
     default: ""
@@ -46,7 +49,7 @@ runs:
   using: composite
   steps:
     - id: python
-      uses: actions/setup-python@v5
+      uses: actions/setup-python@v7
       with:
         python-version: ${{ inputs.python-version }}
         update-environment: false
@@ -90,5 +93,6 @@ runs:
         WAIVERS: ${{ inputs.waivers }}
         STATIC: ${{ inputs.static }}
         ALL: ${{ inputs.all }}
+        ONLY_NEW: ${{ inputs.only-new }}
         ARGUMENTS: ${{ inputs.arguments }}
       run: bash "$GITHUB_ACTION_PATH/ci/github.sh"

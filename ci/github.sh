@@ -23,6 +23,7 @@ if [ -n "$POLICY" ]; then words+=("--policy=$POLICY"); fi
 if [ -n "$WAIVERS" ]; then words+=("--waivers=$WAIVERS"); fi
 if [ "$STATIC" = true ]; then words+=(--static); fi
 if [ "$ALL" = true ]; then words+=(--all); fi
+if [ "${ONLY_NEW:-}" = true ]; then words+=(--only-new); fi
 while read -r pattern; do
   if [ -n "$pattern" ]; then words+=("--environments=$pattern"); fi
 done <<< "$ENVIRONMENTS"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from envaudit.dependencies.accounting import declared_dependencies, lock_gaps, locked_dependencies
 from envaudit.intake import open_snapshot
+from envaudit.intake.local import surroundings_of
 from envaudit.model.decisions import Waiver
 from envaudit.model.dependencies import DependencyRequest, DependencySummary, Examined
 from envaudit.model.errors import SandboxError
@@ -16,6 +17,7 @@ from envaudit.model.report import Failure, Report
 from envaudit.model.snapshot import Snapshot
 from envaudit.model.trial import TrialOutcome, TrialRequest
 from envaudit.policy import Policy, judge
+from envaudit.policy.projects import with_project_settings
 from envaudit.static import StaticScan
 from envaudit.system.timing import timed
 
@@ -54,6 +56,8 @@ def open_target(target: str, options: AuditOptions) -> AbstractContextManager[Sn
         options.policy.input,
         everything=options.examine_everything,
         as_of=options.dependencies.as_of if options.dependencies else None,
+        # An approval is of the target alone, which is all that `verify` may be given.
+        surroundings=None if options.for_gate else surroundings_of(target),
         progress=options.progress,
     )
 
@@ -79,9 +83,10 @@ def audit_snapshot(snapshot: Snapshot, options: AuditOptions) -> Report:
     if dependencies is None:
         declared = declared_dependencies(snapshot.project, policy.registry.known)
         dependencies = DependencySummary(dependencies=declared)
+    opened = trial.loaded_paths if trial else frozenset()
     report = judge(
         snapshot,
-        Observations.merge([snapshot.observations, seen or scan.observations()]),
+        Observations.merge([scan.of_intake(opened), seen or scan.observations()]),
         inventory=scan.inventory,
         dependencies=dependencies,
         trial=trial,
@@ -120,7 +125,7 @@ def _with_dependencies(
         from envaudit.dependencies.advisories import load_advisories
 
         advisories = load_advisories(request.advisories)
-    asked = options.trial or TrialRequest()
+    asked = with_project_settings(options.trial or TrialRequest(), policy, snapshot.subject)
     plan = Plan(snapshot, scan.inventory, asked, policy.trial, flagged=scan.flagged_calls())
     with dependency_cache() as cache, temporary_folder("installed") as scratch:
         installer = Installer(

@@ -77,6 +77,7 @@ def allowed_host(body):
     return build
 
 
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 12\n"
 NO_PICKLES = policy_of("pickles = 'reject'")
 ONE_REGISTRY = policy_of("images.allowed = ['images.invalid']")
 NO_MAZE = policy_of("sources.blocked = ['pypi:maze']")
@@ -94,6 +95,7 @@ BUILT = {
         archive(zip_of, {"a.py": "", "A.py": "1"}),
         archive(zip_of, {"a.py": "", "b/A.py": "1"}),
     ),
+    "unread-lfs-data": (folder({"a.py": "", "results.jsonl": POINTER}), folder({"a.py": ""})),
     "ambiguous-archive": (zip_that_lists(1), zip_that_lists(2)),
     "bytecode-without-source": (
         folder({"maze/env.pyc": pyc(SOURCE)}),

@@ -19,7 +19,7 @@ from envaudit.model.errors import EnvauditError
 from envaudit.model.report import Failure, Report, combined_exit_code
 from envaudit.model.text import encodable
 from envaudit.model.trial import TrialRequest
-from envaudit.render import load_report, render, render_many
+from envaudit.render import Display, load_report, render, render_many
 
 if TYPE_CHECKING:  # The pipeline is imported late, which keeps `--help` quick.
     from envaudit.audit import AuditOptions
@@ -70,17 +70,17 @@ class Batch:
     def __init__(
         self,
         destinations: list[Destination],
+        display: Display,
         *,
         several: bool,
-        verbose: bool = False,
-        carried_options: tuple[str, ...] = (),
         lock: Path | None = None,
+        exit_code: Callable[[Report], int] = lambda report: report.exit_code,
     ) -> None:
         self._lock = lock
         self._destinations = destinations
         self._several = several
-        self._verbose = verbose
-        self._carried_options = carried_options
+        self._display = display
+        self._exit_code = exit_code
         self._reports: list[Report] = []
         self._paths: list[str | None] = []
         self._codes: list[int] = []
@@ -120,7 +120,7 @@ class Batch:
         path = repository_path(target)
         self._reports.append(report)
         self._paths.append(path)
-        self._codes.append(code or report.exit_code)
+        self._codes.append(code or self._exit_code(report))
         for destination in filter(self._streams, self._destinations):
             self._write(destination, [report], [path])
 
@@ -143,8 +143,9 @@ class Batch:
         self, destination: Destination, reports: list[Report], paths: list[str | None]
     ) -> None:
         name = destination.format_name
-        display = display_for(
-            destination.file, verbose=self._verbose, carried_options=self._carried_options
+        display = display_for(destination.file)
+        display = dataclasses.replace(
+            self._display, width=display.width, color=display.color, unicode=display.unicode
         )
         try:
             if self._several:

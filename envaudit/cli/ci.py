@@ -10,6 +10,8 @@ import click
 from envaudit.cli import options
 from envaudit.cli.batch import Batch
 from envaudit.model.errors import UsageError
+from envaudit.model.trial import request_options
+from envaudit.render.display import Display
 from envaudit.render.text import count, inert
 
 if TYPE_CHECKING:
@@ -36,6 +38,7 @@ _PRIVILEGED_EVENTS = ("pull_request_target", "workflow_run", "issue_comment")
     " is one.",
 )
 @click.option("--all", "unchanged_too", is_flag=True, help="Examine unchanged environments too.")
+@click.option("--only-new", is_flag=True, help="Fail only on what the base commit did not have.")
 @click.option("--static", is_flag=True, help="Scan only, with no trial.")
 @click.option(
     "--policy",
@@ -58,6 +61,7 @@ def ci(
     staged: bool,
     patterns: tuple[str, ...],
     unchanged_too: bool,
+    only_new: bool,
     static: bool,
     policy: str | None,
     waivers: str | None,
@@ -77,6 +81,7 @@ def ci(
     from envaudit.audit import AuditOptions
     from envaudit.policy.loading import profile_names
     from envaudit.premerge.environments import audit_tracked, target_for
+    from envaudit.premerge.novelty import exit_code_for_new
     from envaudit.premerge.plan import make_plan
     from envaudit.premerge.repository import Repository
 
@@ -122,8 +127,14 @@ def ci(
         policy=plan.policy_choice if is_profile else target_for(repository, plan.policy_choice),
         waivers=waiver_file,
     )
-    batch = Batch(destinations, several=True, verbose=verbose, carried_options=carried)
-    audit = partial(audit_tracked, repository, plan.tracked)
+    display = Display(
+        verbose=verbose,
+        carried_options=carried,
+        trial_options=request_options(request),
+        policy_root=plan.policy.root or str(repository.root),
+    )
+    batch = Batch(destinations, display, several=True, exit_code=exit_code_for_new)
+    audit = partial(audit_tracked, repository, plan.tracked, commit if only_new else None)
     for environment in plan.environments:
         batch.examine(target_for(repository, environment), chosen, audit)
     raise click.exceptions.Exit(batch.finish())

@@ -112,19 +112,16 @@ class _Spinner(_Ticker):
             self._write("\r" + " " * drawn + "\r")
 
 
-def display_for(
-    output: Path | None, *, verbose: bool = False, carried_options: tuple[str, ...] = ()
-) -> Display:
+def display_for(output: Path | None, *, verbose: bool = False) -> Display:
     """How to draw for a file, or with None, for stdout."""
     if output is not None:
-        return Display(verbose=verbose, carried_options=carried_options)
+        return Display(verbose=verbose)
     columns = shutil.get_terminal_size((Display.width, 24)).columns
     return Display(
         width=max(_NARROWEST, min(columns, _WIDEST)),
         color=_wants_color(sys.stdout),
         unicode=_takes_unicode(sys.stdout),
         verbose=verbose,
-        carried_options=carried_options,
     )
 
 

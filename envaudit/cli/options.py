@@ -17,7 +17,7 @@ from envaudit.model.dependencies import DependencyRequest
 from envaudit.model.errors import EnvauditError, UsageError
 from envaudit.model.hosts import endpoints
 from envaudit.model.names import is_remote
-from envaudit.model.trial import TrialRequest, local_copies
+from envaudit.model.trial import TrialRequest, local_copies, requirement_from_index
 from envaudit.render import FORMATS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -189,7 +189,7 @@ def trial_request(
     return TrialRequest(
         environments=tuple(dict.fromkeys(env)),
         env_kwargs=None if env_kwargs is None else _keyword_arguments(env_kwargs),
-        requirements=tuple(map(_index_requirement, requirements)),
+        requirements=tuple(requirement_from_index(text, "--with ") for text in requirements),
         python=None if python is None else _interpreter(python),
         rootfs=rootfs.resolve() if rootfs else None,
         allowed_hosts=tuple(dict.fromkeys(allowed_hosts)),
@@ -245,7 +245,10 @@ def check_lock_output(lock: Path | None, targets: Sequence[str]) -> None:
         warn("installers read a lock only if it is called pylock.toml or pylock.NAME.toml.")
 
 
-def check_targets(targets: Iterable[str]) -> None:
+def check_targets(targets: Sequence[str], baseline: Path | None = None) -> None:
+    if baseline and len(targets) > 1:
+        # Otherwise every target would share in one submission's approval.
+        raise UsageError("A baseline belongs to one target.", "Run the command once for each.")
     for target in targets:
         if is_remote(target) or os.path.lexists(target):
             continue
@@ -339,20 +342,6 @@ def _keyword_arguments(text: str) -> dict[str, Any]:
     if not isinstance(arguments, dict):
         raise UsageError("--env-kwargs is not a JSON object.", remedy)
     return arguments
-
-
-def _index_requirement(text: str) -> str:
-    from packaging.requirements import InvalidRequirement, Requirement
-
-    remedy = "Name a package of the index, such as 'pygame>=2.5', and not a path, URL or option."
-    try:
-        requirement = Requirement(text)
-    except InvalidRequirement as error:
-        raise UsageError(f"--with {text!r} is not a requirement.", remedy) from error
-    # Installers read a name with one of these endings as a file.
-    if requirement.url or requirement.name.lower().endswith((".whl", ".zip", ".tar.gz", ".tgz")):
-        raise UsageError(f"--with {text!r} is not from the package index.", remedy)
-    return str(requirement)
 
 
 def _interpreter(name: str) -> Path:

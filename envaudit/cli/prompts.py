@@ -8,11 +8,21 @@ from envaudit.model.frames import code_of
 from envaudit.model.text import place
 from envaudit.policy.review import Item, Review, kind_of
 from envaudit.render import Display
+from envaudit.render.outline.causes import cause_of
 from envaudit.render.terminal import render_finding, render_gap
 from envaudit.render.text import inert
 
 _ANSWERS = {"y": "y", "yes": "y", "w": "y", "waive": "y", "a": "a", "all": "a", "q": "q"}
-_ANSWERS |= {"quit": "q", "": "n", "n": "n", "no": "n", "s": "n", "skip": "n"}
+_ANSWERS |= {
+    "c": "c",
+    "cause": "c",
+    "quit": "q",
+    "": "n",
+    "n": "n",
+    "no": "n",
+    "s": "n",
+    "skip": "n",
+}
 
 
 def show_open(review: Review, display: Display) -> None:
@@ -29,9 +39,8 @@ def walk_through(review: Review, display: Display, reason: str | None) -> None:
     while waiting:
         item, *waiting = waiting
         _show(item, f"{total - len(waiting)} of {total}", review, display)
-        alike = [other for other in waiting if kind_of(other) == kind_of(item)]
         try:
-            chosen = _choose(item, alike)
+            chosen = _choose(item, waiting, review)
             if chosen:
                 reason = _ask_reason(reason)
         except EOFError:  # Nobody is there to answer, so let the log hold the rest.
@@ -41,8 +50,8 @@ def walk_through(review: Review, display: Display, reason: str | None) -> None:
         if chosen is None:
             break
         review.waive(chosen, reason or "")
-        if len(chosen) > 1:
-            waiting = [other for other in waiting if kind_of(other) != kind_of(item)]
+        decided = {each.fingerprint for each in chosen}
+        waiting = [other for other in waiting if other.fingerprint not in decided]
     write_output("\n" * bool(total), None)
 
 
@@ -52,32 +61,43 @@ def _show_rejected(review: Review, display: Display) -> None:
 
 
 def _show(item: Item, position: str, review: Review, display: Display) -> None:
+    report = review.reports_with(item)[0]
     if isinstance(item, Gap):
-        body = render_gap(item, review.report, display)
+        body = render_gap(item, report, display)
     else:
-        body = render_finding(item, review.report, display)
+        body = render_finding(item, report, display)
+    if len(review.reports) > 1:
+        body = f"In {_targets(item, review)}\n{body}"
     write_output(f"\n[{position}]  {item.fingerprint}\n{body.rstrip()}\n\n", None)
 
 
-def _choose(item: Item, alike: list[Item]) -> list[Item] | None:
+def _targets(item: Item, review: Review) -> str:
+    return inert(", ".join(report.subject.target for report in review.reports_with(item)))
+
+
+def _choose(item: Item, waiting: list[Item], review: Review) -> list[Item] | None:
     """What to waive, or None to stop."""
-    also = f"[a]ll {len(alike) + 1} of this kind, " if alike else ""
+    kind = [other for other in waiting if kind_of(other) == kind_of(item)]
+    cause = [other for other in kind if cause_of(other) == cause_of(item)]
+    also = f"all {len(cause) + 1} with this [c]ause, " if 0 < len(cause) < len(kind) else ""
+    also += f"[a]ll {len(kind) + 1} of this kind, " if kind else ""
     while True:
         answer = _ANSWERS.get(_ask(f"Waive it? [y]es, [N]o, {also}[q]uit: ").lower())
-        if answer == "a" and alike:
+        if alike := {"a": kind, "c": cause}.get(answer or ""):
             # Nothing is waived unseen.
-            write_output("".join(map(_in_brief, alike)), None)
+            write_output("".join(_in_brief(other, review) for other in alike), None)
             if _ANSWERS.get(_ask(f"Waive it and these {len(alike)}? [y/N]: ").lower()) == "y":
                 return [item, *alike]
-        elif answer in ("y", "a"):
+        elif answer in ("y", "a", "c"):
             return [item]
         elif answer:
             return None if answer == "q" else []
 
 
-def _in_brief(item: Item) -> str:
+def _in_brief(item: Item, review: Review) -> str:
+    targets = f"  in {_targets(item, review)}" * (len(review.reports) > 1)
     what = item.reason if isinstance(item, Gap) else code_of(item)
-    return f"  {inert(place(item.path, item.line, item.package))}\n      {inert(what)}\n"
+    return f"  {inert(place(item.path, item.line, item.package))}{targets}\n      {inert(what)}\n"
 
 
 def _ask_reason(previous: str | None) -> str:

@@ -15,12 +15,14 @@ from envaudit.cli import options
 from envaudit.cli.batch import audit_options
 from envaudit.cli.console import display_for, progress_display, write_line
 from envaudit.model.errors import EnvauditError, UsageError
+from envaudit.model.trial import request_options
 from envaudit.model.vocabulary import Verdict
+from envaudit.render.outline.commands import local_target
 from envaudit.render.text import count
 
 
 @click.command()
-@click.argument("target")
+@click.argument("targets", nargs=-1, required=True, metavar="TARGET...")
 @click.option("--static", is_flag=True, help="Review what `scan` finds, with no trial.")
 @click.option("--list", "list_only", is_flag=True, help="Show what is open, and decide nothing.")
 @click.option(
@@ -50,7 +52,7 @@ from envaudit.render.text import count
 @options.work_options
 def review(
     *,
-    target: str,
+    targets: tuple[str, ...],
     static: bool,
     list_only: bool,
     waive: tuple[str, ...],
@@ -66,10 +68,11 @@ def review(
     no_cache: bool,
     **trial: Any,
 ) -> NoReturn:
-    """Walk through TARGET's open findings and gaps, and record waivers.
+    """Walk through the open findings and gaps of each TARGET, and record waivers.
 
-    Each decision is saved at once, and the next review starts with what is still open. A waiver
-    lasts until it expires or the code changes. Nothing waives a `reject`.
+    What is repeated is decided once. Each decision is saved at once, and the next review starts
+    with what is still open. A waiver lasts until it expires or the code changes. Nothing waives a
+    `reject`.
 
     The exit code is the one that `vet` gives afterwards.
     """
@@ -78,14 +81,14 @@ def review(
     from envaudit.policy.review import Review
     from envaudit.policy.waiver_file import own_waivers_path
 
-    options.check_targets([target])
+    options.check_targets(targets, baseline)
     dependencies = options.dependency_request(trial)
     request = options.trial_request_unless(static, **trial)
     _check_mode(list_only=list_only, waiving=bool(waive) or waive_all, reason=reason)
     last_day, name = _last_day(expires), _reviewer(reviewer)
     file = waivers or own_waivers_path()
     if not list_only:
-        options.check_writable(file, [target] if waivers else [])
+        options.check_writable(file, targets if waivers else [])
     chosen = audit_options(
         request,
         dependencies,
@@ -97,15 +100,17 @@ def review(
         no_cache=no_cache,
         may_start_waivers=True,
     )
-    options.warn_if_submitted((policy, waivers, baseline), [target])
+    options.warn_if_submitted((policy, waivers, baseline), targets)
 
-    with progress_display() as progress:
-        report = audit(target, dataclasses.replace(chosen, progress=progress))
-    if report.failure:
-        remedy = f"{report.failure.remedy or ''}\nTo review without a trial, add --static."
-        raise EnvauditError(report.failure.message, remedy)
+    reports = []
+    for target in dict.fromkeys(targets):
+        with progress_display() as progress:
+            reports.append(audit(target, dataclasses.replace(chosen, progress=progress)))
+        if failure := reports[-1].failure:
+            remedy = f"{failure.remedy or ''}\nTo review without a trial, add --static."
+            raise EnvauditError(failure.message, remedy)
 
-    decisions = Review(report, file, reviewer=name, expires=last_day)
+    decisions = Review(reports, file, reviewer=name, expires=last_day)
     display = display_for(None, verbose=True)
     try:
         if list_only:
@@ -125,7 +130,7 @@ def review(
 
     # A waiver file that was never written would be a missing path to `vet`.
     kept = waivers if waivers and waivers.exists() else None
-    words = [report.subject.target, *(report.trial.options if report.trial else ())]
+    words = [*map(local_target, reports), *request_options(request)]
     words += options.carried(
         dependencies,
         policy=policy,

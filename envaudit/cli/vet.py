@@ -7,8 +7,8 @@ import click
 
 from envaudit.cli import options
 from envaudit.cli.batch import Batch, audit_options
-from envaudit.model.errors import UsageError
-from envaudit.model.trial import TrialRequest
+from envaudit.model.trial import TrialRequest, request_options
+from envaudit.render.display import Display
 
 
 @click.command()
@@ -80,10 +80,7 @@ def _examine(
 ) -> NoReturn:
     from envaudit.audit import audit
 
-    options.check_targets(targets)
-    if baseline and len(targets) > 1:
-        # Otherwise every target would share in one submission's approval.
-        raise UsageError("A baseline belongs to one target.", "Run the command once for each.")
+    options.check_targets(targets, baseline)
     options.check_lock_output(lock, targets)
     dependencies = options.dependency_request(given, lock=lock)
     chosen = audit_options(
@@ -98,11 +95,11 @@ def _examine(
     )
     inputs = (policy, waivers, baseline, dependencies.locked if dependencies else None)
     options.warn_if_submitted(inputs, targets)
-    batch = Batch(
-        options.destinations(format_name, output, also, (*targets, *inputs, lock)),
-        several=len(targets) > 1,
+    destinations = options.destinations(format_name, output, also, (*targets, *inputs, lock))
+    display = Display(
         verbose=verbose,
-        lock=lock,
+        policy_root=chosen.policy.root,
+        trial_options=request_options(trial),
         carried_options=options.carried(
             dependencies,
             policy=policy,
@@ -111,6 +108,7 @@ def _examine(
             leave_nothing_out=leave_nothing_out,
         ),
     )
+    batch = Batch(destinations, display, several=len(targets) > 1, lock=lock)
     for target in targets:
         batch.examine(target, chosen, audit)
     raise click.exceptions.Exit(batch.finish())

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from datetime import date
 from pathlib import Path
 
-from envaudit.intake.local import take_local
+from envaudit.intake.local import Surroundings, take_local
 from envaudit.model.errors import TargetError
 from envaudit.model.limits import InputLimits
 from envaudit.model.names import is_remote
@@ -27,12 +27,13 @@ def open_snapshot(
     *,
     everything: bool = False,
     as_of: date | None = None,
+    surroundings: Surroundings | None = None,
     progress: Progress = silent,
 ) -> Iterator[Snapshot]:
     """The snapshot of a target, removed again on leaving.
 
     `everything` keeps the parts of a working checkout that are otherwise left out. `as_of` chooses
-    among the releases of a `pypi:` target.
+    among the releases of a `pypi:` target. What it uses of its `surroundings` is taken too.
     """
     with ExitStack() as stack:
         try:
@@ -41,7 +42,9 @@ def open_snapshot(
             raise TargetError(f"There is no room for a snapshot: {error}.", _ELSEWHERE) from error
         try:
             with timed(log, "Intake"):  # A target can hold credentials, so it is not logged.
-                snapshot = _take(target, workspace, limits, everything, as_of, progress)
+                snapshot = _take(
+                    target, workspace, limits, everything, as_of, surroundings, progress
+                )
         except OSError as error:
             raise _unreadable(error, workspace) from error
         log.debug("Took %d files, leaving out %s", len(snapshot.files), snapshot.subject.left_out)
@@ -60,6 +63,7 @@ def _take(
     limits: InputLimits,
     everything: bool,
     as_of: date | None,
+    surroundings: Surroundings | None,
     progress: Progress,
 ) -> Snapshot:
     if target.startswith("pypi:"):
@@ -71,7 +75,7 @@ def _take(
 
         return take_commit(target, workspace, limits, progress)
     progress(f"Reading {target}")
-    return take_local(target, workspace, limits, everything=everything)
+    return take_local(target, workspace, limits, everything=everything, surroundings=surroundings)
 
 
 def _unreadable(error: OSError, workspace: Path) -> TargetError:

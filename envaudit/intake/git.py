@@ -13,8 +13,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple, cast
-from urllib.parse import parse_qs, unquote
+from urllib.parse import parse_qs, unquote, urlsplit
 
+from envaudit.intake.checkout.git_index import git_folders
 from envaudit.intake.digest import FolderDigest
 from envaudit.intake.finish import finish
 from envaudit.intake.names import leaves_root, reportable, storable
@@ -97,17 +98,21 @@ def find_git() -> str | None:
     return None
 
 
+class _OtherHash(TargetError):
+    """The server names its objects by another hash than our clone does."""
+
+
 class BareRepository:
     """Our own clone. It has no checkout, so no filter, attribute or hook comes into play."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *options: str) -> None:
         program = find_git()
         if program is None:
             raise TargetError("git is not installed.", "Install it, or scan a downloaded archive.")
         folder.mkdir()
         self._program = program
         self._folder = folder
-        with self.start("init", "--quiet", "--bare", "--template=") as process:
+        with self.start("init", "--quiet", "--bare", "--template=", *options) as process:
             process.wait()
 
     @contextmanager
@@ -119,6 +124,7 @@ class BareRepository:
             "GIT_DIR": str(self._folder),
             "GIT_ALLOW_PROTOCOL": ":".join(PROTOCOLS),
             "GIT_TERMINAL_PROMPT": "0",
+            "LC_ALL": "C",
             "GIT_NO_LAZY_FETCH": "1",
             "GIT_NO_REPLACE_OBJECTS": "1",
         }
@@ -142,10 +148,12 @@ class BareRepository:
         """Fetch the commit that the address names, and return its id."""
         complaint = self._fetch(address, quota, "--depth=1", address.ref)
         wanted = "FETCH_HEAD"
-        if complaint and re.fullmatch(r"[0-9a-fA-F]{7,40}", address.ref):
+        if complaint and re.fullmatch(r"[0-9a-fA-F]{7,64}", address.ref):
             # Servers do not know short ids, and some refuse to serve a commit by its id.
             complaint = self._fetch(address, quota, "--force", "refs/*:refs/fetched/*")
             wanted = address.ref
+        if complaint and "mismatched algorithms" in complaint:
+            raise _OtherHash(f"{address.shown} could not be fetched: {complaint}.")
         with self.start("rev-parse", "--verify", "--quiet", f"{wanted}^{{commit}}") as process:
             commit = process.communicate()[0].decode().strip()
         if complaint or not commit:
@@ -211,11 +219,16 @@ class _TreeEntry(NamedTuple):
 def take_commit(target: str, workspace: Path, limits: InputLimits, progress: Progress) -> Snapshot:
     address = parse_address(target)
     progress(f"Fetching {address.shown}")
-    repository = BareRepository(workspace / "git")
-    commit = repository.fetch(address, Quota(limits))
+    try:
+        repository = BareRepository(workspace / "git")
+        commit = repository.fetch(address, Quota(limits))
+    except _OtherHash:
+        repository = BareRepository(workspace / "git-sha256", "--object-format=sha256")
+        commit = repository.fetch(address, Quota(limits))
     log.debug("%s is commit %s", address.shown, commit)
     items = list(_list(repository, f"{commit}:{address.subdirectory}", Quota(limits)))
-    tree = Tree(workspace / "root", Quota(limits))
+    local = Path(unquote(urlsplit(address.url).path)) if address.url.startswith("file:") else None
+    tree = Tree(workspace / "root", Quota(limits), [local, *git_folders(local)] if local else ())
     subject = Subject(
         name=address.name,
         sha256=_copy(repository, items, tree),

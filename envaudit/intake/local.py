@@ -3,7 +3,11 @@
 import os
 import re
 import stat
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec.structs import replace
 
 from envaudit.intake.finish import finish
 from envaudit.intake.folder import copy_folder, open_regular
@@ -14,10 +18,45 @@ from envaudit.model.errors import TargetError, UsageError
 from envaudit.model.limits import MIB, InputLimits
 from envaudit.model.snapshot import FileKind, Snapshot, Subject, SubjectKind
 
+if TYPE_CHECKING:
+    from envaudit.intake.shared import WorkingTree
+
 _WHEEL_MARKER = re.compile(r"[^/]+\.dist-info/WHEEL")
 
 
-def take_local(target: str, workspace: Path, limits: InputLimits, *, everything: bool) -> Snapshot:
+class Surroundings(NamedTuple):
+    """The repository that a target is a part of."""
+
+    repository: "WorkingTree"
+    place: str
+    """The target's path from the root."""
+    git_folders: Sequence[Path] = ()
+
+
+def surroundings_of(target: str) -> Surroundings | None:
+    """Only a repository that tracks the target counts, and not one that merely lies around it."""
+    location = Path(os.path.realpath(target))
+    root = next((up for up in location.parents if os.path.lexists(up / ".git")), None)
+    if root is None:
+        return None
+    from envaudit.intake.checkout.git_index import tracked_names
+    from envaudit.intake.shared import WorkingTree
+
+    repository = WorkingTree(root, tracked_names(root) or ())
+    place = location.relative_to(root).as_posix()
+    return Surroundings(repository, place) if repository.below(place) else None
+
+
+def take_local(
+    target: str,
+    workspace: Path,
+    limits: InputLimits,
+    *,
+    everything: bool,
+    surroundings: Surroundings | None = None,
+) -> Snapshot:
+    from envaudit.intake.checkout.git_index import git_folders
+
     try:
         mode = os.stat(target).st_mode
     except (FileNotFoundError, NotADirectoryError, ValueError) as error:
@@ -28,10 +67,11 @@ def take_local(target: str, workspace: Path, limits: InputLimits, *, everything:
     name = storable(os.path.basename(os.path.abspath(target))) or "root"
     location = Path(target).resolve()
     left_out: tuple[str, ...] = ()
+    stores = [*git_folders(location), *(surroundings.git_folders if surroundings else ())]
     if stat.S_ISDIR(mode):
         from envaudit.intake.checkout import Checkout, references  # An archive needs neither.
 
-        tree, kind = Tree(workspace / "root", Quota(limits)), SubjectKind.FOLDER
+        tree, kind = Tree(workspace / "root", Quota(limits), stores), SubjectKind.FOLDER
         checkout = Checkout(location)
         digest = copy_folder(
             location, tree, lambda item: not everything and checkout.leaves_out(item)
@@ -39,19 +79,28 @@ def take_local(target: str, workspace: Path, limits: InputLimits, *, everything:
         references.note_references(tree, checkout.hidden)
         left_out = checkout.left_out
     elif stat.S_ISREG(mode):
-        tree, kind, digest = _take_file(location, name, workspace, limits)
+        tree, kind, digest = _take_file(location, name, workspace, limits, stores)
     else:
         raise TargetError(
             f"{target!r} is a pipe, a socket or a device.", "Save it as a file first."
         )
     shown = reportable(target)
-    return finish(
-        tree, Subject(name=name, sha256=digest, kind=kind, target=shown, left_out=left_out)
-    )
+    subject = Subject(name=name, sha256=digest, kind=kind, target=shown, left_out=left_out)
+    if surroundings is None or kind not in (SubjectKind.FOLDER, SubjectKind.FILE):
+        return finish(tree, subject)
+    from envaudit.intake.shared import add_shared
+
+    repository, place, _ = surroundings
+    own = (f"{place}/{path}" for path in tree.files if kind is SubjectKind.FOLDER)
+    shared = repository.shared_by(place, own)
+    if shared.files:
+        digest = add_shared(tree, repository, shared.files, digest)
+        subject = replace(subject, sha256=digest, shared=tuple(sorted(map(storable, shared.files))))
+    return finish(tree, subject, shared)
 
 
 def _take_file(
-    location: Path, name: str, workspace: Path, limits: InputLimits
+    location: Path, name: str, workspace: Path, limits: InputLimits, stores: list[Path]
 ) -> tuple[Tree, SubjectKind, str]:
     from envaudit.intake.archive import unpack  # Its libraries are slow to import.
 
@@ -59,10 +108,11 @@ def _take_file(
     if size == 0:
         raise TargetError(f"{name!r} is empty.", "Check the path, or get a fresh copy.")
     # Unpack a private copy, so that the bytes that are hashed are the bytes that are read.
-    single = Tree(workspace / "file", Quota(limits))
+    single = Tree(workspace / "file", Quota(limits), stores)
     with open_regular(location) as content:
         digest = single.add_file(name, content, size, executable=False)
-    tree = Tree(workspace / "root", Quota(limits, size))
+    packed = sum(file.size for file in single.files.values()) or size
+    tree = Tree(workspace / "root", Quota(limits, packed))
     if not single.files or not unpack(single.root / name, name, tree):
         return single, SubjectKind.FILE, digest
     (single.root / name).unlink()

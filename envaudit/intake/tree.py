@@ -5,12 +5,13 @@ import itertools
 import os
 import posixpath
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
 from msgspec.structs import replace
 
-from envaudit.intake import kinds
+from envaudit.intake import kinds, lfs
 from envaudit.intake.links import Unresolved, resolve
 from envaudit.intake.names import folded, leaves_root, reportable, storable
 from envaudit.intake.quota import Quota
@@ -37,8 +38,10 @@ class Tree:
     It creates only folders and regular files, and overwrites nothing. Links become copies.
     """
 
-    def __init__(self, root: Path, quota: Quota) -> None:
+    def __init__(self, root: Path, quota: Quota, git_folders: Sequence[Path] = ()) -> None:
+        """`git_folders` may hold the files that Git LFS pointers stand for."""
         root.mkdir()
+        self._git_folders = git_folders
         self.root = root
         self.quota = quota
         self.files: dict[str, SnapshotFile] = {}
@@ -83,10 +86,21 @@ class Tree:
         return True
 
     def add_file(self, path: str, content: Readable, size: int, *, executable: bool) -> str:
-        """Returns the file's SHA-256."""
+        """Returns the SHA-256 of `content`. That of a pointer pins what it stands for too."""
         self.quota.count_entries()
         self.quota.count_file(path, size)
         head = content.read(min(size + 1, MIB))  # Asking for more costs an allocation of that size.
+        found = lfs.object_for(head, self._git_folders) if kinds.is_lfs_pointer(head) else None
+        if found is None:
+            return self._store(path, head, content, size, executable)
+        location, size, sha256 = found
+        self.quota.count_file(path, size)
+        with open(location, "rb") as file:
+            if self._store(path, file.read(MIB), file, size, executable) != sha256:
+                raise TargetError(f"{location} changed while it was being read.", "Try again.")
+        return hashlib.sha256(head).hexdigest()
+
+    def _store(self, path: str, head: bytes, content: Readable, size: int, executable: bool) -> str:
         if len(head) == size < MIB and kinds.is_finder_file(path, head):
             self.set_aside.append(ListedFile(path=path, sha256=hashlib.sha256(head).hexdigest()))
             return self.set_aside[-1].sha256

@@ -101,6 +101,7 @@ class Api(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     gives: Literal["download", "dataset", "answer"] | None = None
     saves_to: Argument = ()
     target: str | None = None
+    default_host: str | None = None
     handle: bool = False
     variadic: bool = False
     item_bytes: int = 1

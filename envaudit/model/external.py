@@ -23,4 +23,4 @@ class External(Record, frozen=True, kw_only=True, order=True):
 
 
 def is_commit(revision: str) -> bool:
-    return bool(re.fullmatch(r"[0-9a-f]{6,40}", revision))
+    return bool(re.fullmatch(r"[0-9a-f]{6,64}", revision))

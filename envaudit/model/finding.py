@@ -67,6 +67,8 @@ class Finding(Record, frozen=True, kw_only=True):
     waiver: Waiver | None = None
     package: str | None = None
     """The dependency that this is in. `path` is then a file of that package."""
+    preexisting: bool = False
+    """Under `ci --only-new`: it is open in the base commit too."""
 
 
 class Gap(Record, frozen=True, kw_only=True):
@@ -88,6 +90,8 @@ class Gap(Record, frozen=True, kw_only=True):
     """The dependency that this is in. `path` is then a file of that package."""
     call_path: tuple[Location, ...] = ()
     """For a gap in a dependency, the route to it from the submission."""
+    preexisting: bool = False
+    """Under `ci --only-new`: it is open in the base commit too."""
 
 
 def own_place(item: Finding | Gap) -> Location | None:

@@ -75,6 +75,10 @@ class Report(Record, frozen=True, kw_only=True):
     """From the gate: a digest of the submission without its documents and its version number."""
 
     @property
+    def items(self) -> list[Finding | Gap]:
+        return [*self.findings, *self.gaps]
+
+    @property
     def exit_code(self) -> int:
         if self.failure:
             return 4

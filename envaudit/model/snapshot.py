@@ -7,6 +7,9 @@ from pathlib import Path
 from envaudit.model.finding import Observations
 from envaudit.model.record import Record
 
+SHARED = ".repository"
+"""The snapshot's folder for the files that a submission uses elsewhere in its repository."""
+
 
 class FileKind(StrEnum):
     PYTHON = "python"
@@ -71,6 +74,8 @@ class Subject(Record, frozen=True, kw_only=True):
     """The parts of a working checkout that are not in the snapshot, such as `.git/`."""
     requirements: tuple[str, ...] = ()
     """The direct dependencies that it declares."""
+    shared: tuple[str, ...] = ()
+    """What it uses elsewhere in its repository, by path from there. These count as its files."""
 
 
 class Requirement(Record, frozen=True, kw_only=True):
@@ -121,6 +126,8 @@ class Project(Record, frozen=True, kw_only=True):
     """Of a folder that is no project, and may have been taken out of a framework's repository."""
     root_package: str | None = None
     """The name to import the root by, when the root is itself a package."""
+    checkout_names: tuple[str, ...] = ()
+    """The dotted names that the root has in its repository, where its code uses them."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """What the operator asks of a trial, and what the trial reports."""
 
+import json
 from collections.abc import Mapping
 from datetime import date
 from os import PathLike
@@ -39,6 +40,23 @@ class TrialRequest(Record, frozen=True, kw_only=True):
         return chosen if isinstance(chosen, OperatorAdapter) else None
 
 
+def request_options(request: TrialRequest | None) -> tuple[str, ...]:
+    """The command-line words that ask for this."""
+    request = request or TrialRequest()
+    kwargs = json.dumps(request.env_kwargs) if request.env_kwargs else None
+    pairs = [
+        *(("--env", name) for name in request.environments),
+        ("--env-kwargs", kwargs),
+        *(("--with", requirement) for requirement in request.requirements),
+        ("--adapter", request.adapter and request.adapter.path),
+        ("--python", request.python),
+        ("--rootfs", request.rootfs),
+        *(("--allow-host", host) for host in request.allowed_hosts),
+        *(("--data", f"{name}={path}") for name, path in request.data.items()),
+    ]
+    return tuple(word for option, value in pairs if value for word in (option, str(value)))
+
+
 def local_copies(data: Mapping[str, str | PathLike[str]]) -> dict[str, Path]:
     """The value of `TrialRequest.data`, from what the operator gave."""
     paths = {name: Path(path).expanduser() for name, path in data.items()}
@@ -48,6 +66,20 @@ def local_copies(data: Mapping[str, str | PathLike[str]]) -> dict[str, Path]:
         if not (path.is_file() or path.is_dir()):
             raise UsageError(f"--data {name}: there is no file or folder {path}.")
     return {name: path.resolve() for name, path in paths.items()}
+
+
+def requirement_from_index(text: str, label: str = "") -> str:
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    remedy = "Name a package of the index, such as 'pygame>=2.5', and not a path, URL or option."
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement as error:
+        raise UsageError(f"{label}{text!r} is not a requirement.", remedy) from error
+    # Installers read a name with one of these endings as a file.
+    if requirement.url or requirement.name.lower().endswith((".whl", ".zip", ".tar.gz", ".tgz")):
+        raise UsageError(f"{label}{text!r} is not from the package index.", remedy)
+    return str(requirement)
 
 
 class Remedies(Record, frozen=True, kw_only=True):

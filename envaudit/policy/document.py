@@ -125,6 +125,8 @@ def _faults(
     value: Any, kind: inspect.Type, place: Place
 ) -> Iterator[tuple[Place, str, str | None]]:
     """msgspec finds the same faults, but names neither a table's key nor what would be right."""
+    if isinstance(kind, inspect.AnyType):
+        return
     if isinstance(kind, inspect.UnionType):  # Always `X | None`, and TOML has no null.
         yield from _faults(value, kind.types[0], place)
     elif isinstance(kind, inspect.StructType) and isinstance(value, dict):

@@ -8,7 +8,8 @@ from envaudit.model.finding import Finding
 from envaudit.model.names import normal_name
 from envaudit.model.snapshot import Snapshot
 from envaudit.model.vocabulary import Severity
-from envaudit.policy.settings import Grant
+from envaudit.policy.projects import grants_for
+from envaudit.policy.settings import Grant, Policy
 
 _SYSTEM_PROGRAM_FOLDERS = {"/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin"}
 _ADDRESS = re.compile(
@@ -21,11 +22,11 @@ _SCHEME_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "ftp": 21}
 class Grants:
     """The grants of a policy that hold for one submission."""
 
-    def __init__(self, grants: tuple[Grant, ...], snapshot: Snapshot) -> None:
+    def __init__(self, policy: Policy, snapshot: Snapshot) -> None:
         project = normal_name(snapshot.project.name or "")
         self._grants = [
             grant
-            for grant in grants
+            for grant in grants_for(policy, snapshot.subject)
             if not grant.projects or project in map(normal_name, grant.projects)
         ]
         self._bundled = {

@@ -61,7 +61,7 @@ def judge(
         gaps = [gap for gap in gaps if gap.kind != "no-environment"]
         summary = replace(summary, notes=(*notes, *summary.notes))
 
-    grants = Grants(policy.grants, snapshot)
+    grants = Grants(policy, snapshot)
     findings = with_frames(distinguish_findings(findings), snapshot)
     findings, gaps, waiver_status = apply_waivers(
         [decide(finding, policy, grants, inventory.contained) for finding in findings],

@@ -1,5 +1,6 @@
 """Finding and reading the policy. Neither the target nor the working folder is ever searched."""
 
+import json
 import os
 import re
 from collections.abc import Callable
@@ -14,9 +15,11 @@ from envaudit.knowledge.files import RULES_FOLDER, load
 from envaudit.model.errors import UsageError
 from envaudit.model.hosts import endpoints
 from envaudit.model.limits import OperatorAdapter
-from envaudit.policy.document import Document, read_document, suggest
+from envaudit.model.trial import requirement_from_index
+from envaudit.policy.document import Document, Place, read_document, suggest
 from envaudit.policy.grants import grant_target_fault
-from envaudit.policy.settings import Policy
+from envaudit.policy.projects import project_source_fault
+from envaudit.policy.settings import Grant, Policy, ProjectSettings
 from envaudit.policy.sources import source_pattern_fault
 
 
@@ -66,8 +69,8 @@ def _profile(name: str) -> Policy:
 
 
 def _read(path: Path) -> Policy:
-    document = read_document(path, "policy")
-    return policy_in(document, path.name, lambda name: read_adapter(path.parent / name))
+    document, folder = read_document(path, "policy"), path.parent.resolve()
+    return policy_in(document, path.name, lambda name: read_adapter(path.parent / name), folder)
 
 
 def read_adapter(path: Path) -> OperatorAdapter:
@@ -78,13 +81,19 @@ def read_adapter(path: Path) -> OperatorAdapter:
 
 
 def policy_in(
-    document: Document, default_name: str, adapter_at: Callable[[str], OperatorAdapter]
+    document: Document,
+    default_name: str,
+    adapter_at: Callable[[str], OperatorAdapter],
+    folder: Path = Path(),
 ) -> Policy:
     stated = document.convert(Policy)
     _check_names(document, stated)
     _check_patterns(document, stated)
     base = msgspec.to_builtins(_profile(stated.extends)) | {"name": default_name}
     settings = _overlay(base, document.data)
+    # A repository keeps its policy in `.envaudit`, and its paths start at the top.
+    root = stated.root or (".." if folder.absolute().name == ".envaudit" else ".")
+    settings["root"] = os.path.normpath(folder.absolute() / os.path.expanduser(root))
     if isinstance(stated.trial.adapter, str):
         settings["trial"]["adapter"] = msgspec.to_builtins(adapter_at(stated.trial.adapter))
     return msgspec.convert(settings, Policy)
@@ -116,19 +125,49 @@ def _check_names(document: Document, policy: Policy) -> None:
 
 
 def _check_patterns(document: Document, policy: Policy) -> None:
-    for number, grant in enumerate(policy.grants):
-        for position, target in enumerate(grant.targets):
-            if remedy := grant_target_fault(grant.capability, target):
-                place = ("grant", number, "targets", position)
-                raise document.error(place, f"`{target}` cannot be granted.", remedy)
-    for position, host in enumerate(policy.trial.allowed_hosts):
-        try:
-            endpoints([host])
-        except UsageError as error:
-            place_of_host = ("trial", "allowed_hosts", position)
-            raise document.error(place_of_host, error.message, error.remedy) from error
+    _check_grants(document, (), policy.grants)
+    _check_each(document, ("trial", "allowed_hosts"), policy.trial.allowed_hosts, _check_host)
+    for number, project in enumerate(policy.projects):
+        _check_project(document, ("project", number), project)
     for key in ("allowed", "blocked"):
         for position, pattern in enumerate(getattr(policy.sources, key) or ()):
             if remedy := source_pattern_fault(pattern):
                 problem = f"`{pattern}` is not a source."
                 raise document.error(("sources", key, position), problem, remedy)
+
+
+def _check_project(document: Document, place: Place, project: ProjectSettings) -> None:
+    _check_grants(document, place, project.grants)
+    _check_each(document, (*place, "allowed_hosts"), project.allowed_hosts, _check_host)
+    _check_each(document, (*place, "requirements"), project.requirements, requirement_from_index)
+    for position, source in enumerate(project.sources):
+        if remedy := project_source_fault(source):
+            problem = f"`{source}` is not a source."
+            raise document.error((*place, "sources", position), problem, remedy)
+    try:
+        json.dumps(project.env_kwargs, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        problem, remedy = "`env_kwargs` holds what JSON cannot.", "Write a date as text."
+        raise document.error((*place, "env_kwargs"), problem, remedy) from error
+
+
+def _check_grants(document: Document, table: Place, grants: tuple[Grant, ...]) -> None:
+    for number, grant in enumerate(grants):
+        for position, target in enumerate(grant.targets):
+            if remedy := grant_target_fault(grant.capability, target):
+                place = (*table, "grant", number, "targets", position)
+                raise document.error(place, f"`{target}` cannot be granted.", remedy)
+
+
+def _check_host(host: str) -> None:
+    endpoints([host])
+
+
+def _check_each(
+    document: Document, place: Place, values: tuple[str, ...], check: Callable[[str], object]
+) -> None:
+    for position, value in enumerate(values):
+        try:
+            check(value)
+        except UsageError as error:
+            raise document.error((*place, position), error.message, error.remedy) from error

@@ -1,5 +1,6 @@
-"""One reviewer's decisions on one report. Each is written to the waiver file as it is made."""
+"""One reviewer's decisions on some reports. Each is written to the waiver file as it is made."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import date
 from pathlib import Path
@@ -28,12 +29,19 @@ def kind_of(item: Item) -> str:
 
 
 class Review:
-    def __init__(self, report: Report, file: Path, *, reviewer: str, expires: date) -> None:
-        self.report = report
+    def __init__(
+        self, reports: Sequence[Report], file: Path, *, reviewer: str, expires: date
+    ) -> None:
+        self.reports = reports
         self._file = file
         self._reviewer = reviewer
         self._expires = expires
-        self._items: list[Item] = [*report.findings, *report.gaps]
+        self._items = [item for report in reports for item in report.items]
+        self._reports = {id(item): report for report in reports for item in report.items}
+        self._repeats: defaultdict[str, list[Item]] = defaultdict(list)
+        for item in self._items:
+            if can_waive(item) and is_open(item):
+                self._repeats[item.fingerprint].append(item)
         self._waived: set[str] = set()
 
     @property
@@ -42,23 +50,27 @@ class Review:
 
     @property
     def rejected(self) -> list[Finding]:
-        return [finding for finding in self.report.findings if finding.action == Action.REJECT]
+        return [f for report in self.reports for f in report.findings if f.action == Action.REJECT]
 
     @property
     def waivable(self) -> list[Item]:
-        """What still waits for a decision, the most important first."""
-        return [item for item in self._items if can_waive(item) and self._is_open(item)]
+        """What still waits for a decision, the most important first. What several share is one."""
+        return [items[0] for mark, items in self._repeats.items() if mark not in self._waived]
+
+    def reports_with(self, item: Item) -> list[Report]:
+        """The item's own report, then the others in which the same is open."""
+        repeats = self._repeats.get(item.fingerprint, []) if can_waive(item) else []
+        return [self._reports[id(each)] for each in repeats or [item]]
 
     @property
     def verdict(self) -> Verdict:
-        report = self.report
-        return verdict_of(
-            filter(self._is_open, report.findings), filter(self._is_open, report.gaps)
-        )
+        findings = (finding for report in self.reports for finding in report.findings)
+        gaps = (gap for report in self.reports for gap in report.gaps)
+        return verdict_of(filter(self._is_open, findings), filter(self._is_open, gaps))
 
     @property
     def exit_code(self) -> int:
-        return replace(self.report, verdict=self.verdict).exit_code
+        return replace(self.reports[0], verdict=self.verdict).exit_code
 
     def select(self, names: Iterable[str]) -> list[Item]:
         """The open items with these fingerprints, rules or kinds. One wrong name refuses all."""
@@ -67,7 +79,9 @@ class Review:
 
     def waive(self, items: Sequence[Item], reason: str) -> None:
         if items:
-            add_waivers(self._file, [self._waiver(item, reason.strip()) for item in items])
+            repeats = (each for item in items for each in self._repeats[item.fingerprint])
+            waivers = (self._waiver(each, reason.strip()) for each in repeats)
+            add_waivers(self._file, list({(w.fingerprint, w.project): w for w in waivers}.values()))
             self._waived.update(item.fingerprint for item in items)
 
     @staticmethod
@@ -80,14 +94,14 @@ class Review:
         return shown + "..." * (len(text) > _LONGEST_DESCRIPTION)
 
     def _is_open(self, item: Item) -> bool:
-        return is_open(item) and item.fingerprint not in self._waived
+        return is_open(item) and not (can_waive(item) and item.fingerprint in self._waived)
 
     def _named(self, name: str) -> list[Item]:
         items = [item for item in self._items if kind_of(item) == name]
         if not items and len(name) >= _SHORTEST_PREFIX:
             items = [item for item in self._items if item.fingerprint.startswith(name.lower())]
             # A submitter can search for code whose fingerprint starts like that of other code.
-            if len(items) > 1:
+            if len({item.fingerprint for item in items}) > 1:
                 raise UsageError(f"Several fingerprints start with {name}.", "Give all of it.")
         if not items:
             hint = "The code may have changed. `envaudit review --list` shows what is open now."
@@ -103,6 +117,7 @@ class Review:
         return items
 
     def _waiver(self, item: Item, reason: str) -> Waiver:
+        report = self._reports[id(item)]
         may_need_trial = isinstance(item, Gap) or item.origin == Origin.TRIAL
         return Waiver(
             fingerprint=item.fingerprint,
@@ -110,7 +125,7 @@ class Review:
             reviewer=self._reviewer,
             expires=self._expires,
             # A dependency's bytes are the same in every submission that uses them.
-            project=None if item.package else self.report.project,
-            from_trial=self.report.trial is not None and may_need_trial,
+            project=None if item.package else report.project,
+            from_trial=report.trial is not None and may_need_trial,
             about=self.describe(item),
         )

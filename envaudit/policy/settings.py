@@ -4,7 +4,7 @@ import hashlib
 import re
 from fnmatch import fnmatchcase
 from operator import attrgetter
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -43,6 +43,18 @@ class Grant(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     projects: tuple[Text, ...] = ()
     """If any, the grant holds only for submissions that declare one of these names."""
     reason: str = ""
+
+
+class ProjectSettings(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What holds only for the targets that come from certain places."""
+
+    sources: Annotated[tuple[Text, ...], Meta(min_length=1)]
+    """Paths from the policy's `root`, or patterns as under `[sources]`."""
+    env_kwargs: dict[str, Any] = msgspec.field(default_factory=dict)
+    data: dict[Text, Text] = msgspec.field(default_factory=dict)
+    requirements: tuple[Text, ...] = ()
+    allowed_hosts: tuple[Text, ...] = ()
+    grants: tuple[Grant, ...] = msgspec.field(default=(), name="grant")
 
 
 class Sources(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -112,6 +124,9 @@ class Policy(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pickles: Literal["examine", "reject"] = "examine"
     actions: Actions = msgspec.field(default_factory=Actions)
     grants: tuple[Grant, ...] = msgspec.field(default=(), name="grant")
+    projects: tuple[ProjectSettings, ...] = msgspec.field(default=(), name="project")
+    root: Text | None = None
+    """Where the paths of `[[project]]` start. Loading makes it absolute."""
     sources: Sources = Sources()
     images: Images = Images()
     input: InputLimits = InputLimits()
@@ -123,7 +138,9 @@ class Policy(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
         """Covers the settings in effect, so not comments, layout, or how they were arrived at."""
         # Converting spells each number one way: a default of 30 and a file's 30.0 are the same.
         settings = msgspec.to_builtins(msgspec.convert(msgspec.to_builtins(self), Policy))
-        del settings["name"], settings["extends"]
+        del settings["name"], settings["extends"], settings["root"]
+        if not self.projects:
+            del settings["project"]
         if isinstance(self.trial.adapter, OperatorAdapter):  # Its path differs between machines.
             settings["trial"]["adapter"] = self.trial.adapter.sha256
         for name in _ADDED_SINCE_FIRST_RELEASE:

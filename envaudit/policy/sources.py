@@ -70,6 +70,15 @@ def refused_sources(
     return [*findings, *refused.values()]
 
 
+def comes_from(subject: Subject, pattern: str) -> bool:
+    """A git pattern with `#subdirectory=` matches only that part of the repository."""
+    if pattern.startswith("git+") and "#" in pattern:
+        pattern, _, part = pattern.partition("#")
+        if subject.target.partition("#")[2].rstrip("/") != part.rstrip("/"):
+            return False
+    return _first_match((pattern,), _origins(subject)) is not None
+
+
 def refused_images(images: Images, external: Iterable[External]) -> list[Finding]:
     names = sorted({each.name for each in external if each.kind is ExternalKind.IMAGE})
     return [

@@ -11,9 +11,15 @@ from msgspec.structs import replace
 
 from envaudit.audit import AuditOptions, audit_snapshot
 from envaudit.intake import open_snapshot
+from envaudit.intake.checkout.git_index import git_folders
+from envaudit.intake.local import Surroundings
+from envaudit.intake.shared import WorkingTree
 from envaudit.model.errors import TargetError
 from envaudit.model.names import is_remote
 from envaudit.model.report import Report
+from envaudit.model.snapshot import SHARED
+from envaudit.model.vocabulary import Verdict
+from envaudit.premerge.novelty import mark_preexisting
 from envaudit.premerge.repository import LINK, SUBMODULE, Repository
 from envaudit.system.temporary import temporary_folder
 
@@ -41,26 +47,61 @@ def target_for(repository: Repository, environment: str) -> str:
 
 
 def audit_tracked(
-    repository: Repository, tracked: dict[str, str], target: str, options: AuditOptions
+    repository: Repository,
+    tracked: dict[str, str],
+    base: str | None,
+    target: str,
+    options: AuditOptions,
 ) -> Report:
-    """Audit all that git tracks of a target, and none of what other jobs or tools left there."""
+    """Audit all that git tracks of a target, and none of what other jobs or tools left there.
+
+    With a `base` commit, what is open there too is marked.
+    """
     location = Path(os.path.abspath(target))
     environment = location.relative_to(repository.root).as_posix()
     if tracked.get(environment) == LINK:
         raise TargetError(f"{environment} is a symbolic link.", "Commit the files themselves.")
     prefix = "" if environment == ROOT else f"{environment}/"
-    members = {path: mode for path, mode in tracked.items() if f"{path}/".startswith(prefix)}
-    with temporary_folder("tracked") as folder:
-        copy = folder / repository.root.name
-        _copy(members, repository.root, copy)
+
+    def is_member(path: str) -> bool:
+        return f"{path}/".startswith(prefix)
+
+    def audit_copy(copy: Path, around: WorkingTree) -> Report:
+        stores = git_folders(repository.root)
         with open_snapshot(
             str(copy / environment),
             options.policy.input,
             everything=True,
+            surroundings=Surroundings(around, prefix.rstrip("/"), stores),
             progress=options.progress,
         ) as snapshot:
             subject = replace(snapshot.subject, target=target)
             return audit_snapshot(dataclasses.replace(snapshot, subject=subject), options)
+
+    with temporary_folder("tracked") as folder:
+        copy = folder / repository.root.name
+        _copy({path: tracked[path] for path in filter(is_member, tracked)}, repository.root, copy)
+        report = audit_copy(copy, WorkingTree(repository.root, tracked))
+    if base is None or report.failure or report.verdict is Verdict.APPROVE:
+        return report
+
+    shared = set(report.subject.shared)
+    with temporary_folder("base") as folder:
+        copy = folder / repository.root.name
+        try:
+            paths = repository.export(base, lambda path: is_member(path) or path in shared, copy)
+            if environment in paths and (copy / environment).is_symlink():
+                return report
+            before = (
+                audit_copy(copy, WorkingTree(copy, paths)) if any(map(is_member, paths)) else None
+            )
+        except TargetError:  # Then the base vouches for nothing.
+            return report
+    if before is None or before.failure:
+        return report
+    changed = repository.differing_from(base)
+    own = {path.removeprefix(prefix) for path in changed if is_member(path)}
+    return mark_preexisting(report, before, own | {f"{SHARED}/{path}" for path in changed & shared})
 
 
 def _copy(members: dict[str, str], source: Path, destination: Path) -> None:

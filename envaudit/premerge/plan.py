@@ -4,12 +4,14 @@ import posixpath
 from dataclasses import dataclass
 from pathlib import Path
 
+from envaudit.intake.shared import WorkingTree
 from envaudit.model.decisions import Waiver
 from envaudit.model.errors import UsageError
 from envaudit.model.limits import OperatorAdapter
 from envaudit.policy import Policy, default_policy, load_policy
 from envaudit.policy.document import Document, parse_document
 from envaudit.policy.loading import policy_in, profile_names
+from envaudit.policy.projects import check_data_outside
 from envaudit.policy.waiver_file import waivers_in
 from envaudit.premerge.environments import ROOT, environments_of
 from envaudit.premerge.repository import Repository
@@ -44,6 +46,7 @@ def make_plan(
     patterns = tuple(map(_pattern, patterns))
     waivers_path = _inside_repository(waivers or WAIVERS_PATH, "--waivers")
     policy_choice, chosen_policy = _policy(repository, base, policy)
+    check_data_outside(chosen_policy, repository.root)
     waiver_document = _document(repository, base, waivers_path, "waiver file")
 
     tracked = repository.tracked()
@@ -57,6 +60,11 @@ def make_plan(
     ]
     existing = {name for path in tracked for name in environments_of(path, patterns, tracked)}
     owners = {path: environments_of(path, patterns, tracked) for path in changed - own_files}
+    # With the deleted files, since an environment that imported one has changed too.
+    tree = WorkingTree(repository.root, {*tracked, *changed})
+    for name in existing - {ROOT} if owners else ():
+        for path in tree.shared_by(name).files & owners.keys():
+            owners[path].add(name)
     if outside := sorted(path for path, names in owners.items() if not names):
         more = f" and {len(outside) - 3} more" if len(outside) > 3 else ""
         notices.append(f"In no environment, so not examined: {', '.join(outside[:3])}{more}.")
@@ -87,7 +95,8 @@ def _policy(repository: Repository, base: str | None, choice: str | None) -> tup
         return OperatorAdapter.of(file, content)
 
     if document := _document(repository, base, path, "policy"):
-        return path, policy_in(document, posixpath.basename(path), adapter_at)
+        folder = repository.root / posixpath.dirname(path)
+        return path, policy_in(document, posixpath.basename(path), adapter_at, folder)
     if choice:
         raise UsageError(
             f"The base commit has no policy {path}.",

@@ -4,13 +4,16 @@ A change can alter attributes and ignore files but not the clone's configuration
 command that those files can steer, such as `git archive`.
 """
 
+import io
 import logging
 import os
 import subprocess
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from envaudit.intake.git import find_git
+from envaudit.intake.names import leaves_root
 from envaudit.model.errors import EnvauditError, UsageError
 
 log = logging.getLogger(__name__)
@@ -61,6 +64,31 @@ class Repository:
     def paths_in(self, commit: str) -> list[str]:
         return self._names("ls-tree", "-r", "-z", "--name-only", commit)
 
+    def export(self, commit: str, wanted: Callable[[str], bool], folder: Path) -> list[str]:
+        """Write the commit's wanted files as they are stored, and give their paths."""
+        entries = (entry.partition("\t") for entry in self._names("ls-tree", "-r", "-z", commit))
+        chosen = {path: details.split() for details, _, path in entries if wanted(path)}
+        blobs = {path: each for path, each in chosen.items() if each[0] != SUBMODULE}
+        if any(map(leaves_root, blobs)):
+            raise EnvauditError(f"Commit {commit[:12]} has a path that leaves the repository.")
+        names = "".join(f"{name}\n" for *_, name in blobs.values()).encode()
+        contents = io.BytesIO(self._output("cat-file", "--batch", input=names))
+        # With every folder made first, nothing can be written through a link.
+        for path in blobs:
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        for path, (mode, *_) in blobs.items():
+            size = contents.readline().split()[-1]
+            if not size.isdigit():
+                raise EnvauditError(f"This clone lacks {path} of commit {commit[:12]}.")
+            content = contents.read(int(size) + 1)[:-1]
+            if mode == LINK:
+                os.symlink(os.fsdecode(content), folder / path)
+            else:
+                with open(folder / path, "xb") as file:
+                    file.write(content)
+                (folder / path).chmod(int(mode, 8) & 0o777)
+        return list(blobs)
+
     def changed_since(self, commit: str) -> set[str]:
         """The paths that merging into `commit` could change, and those edited but not staged."""
         changed = self.staged_since(commit)
@@ -71,20 +99,23 @@ class Repository:
                 changed &= {path for fork in forks for path in self.staged_since(fork)}
         return changed | set(self._names(*_NAMES_THAT_DIFFER))
 
+    def differing_from(self, commit: str) -> set[str]:
+        return set(self._names(*_NAMES_THAT_DIFFER, commit, "--"))
+
     def staged_since(self, commit: str) -> set[str]:
         return set(self._names(*_NAMES_THAT_DIFFER, "--cached", commit, "--"))
 
     def _names(self, *arguments: str) -> list[str]:
         return [os.fsdecode(name) for name in self._output(*arguments).split(b"\0") if name]
 
-    def _output(self, *arguments: str) -> bytes:
-        result = _git(self.root, *arguments)
+    def _output(self, *arguments: str, input: bytes = b"") -> bytes:
+        result = _git(self.root, *arguments, input=input)
         if result.returncode:
             raise EnvauditError(f"git {arguments[0]} failed: {_complaint(result)}")
         return result.stdout
 
 
-def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+def _git(folder: Path, *arguments: str, input: bytes = b"") -> subprocess.CompletedProcess[bytes]:
     program = find_git()
     if program is None:
         raise EnvauditError("The check needs git, and there is none on PATH.", "Install git.")
@@ -94,7 +125,7 @@ def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
         return subprocess.run(
             [program, "-C", str(folder), *arguments],
             env=os.environ | settings,
-            stdin=subprocess.DEVNULL,
+            input=input,
             capture_output=True,
             timeout=_TIMEOUT_SECONDS,
         )

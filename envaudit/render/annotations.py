@@ -7,7 +7,7 @@ from pathlib import PureWindowsPath
 from envaudit.model.finding import Finding, Gap, fingerprint, own_place
 from envaudit.model.names import is_remote
 from envaudit.model.report import Report, RuleSummary
-from envaudit.model.snapshot import SubjectKind
+from envaudit.model.snapshot import SHARED, SubjectKind
 from envaudit.model.text import place
 from envaudit.model.vocabulary import Action
 from envaudit.render.outline import verdict
@@ -49,10 +49,13 @@ class PlacedReport:
     def position(self, path: str | None, line: int | None = None) -> Position:
         """The nearest thing in the repository to a place in the submission."""
         is_folder = self.report.subject.kind is SubjectKind.FOLDER
+        line = line if line and line > 0 else None
+        shared = (path or "").removeprefix(f"{SHARED}/")
+        if shared != path and shared in self.report.subject.shared and _stays_inside(shared):
+            return Position(shared, line)
         if not self._shows(path):
             is_file = bool(self.target_path) and not is_folder
             return Position(self.target_path or ".", is_file=is_file)
-        line = line if line and line > 0 else None
         if self.target_path and not is_folder:
             return Position(self.target_path, line)
         inside = posixpath.join(self.target_path or "", path or "")
@@ -91,6 +94,8 @@ class PlacedReport:
     ) -> Annotation:
         if about.package or (about.path and not self._shows(about.path)):
             text = f"{place(about.path, about.line, about.package)}: {text}"
+        if about.preexisting:
+            action, text = Action.NOTE, f"Not new: {text}"
         own = own_place(about)
         lines = [text or rule.title, *(f"{fact.label}: {'; '.join(fact.lines)}" for fact in facts)]
         message = "\n".join(shorten(inert(line), _LONGEST_MESSAGE // 2) for line in lines)

@@ -14,3 +14,7 @@ class Display:
     """False where the caller knows better what comes next, as the registry gate does."""
     carried_options: tuple[str, ...] = ()
     """The operator's words that a suggested command should repeat, such as `--policy`, `p.toml`."""
+    trial_options: tuple[str, ...] = ()
+    """Those about the trial. A report has its own, which include its project's settings."""
+    policy_root: str | None = None
+    """Where the paths in suggested policy lines start."""

@@ -7,7 +7,7 @@ from envaudit.model.finding import Finding, Gap
 from envaudit.model.report import Report
 from envaudit.render.display import Display
 from envaudit.render.markdown_text import code, fenced, prose
-from envaudit.render.outline import changes, findings, trial, verdict
+from envaudit.render.outline import causes, changes, findings, trial, verdict
 from envaudit.render.outline.code import code_lines
 from envaudit.render.outline.commands import next_commands
 from envaudit.render.outline.dependencies import dependency_facts
@@ -34,7 +34,7 @@ def document(reports: Sequence[Report], display: Display) -> str:
         contents = _list(
             reports, lambda r: f"- {_title(r, display)}: {verdict.reason(r)}", room // 4
         )
-        blocks += ["# envaudit", contents]
+        blocks += ["# envaudit", *_summary(causes.summarise(reports, display), room // 8), contents]
         room -= _size(blocks)
     share = max(room // max(len(reports), 1), _LEAST_SHARE)
 
@@ -43,6 +43,18 @@ def document(reports: Sequence[Report], display: Display) -> str:
         return "\n\n".join(_within(parts, str, share - _SLACK))
 
     return without_log_commands("\n\n".join(blocks + _within(reports, section, room))) + "\n"
+
+
+def _summary(summary: causes.Summary, room: int) -> Iterator[str]:
+    def line(cause: causes.Cause) -> str:
+        return f"- **{len(cause.targets)}** {code(cause.label)} ({prose(cause.detail)})"
+
+    yield summary.tally
+    if summary.causes:
+        yield f"By cause:\n\n{_list(summary.causes, line, room // 2)}"
+    if summary.policy_lines and _size(summary.policy_lines) < room // 2:
+        yield f"{summary.policy_effect}\n\n{fenced(summary.policy_lines, 'toml')}"
+    yield "By target:"
 
 
 def _within(items: Sequence[T], write: Callable[[T], str], room: int) -> list[str]:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from envaudit.model.finding import Finding, Gap
 from envaudit.model.report import Report
+from envaudit.model.snapshot import SHARED
 from envaudit.model.trial import ResourceUse
 from envaudit.render.display import Display
-from envaudit.render.outline import changes, trial, verdict
+from envaudit.render.outline import causes, changes, trial, verdict
 from envaudit.render.outline.code import code_lines, flagged_code
 from envaudit.render.outline.commands import next_commands
 from envaudit.render.outline.dependencies import dependency_facts
@@ -31,6 +32,7 @@ from envaudit.render.terminal_page import COLORS, FAINT, PLACE, Page, Styled
 from envaudit.render.text import count, listing
 
 _ONE_SCREEN = 22
+_MOST_REPORTS = 10
 _MOST_CHANGES = 25
 _BAR_WIDTH = 16
 _ALL_IN_FULL = 6
@@ -43,7 +45,8 @@ _LABEL_WIDTH = 10
 
 def document(reports: Sequence[Report], display: Display) -> str:
     page = Page(display)
-    for index, report in enumerate(reports):
+    in_full = display.verbose or len(reports) <= _MOST_REPORTS
+    for index, report in enumerate(reports if in_full else ()):
         if index:
             page.blank()
             page.cut(page.glyph("═", "=") * display.width)
@@ -65,7 +68,29 @@ def document(reports: Sequence[Report], display: Display) -> str:
         return page.finish()
     for report in reports:
         _write_verdict_line(page, report)
+    if len(reports) > 1:
+        _write_summary(page, causes.summarise(reports, display))
+    if not in_full:
+        page.wrap(("--verbose shows each target's report.", FAINT), lead="")
     return page.finish()
+
+
+def _write_summary(page: Page, summary: causes.Summary) -> None:
+    page.heading("By cause" if summary.causes else "Summary")
+    page.wrap(summary.tally)
+    for cause in summary.causes:
+        page.wrap((cause.label, "bold"), lead=f"{len(cause.targets):>5}  ")
+        page.wrap((cause.detail, FAINT), lead=" " * 7)
+    _write_folded(page, summary.further_causes)
+    if summary.policy_lines:
+        page.blank()
+        page.wrap(summary.policy_effect)
+        for line in summary.policy_lines:
+            page.whole(f"    {line}", "bold")
+    if summary.command:
+        page.blank()
+        page.wrap("Decide what is repeated once:")
+        page.whole(f"    {summary.command}", "bold")
 
 
 def render_finding(finding: Finding, report: Report, display: Display) -> str:
@@ -101,6 +126,9 @@ def _write_header(page: Page, report: Report) -> None:
     if left_out := report.subject.left_out:
         most = None if page.display.verbose else 4
         page.wrap((f"Left out: {listing(left_out, most)}", FAINT), lead="")
+    if shared := report.subject.shared:
+        names = listing(shared, None if page.display.verbose else 4)
+        page.wrap((f"From its repository, shown under {SHARED}/: {names}", FAINT), lead="")
 
 
 def _write_changes(page: Page, report: Report) -> None:

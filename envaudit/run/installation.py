@@ -19,6 +19,7 @@ from envaudit.dependencies.target import targeting
 from envaudit.index.cache import DownloadCache
 from envaudit.index.setting import index_identity
 from envaudit.intake import open_snapshot
+from envaudit.intake.local import surroundings_of
 from envaudit.knowledge.files import rules_digest
 from envaudit.model.dependencies import Distribution, Lock
 from envaudit.model.limits import InputLimits
@@ -53,7 +54,8 @@ def open_target(
     """The file that a `pypi:` target stands for is remembered for as long as a lock is."""
     downloads = cache_folder("index") if target.startswith("pypi:") else None
     if downloads is None:
-        with open_snapshot(target, limits, everything=everything) as snapshot:
+        around = None if everything else surroundings_of(target)
+        with open_snapshot(target, limits, everything=everything, surroundings=around) as snapshot:
             yield snapshot
         return
     cache, key = _cache(installer), (target, index_identity())

@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
+from msgspec import structs
+
 from envaudit.dependencies.installer import Installer, dependency_cache
 from envaudit.model.errors import UsageError
 from envaudit.model.finding import Finding
@@ -18,6 +20,7 @@ from envaudit.model.vocabulary import Action
 from envaudit.monitor.task import Task, first_request, task_spec
 from envaudit.policy import Policy
 from envaudit.policy.grants import Grants
+from envaudit.policy.projects import grants_for, with_project_settings
 from envaudit.policy.verdict import decide
 from envaudit.run.installation import Submission, install_submission, open_target
 from envaudit.run.monitor import Allows, InertOutput, RunMonitor
@@ -168,7 +171,7 @@ def prepare(
         opened = open_target(target, policy.input, installer, everything=store is not None)
         snapshot = stack.enter_context(opened)
         allows = _by_policy(policy, snapshot)
-        terms: object = policy.digest
+        terms: object = policy.digest, grants_for(policy, snapshot.subject)
         remedies = None
         if store is not None:
             # These are slow to import.
@@ -181,14 +184,17 @@ def prepare(
             )
             allows, terms = partial(profile.allows, signed), vetting.report_sha256
             remedies = vetting.remedies or Remedies()
-        runner = Runner(installer, request)
+        own = with_project_settings(request, policy, snapshot.subject)
+        if store is None:
+            request = structs.replace(request, requirements=own.requirements)
+        runner = Runner(installer, structs.replace(request, allowed_hosts=own.allowed_hosts))
         submission = install_submission(snapshot, runner, policy, allows, terms, remedies)
         packages = list(submission.python.packages)
         yield Prepared(submission.plan, packages, allows, runner, submission)
 
 
 def _by_policy(policy: Policy, snapshot: Snapshot) -> Allows:
-    grants = Grants(policy.grants, snapshot)
+    grants = Grants(policy, snapshot)
 
     def allows(finding: Finding, installing: bool) -> bool:
         return decide(finding, policy, grants).action is Action.NOTE

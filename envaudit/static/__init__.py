@@ -15,7 +15,7 @@ from envaudit.model.finding import Finding, Observations
 from envaudit.model.inventory import Inventory, PickleScan
 from envaudit.model.limits import InputLimits
 from envaudit.model.progress import Progress
-from envaudit.model.snapshot import Snapshot
+from envaudit.model.snapshot import SHARED, Snapshot
 from envaudit.model.vocabulary import Phase
 from envaudit.static.cache import Cache, snapshot_key
 
@@ -54,6 +54,17 @@ class StaticScan:
         loaded, files = also_loaded | self._named, self._snapshot.files
         return [path for path in files if self._source.phase_of(path, loaded) is not Phase.UNUSED]
 
+    def of_intake(self, also_loaded: Set[str]) -> Observations:
+        """What intake noticed, less the gaps for Git LFS pointers to data that nothing loads."""
+        noticed = self._snapshot.observations
+        if not any(gap.kind == "lfs-pointer" for gap in noticed.gaps):
+            return noticed
+        from envaudit.static.package.pointers import without_idle_pointers
+        from envaudit.static.package.submission import Submission
+
+        submission = Submission(self._snapshot, self._source, also_loaded | self._named)
+        return without_idle_pointers(submission, noticed, self._source.is_named)
+
     def observations(self, also_loaded: Set[str] = frozenset()) -> Observations:
         """The findings and gaps, given further paths that are known to be loadable."""
         question = f"observations {sorted(also_loaded)!a}"
@@ -87,7 +98,10 @@ class StaticScan:
     def _named(self) -> frozenset[str]:
         from envaudit.static.package import paths_named_by_data
 
-        return self._pickles.loaded_paths | paths_named_by_data(self._snapshot, self._source)
+        shared = {f"{SHARED}/{path}" for path in self._snapshot.subject.shared}
+        return (
+            self._pickles.loaded_paths | paths_named_by_data(self._snapshot, self._source) | shared
+        )
 
     def _scan_pickles(self) -> PickleScan:
         from envaudit.static.pickles import scan_pickles
@@ -103,7 +117,7 @@ class StaticScan:
             environments=self._source.environments,
             pickles=self._pickles.files,
             imports=self._source.external_imports,
-            checkout_names=self._source.checkout_names,
+            checkout_names=(*self._source.checkout_names, *self._snapshot.project.checkout_names),
             contained=contained_paths(self._snapshot, self._source, self._named),
         )
 

@@ -17,7 +17,7 @@ from envaudit.model.finding import Finding, Gap
 from envaudit.model.hosts import Endpoint, endpoints
 from envaudit.model.inventory import Declaration, DeclaredEnvironment, Inventory, PickleFile
 from envaudit.model.limits import MIB, TrialLimits
-from envaudit.model.snapshot import FileKind, Snapshot, SubjectKind
+from envaudit.model.snapshot import SHARED, FileKind, Snapshot, SubjectKind
 from envaudit.model.trial import Remedies, TrialRequest
 from envaudit.monitor.source_map import SourceMap
 from envaudit.sandbox import layout
@@ -249,4 +249,4 @@ def lacks_adapter(environment: DeclaredEnvironment) -> bool:
 
 def _is_peripheral(path: str) -> bool:
     """Whether this is a test, an example or the like."""
-    return bool(any_of(runtime().peripheral_paths).fullmatch(path))
+    return path.startswith(f"{SHARED}/") or bool(any_of(runtime().peripheral_paths).fullmatch(path))

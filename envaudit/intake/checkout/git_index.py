@@ -2,6 +2,7 @@
 
 import os
 import struct
+from contextlib import suppress
 from pathlib import Path
 
 from envaudit.intake.folder import read_small
@@ -20,10 +21,8 @@ class TrackedPaths:
 
     def __init__(self, working_tree: Path) -> None:
         self._folders: set[str] = set()
-        try:
-            self._paths: set[str] | None = _read_paths(_git_folder(working_tree / ".git"))
-        except (OSError, ValueError):
-            self._paths = None
+        names = tracked_names(working_tree)
+        self._paths = None if names is None else set(map(folded, names))
         for path in self._paths or ():
             while (path := path.rpartition("/")[0]) and path not in self._folders:
                 self._folders.add(path)
@@ -34,6 +33,25 @@ class TrackedPaths:
             return True
         path = folded(path)
         return path in self._paths or path in self._folders
+
+
+def tracked_names(working_tree: Path) -> set[str] | None:
+    """None if the index cannot be read."""
+    try:
+        return _read_paths(_git_folder(working_tree / ".git"))
+    except (OSError, ValueError):
+        return None
+
+
+def git_folders(location: Path) -> list[Path]:
+    """Where the repositories that hold `location` keep their objects."""
+    found = []
+    for folder in (location, *location.parents):
+        with suppress(OSError, ValueError):
+            found.append(own := _git_folder(folder / ".git"))
+            common = read_small(own / "commondir", _MAX_NAME_BYTES)  # A worktree has one.
+            found.append(own / os.fsdecode(common.strip()))
+    return found
 
 
 def _git_folder(dot_git: Path) -> Path:
@@ -50,7 +68,7 @@ def _read_paths(git_folder: Path) -> set[str]:
     paths: set[str] = set()
     for index in filter(os.path.lexists, indexes):
         names = _parse(read_small(index, _MAX_INDEX_BYTES))
-        paths.update(folded(name.decode("utf-8", "surrogateescape")).rstrip("/") for name in names)
+        paths.update(name.decode("utf-8", "surrogateescape").rstrip("/") for name in names)
     return paths
 
 

@@ -10,7 +10,7 @@ from envaudit.model.limits import MIB
 from envaudit.model.snapshot import FileKind
 
 _INSIDE = rb"(?:bin|Scripts|[Ll]ib|lib64|[Ii]nclude|share|etc|man)\b"
-_EXTENDS_IMPORTS = re.compile(
+EXTENDS_IMPORTS = re.compile(
     rb"sys\.path\b|from sys import|addsitedir|__path__|spec_from_file|FileLoader|FileFinder"
     rb"|zipimport|PYTHONPATH|package_dir"
 )
@@ -64,7 +64,7 @@ class _Reference:
         deeper = rb"(?:[/\\]+|['\"]\s*[,/]\s*['\"])" + _INSIDE
         after = rb"['\"/\\]" if self._name.startswith(b".") else deeper
         named = re.search(rb"['\"/\\]%b%b" % (word, after), content)
-        return bool(named and _EXTENDS_IMPORTS.search(content))
+        return bool(named and EXTENDS_IMPORTS.search(content))
 
     def in_packaging(self, content: bytes) -> bool:
         """A setting that says where the packages are. Settings that exclude a folder are common."""

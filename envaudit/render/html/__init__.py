@@ -13,6 +13,7 @@ from envaudit.render import text
 from envaudit.render.display import Display
 from envaudit.render.html import charts
 from envaudit.render.outline import (
+    causes,
     changes,
     code,
     commands,
@@ -46,6 +47,7 @@ def _template() -> jinja2.Template:
     )
     environment.globals |= {
         "all_capabilities": list(Capability),
+        "causes": causes,
         "changes": changes,
         "charts": charts,
         "code": code,

@@ -26,7 +26,14 @@ def next_commands(
 ) -> list[NextCommand]:
     def command(purpose: str, verb: str, *options: str) -> NextCommand:
         request = report.trial.options if report.trial else ()
-        words = ["envaudit", verb, _target(report), *request, *options, *display.carried_options]
+        words = [
+            "envaudit",
+            verb,
+            local_target(report),
+            *request,
+            *options,
+            *display.carried_options,
+        ]
         return NextCommand(purpose, shell_line(words))
 
     if not display.suggest_commands:
@@ -66,7 +73,7 @@ def _can_show(word: str) -> bool:
     return len(word) <= _LONGEST_WORD and inert(word) == word and not ends_quote
 
 
-def _target(report: Report) -> str:
+def local_target(report: Report) -> str:
     target = report.subject.target
     if not _can_show(target):
         return "TARGET"

@@ -37,8 +37,7 @@ def open_gaps(report: Report) -> list[Gap]:
 
 
 def waived(report: Report) -> list[Finding | Gap]:
-    everything: list[Finding | Gap] = [*report.findings, *report.gaps]
-    return [item for item in everything if item.waiver]
+    return [item for item in report.items if item.waiver]
 
 
 def name(report: Report) -> str:
@@ -58,6 +57,9 @@ def reason(report: Report) -> str:
         things = listing([count(number, noun) for number, noun in undecided if number])
         needs = f"need{'s' * (total == 1)} a person's decision"
         sentences.append(f"{things} {'would need review' if rejected else needs}.")
+    if old := sum(f.preexisting for f in findings) + sum(gap.preexisting for gap in gaps):
+        new = len(findings) + len(gaps) - old
+        sentences.append(f"{new or 'None'} {'are' if new > 1 else 'is'} new since the base commit.")
     if sentences or report.verdict is not Verdict.APPROVE:
         return " ".join(sentences) or "The policy does not approve it."
     if accepted := len(waived(report)):

@@ -107,7 +107,7 @@ def _copy(
         state.write(target, text, doc.name)
     for source in sources:
         if step.keyword == "ADD" and re.match(r"\w+://|git@", source):
-            is_pinned = bool(step.flag("checksum") or re.search(r"#[0-9a-f]{40}\b", source))
+            is_pinned = bool(step.flag("checksum") or re.search(r"#[0-9a-f]{40,64}\b", source))
             marker = tracer.fetch(source, pinned=is_pinned)
             if re.search(r"^git|\.git(?:#|$)", source) or step.flag("unpack"):
                 state.unpacked[state.path(target)] = marker

@@ -562,7 +562,7 @@ class DownloadTracer:
                 folder = [*operands, posixpath.basename(operands[0]).removesuffix(".git")][1]
                 self.state.unpacked[self.state.path(folder)] = self.fetch(operands[0])
         elif name == "git" and re.search(
-            r"(checkout|reset) .*\b[0-9a-f]{40}\b", " ".join(arguments)
+            r"(checkout|reset) .*\b[0-9a-f]{40,64}\b", " ".join(arguments)
         ):
             folder = arguments[1] if arguments[0] == "-C" else "."
             for download in self._marked(self.state.unpacked.get(self.state.path(folder))):
@@ -570,7 +570,7 @@ class DownloadTracer:
         elif is_word("package_manager", name) and {"install", "add", "-i"} & set(arguments):
             for each in _options(arguments, "index_option")[1]:
                 if url := _URL.search(each):
-                    is_pinned = bool(re.search(r"@[0-9a-f]{40}\b|#sha256=", each))
+                    is_pinned = bool(re.search(r"@[0-9a-f]{40,64}\b|#sha256=", each))
                     self._ran(self.fetch(url[0], pinned=is_pinned), "unpacked")
                 elif "/" in each or "." in each:
                     self._ran(self.state.read(each) or "", "unpacked")

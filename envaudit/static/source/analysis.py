@@ -96,6 +96,10 @@ class SourceAnalysis:
     def loaders_of(self, path: str) -> tuple[Location, ...]:
         return self._summary.loaders.get(path, ())
 
+    def is_named(self, path: str) -> bool:
+        """Whether loadable code imports, names or deserializes this file."""
+        return path in self._summary.phases or path in self._summary.loaders
+
     def phase_of(self, path: str, also_loaded: Set[str]) -> Phase:
         if path in self._summary.phases:
             return self._summary.phases[path]

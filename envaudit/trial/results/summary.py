@@ -1,6 +1,5 @@
 """What the trial did, for the report."""
 
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -17,8 +16,8 @@ from envaudit.model.trial import (
     Remedies,
     ResourceUse,
     TimelineEntry,
-    TrialRequest,
     TrialSummary,
+    request_options,
 )
 from envaudit.model.vocabulary import Phase
 from envaudit.monitor.messages import Guessed
@@ -48,7 +47,7 @@ def summarise(plan: Plan, monitor: Monitor, runsc: Runsc, lock: Lock) -> TrialSu
         python_version=monitor.guest.python or "",
         seconds=round(monitor.usage.seconds, 2),
         narrowed_to=plan.request.environments,
-        options=tuple(_options(plan.request)),
+        options=request_options(plan.request),
         events=monitor.usage.events,
         dependencies=tuple(
             Dependency(name=each.name, version=each.version, built_from_source=each.is_source)
@@ -77,23 +76,6 @@ def summarise(plan: Plan, monitor: Monitor, runsc: Runsc, lock: Lock) -> TrialSu
         adapter_sha256=adapter.sha256 if adapter else None,
         remedies=None if plan.remedies == Remedies() else plan.remedies,
     )
-
-
-def _options(request: TrialRequest) -> Iterator[str]:
-    kwargs = json.dumps(request.env_kwargs) if request.env_kwargs else None
-    pairs = [
-        *(("--env", name) for name in request.environments),
-        ("--env-kwargs", kwargs),
-        *(("--with", requirement) for requirement in request.requirements),
-        ("--adapter", request.adapter and request.adapter.path),
-        ("--python", request.python),
-        ("--rootfs", request.rootfs),
-        *(("--allow-host", host) for host in request.allowed_hosts),
-        *(("--data", f"{name}={path}") for name, path in request.data.items()),
-    ]
-    for option, value in pairs:
-        if value:
-            yield from (option, str(value))
 
 
 def _resources(monitor: Monitor, limits: TrialLimits) -> Iterator[ResourceUse]:

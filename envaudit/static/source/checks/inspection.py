@@ -15,6 +15,7 @@ from envaudit.static.source.checks import (
     frameworks,
     literals,
     lookups,
+    model_hosts,
     network,
     resources,
     tampering,
@@ -131,6 +132,7 @@ class Inspection:
             for h in self._handed_on
             if (h.unit.reviewed_with, h.api) not in explained or not h.api
         ]
+        model_hosts.name_hosts(context, sites)
         context.hits += self._given_away
 
     def _queue(self, unit: Unit) -> None:

@@ -16,7 +16,9 @@ _SECRETS = (Kind.WHOLE_ENVIRONMENT, Kind.INFRASTRUCTURE_SECRET, Kind.SECRET)
 
 def check_network(context: Context, site: CallSite, api: Api) -> None:
     values = context.constants(site, api.argument)
-    hosts = [api.target] if api.target else [h for v in values if v is not None for h in _hosts(v)]
+    hosts = (
+        [api.target] if api.target else [h for v in values if v is not None for h in hosts_of(v)]
+    )
     message = f"uses the network: {listed(hosts, '')}".removesuffix(": ")
     if api.target and (named := listed(texts_of(values or context.values(site, (0,))), "")):
         message = f"can fetch {named} from {api.target}"
@@ -46,7 +48,7 @@ def check_secrets_sent(context: Context, site: CallSite, is_service: bool = Fals
         hit.severity = Severity.MEDIUM if kind is Kind.SECRET else None
 
 
-def _hosts(value: object) -> list[str]:
+def hosts_of(value: object) -> list[str]:
     if isinstance(value, ListValue) and len(value.cells) >= 2:
         ports = [f":{p}" if isinstance(p, int) else "" for p in value.cells[1]]
         return [host + port for host in texts_of(value.cells[0]) for port in ports]

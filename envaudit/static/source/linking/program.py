@@ -205,7 +205,14 @@ class Program:
 
     def _find(self, folder: str, level: int, name: str) -> Found:
         parts = name.split(".") if name else []
-        if level:
+        depth = len(folder.split("/")) if folder else 0
+        own = next((n for n in self.project.checkout_names if f"{name}.".startswith(f"{n}.")), "")
+        if level > depth + 1 and "." in (package := self.project.root_package or ""):
+            outer = package.split(".")[: depth + 1 - level]
+            return self._find_once(folder, 0, ".".join((*outer, *parts)))
+        if own and not level and "" in self.by_stem:
+            start, parts, outside = [self.by_stem[""]], parts[own.count(".") + 1 :], False
+        elif level:
             for _ in range(level - 1):
                 folder = posixpath.dirname(folder)
             start, outside = [self.by_stem[folder]] if folder in self.by_stem else [], False
