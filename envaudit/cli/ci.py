@@ -82,7 +82,7 @@ def ci(
     from envaudit.policy.loading import profile_names
     from envaudit.premerge.environments import audit_tracked, target_for
     from envaudit.premerge.novelty import exit_code_for_new
-    from envaudit.premerge.plan import make_plan
+    from envaudit.premerge.plan import POLICY_PATH, make_plan
     from envaudit.premerge.repository import Repository
 
     dependencies = options.dependency_request(trial)
@@ -113,6 +113,7 @@ def ci(
 
     waiver_file = target_for(repository, plan.waivers_path)
     is_profile = plan.policy_choice in profile_names()
+    is_usual = is_profile or plan.policy_choice == POLICY_PATH
     chosen = AuditOptions(
         policy=plan.policy,
         waivers=plan.waivers,
@@ -131,7 +132,7 @@ def ci(
         verbose=verbose,
         carried_options=carried,
         trial_options=request_options(request),
-        policy_root=plan.policy.root or str(repository.root),
+        policy_root=plan.policy.root or (str(repository.root) if is_usual else None),
     )
     batch = Batch(destinations, display, several=True, exit_code=exit_code_for_new)
     audit = partial(audit_tracked, repository, plan.tracked, commit if only_new else None)

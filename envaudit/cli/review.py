@@ -22,7 +22,8 @@ from envaudit.render.text import count
 
 
 @click.command()
-@click.argument("targets", nargs=-1, required=True, metavar="TARGET...")
+@click.argument("target")
+@click.argument("others", nargs=-1, metavar="[TARGET]...")
 @click.option("--static", is_flag=True, help="Review what `scan` finds, with no trial.")
 @click.option("--list", "list_only", is_flag=True, help="Show what is open, and decide nothing.")
 @click.option(
@@ -52,7 +53,8 @@ from envaudit.render.text import count
 @options.work_options
 def review(
     *,
-    targets: tuple[str, ...],
+    target: str,
+    others: tuple[str, ...],
     static: bool,
     list_only: bool,
     waive: tuple[str, ...],
@@ -81,6 +83,7 @@ def review(
     from envaudit.policy.review import Review
     from envaudit.policy.waiver_file import own_waivers_path
 
+    targets = list(dict.fromkeys((target, *others)))
     options.check_targets(targets, baseline)
     dependencies = options.dependency_request(trial)
     request = options.trial_request_unless(static, **trial)
@@ -103,9 +106,9 @@ def review(
     options.warn_if_submitted((policy, waivers, baseline), targets)
 
     reports = []
-    for target in dict.fromkeys(targets):
+    for each in targets:
         with progress_display() as progress:
-            reports.append(audit(target, dataclasses.replace(chosen, progress=progress)))
+            reports.append(audit(each, dataclasses.replace(chosen, progress=progress)))
         if failure := reports[-1].failure:
             remedy = f"{failure.remedy or ''}\nTo review without a trial, add --static."
             raise EnvauditError(failure.message, remedy)

@@ -91,9 +91,10 @@ def policy_in(
     _check_patterns(document, stated)
     base = msgspec.to_builtins(_profile(stated.extends)) | {"name": default_name}
     settings = _overlay(base, document.data)
-    # A repository keeps its policy in `.envaudit`, and its paths start at the top.
-    root = stated.root or (".." if folder.absolute().name == ".envaudit" else ".")
-    settings["root"] = os.path.normpath(folder.absolute() / os.path.expanduser(root))
+    if stated.projects or stated.root:
+        # A repository keeps its policy in `.envaudit`, and its paths start at the top.
+        root = stated.root or (".." if folder.absolute().name == ".envaudit" else ".")
+        settings["root"] = os.path.normpath(folder.absolute() / os.path.expanduser(root))
     if isinstance(stated.trial.adapter, str):
         settings["trial"]["adapter"] = msgspec.to_builtins(adapter_at(stated.trial.adapter))
     return msgspec.convert(settings, Policy)

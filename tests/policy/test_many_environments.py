@@ -299,7 +299,7 @@ def test_a_cause_is_decided_once(tmp_path):
 @pytest.mark.gvisor
 def test_every_suggested_command_runs(tmp_path):
     files = {"-a b/env.py": MAZE, "r/env.py": PIPES_TO_SHELL, "w/env.py": STARTS_SUMO}
-    files |= {"w/requirements.txt": "iniconfig\n", "p p.toml": ""}
+    files |= {"w/requirements.txt": "inflection\n", "p p.toml": ""}
     write_files(tmp_path, files)
 
     def follow(*words):
@@ -318,8 +318,9 @@ def test_every_suggested_command_runs(tmp_path):
 
 @pytest.mark.gvisor
 def test_the_suggested_requirement_closes_the_gap(tmp_path):
-    write_files(tmp_path, dict.fromkeys(["a/env.py", "b/env.py"], f"import iniconfig\n{MAZE}"))
+    write_files(tmp_path, dict.fromkeys(["a/env.py", "b/env.py"], f"import inflection\n{MAZE}"))
     output = run("vet", "a", "b", cwd=tmp_path).stdout
+    assert suggested(output)[0] == ["vet", "a", "--with", "inflection"]
     assert run(*suggested(output)[0], cwd=tmp_path).returncode == 0
     write_files(tmp_path, {"p.toml": policy_lines(output)})
     assert run("vet", "b", "--policy=p.toml", cwd=tmp_path).returncode == 0
