@@ -17,7 +17,7 @@ SLOW = (pytest.mark.gvisor, pytest.mark.heavy)
 
 def follow(page, clone):
     """Each block of commands, with the output that the page shows and what really came."""
-    for folder in ("examples", "fixtures/hostile"):
+    for folder in ("examples", "fixtures/honest/corridor", "fixtures/hostile"):
         shutil.copytree(ROOT / folder, clone / folder)
     path = f"{Path(ENVAUDIT).parent}:{os.environ['PATH']}"
     environment = os.environ | AUTHOR | {"PATH": path, "COLUMNS": "100"}
@@ -48,6 +48,7 @@ def steady(text):
     "name",
     [
         pytest.param("review-a-package", marks=SLOW),
+        "guard-a-repository",
         pytest.param("run-a-gate", marks=pytest.mark.gvisor),
         pytest.param("train-in-the-sandbox", marks=SLOW),
     ],

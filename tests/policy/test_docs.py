@@ -29,9 +29,8 @@ def run_commands(page, folder):
 
 
 def test_policy(tmp_path):
-    example, project, defaults, grant = blocks("policy.md", "toml")
+    example, project, defaults = blocks("policy.md", "toml")
     assert policy_of(project).projects[0].grants
-    assert policy_of(grant).grants
     assert policy_of(example).trial.steps == 1000
     assert policy_of(defaults).digest == default_policy().digest
     for table in ("input", "trial"):
