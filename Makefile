@@ -10,7 +10,7 @@ test: gvisor
 	$(BIN)/pytest -n 2
 
 test-heavy: gvisor
-	$(BIN)/pytest -m heavy
+	$(BIN)/pytest -n 2 -m heavy
 
 lint: .venv/installed
 	$(BIN)/ruff check .

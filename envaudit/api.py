@@ -73,6 +73,7 @@ def vet(
     python: StrPath | None = None,
     allowed_hosts: Iterable[str] = (),
     data: Mapping[str, StrPath] | None = None,
+    images: Mapping[str, StrPath] | None = None,
     timeout: float | None = None,
     as_of: date | str | None = None,
     locked: StrPath | None = None,
@@ -87,6 +88,7 @@ def vet(
         python=None if python is None else Path(_interpreter(python)),
         allowed_hosts=_hosts(allowed_hosts),
         data=local_copies(data or {}),
+        images=local_copies(images or {}, "--image"),
     )
     dependencies = DependencyRequest.of(as_of=as_of, locked=locked, advisories=advisories)
     return _examine(target, policy, request, dependencies, timeout)

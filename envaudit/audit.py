@@ -142,6 +142,10 @@ def _with_dependencies(
         if options.trial:
             with timed(log, "The trial"):
                 trial = run_trial(plan, installer, progress)
+                if plan.tasks:
+                    from envaudit.trial.containers import with_tasks_tried
+
+                    trial = with_tasks_tried(trial, plan, installer, policy.images.allows)
             lock, own = trial.lock, scan.observations(also_loaded=trial.loaded_paths)
         else:
             wanted, gaps = plan.wanted()

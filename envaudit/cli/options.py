@@ -108,6 +108,13 @@ trial_options = _together(
         help="A local copy of a hub data set or model, in place of its stand-in. Repeatable.",
     ),
     click.option(
+        "--image",
+        multiple=True,
+        metavar="NAME=PATH",
+        help="A local copy of a container image: an OCI layout, a `docker save` archive, or a root"
+        " file system as a folder or tar. Repeatable.",
+    ),
+    click.option(
         "--adapter",
         type=click.Path(exists=True, dir_okay=False, path_type=Path),
         help="A Python file of your own that finds and builds environments in the sandbox.",
@@ -170,6 +177,7 @@ def trial_request(
     env: tuple[str, ...] = (),
     env_kwargs: str | None = None,
     data: tuple[str, ...] = (),
+    image: tuple[str, ...] = (),
     adapter: Path | None = None,
     requirements: tuple[str, ...],
     python: str | None,
@@ -194,6 +202,7 @@ def trial_request(
         rootfs=rootfs.resolve() if rootfs else None,
         allowed_hosts=tuple(dict.fromkeys(allowed_hosts)),
         data=local_copies(dict(pair.partition("=")[::2] for pair in data)),
+        images=local_copies(dict(pair.partition("=")[::2] for pair in image), "--image"),
         adapter=read_adapter(adapter) if adapter else None,
     )
 
@@ -204,6 +213,7 @@ def take_trial_options(given: dict[str, Any]) -> dict[str, Any]:
         "env",
         "env_kwargs",
         "data",
+        "image",
         "adapter",
         "requirements",
         "python",

@@ -6,7 +6,8 @@ import msgspec
 
 from envaudit.model.record import Record
 
-Variables = dict[str, Any] | list[str] | None
+Table = dict[str, Any]
+Variables = Table | list[str] | None
 
 
 class Build(Record, frozen=True, kw_only=True):
@@ -14,6 +15,7 @@ class Build(Record, frozen=True, kw_only=True):
     dockerfile: str = "Dockerfile"
     dockerfile_inline: str | None = None
     args: Variables = None
+    target: str | None = None
 
 
 class Service(Record, frozen=True, kw_only=True):
@@ -27,6 +29,8 @@ class Service(Record, frozen=True, kw_only=True):
     network_mode: str | None = None
     networks: Any = msgspec.UNSET
     pull_policy: str | None = None
+    keys: tuple[str, ...] = ()
+    """All that it sets, the above included."""
 
 
 def parse_services(text: str) -> dict[str, Service]:
@@ -45,8 +49,10 @@ def parse_services(text: str) -> dict[str, Service]:
     try:
         for document in yaml.load_all(text, Loader):
             listed = document.get("services") if isinstance(document, dict) else None
-            found = msgspec.convert(listed or {}, dict[str, Service | None])
-            services |= {name: service or Service() for name, service in found.items()}
+            for name, table in msgspec.convert(listed or {}, dict[str, Table | None]).items():
+                services[name] = msgspec.convert(
+                    {**(table or {}), "keys": [*(table or ())]}, Service
+                )
     except (yaml.YAMLError, msgspec.ValidationError, RecursionError, LookupError) as error:
         raise ValueError(str(error).partition("\n")[0]) from error
     return services

@@ -4,6 +4,7 @@ The published grammars disagree with BuildKit on where a here-document or a cont
 and an instruction can hide in any such difference.
 """
 
+import csv
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -102,6 +103,55 @@ class Dockerfile(Record, frozen=True, kw_only=True):
             if step.keyword == "ARG" and equals:  # Unlike in `ENV`, the next one sees it.
                 variables = {**variables, name: found.get(name) or ""}
         return found
+
+    def outer_arguments(self, given: Mapping[str, str], known: Mapping[str, str]) -> dict[str, str]:
+        """The values before the first `FROM`. `given` are build arguments."""
+        outer = dict(known)
+        for step in self.arguments:
+            for name, default in self.assignments(step, outer).items():
+                if (value := given.get(name, default)) is not None:
+                    outer[name] = value
+        return outer
+
+    def mounts_of(self, step: Instruction, variables: Mapping[str, str]) -> list[dict[str, str]]:
+        """The settings of each `--mount`."""
+        rows = csv.reader(
+            re.sub(r"[\r\0]", " ", flag)[:_LONGEST_LINE] for flag in step.flag("mount")
+        )
+        pairs = ([field.partition("=") for field in row] for row in rows)
+        return [{k.lower(): self.expand(v, variables) or v for k, _, v in row} for row in pairs]
+
+    def sources_of(self, step: Instruction, variables: Mapping[str, str]) -> list[str]:
+        """The stages and images that it copies from, or mounts."""
+        copied = [self.expand(name, variables) or name for name in step.flag("from")]
+        return copied + [m["from"] for m in self.mounts_of(step, variables) if m.get("from")]
+
+
+class StageVariables:
+    """The `ARG`s and `ENV`s in force, as a stage goes on."""
+
+    def __init__(
+        self,
+        file: Dockerfile,
+        given: Mapping[str, str],
+        outer: Mapping[str, str],
+        arguments: Mapping[str, str],
+        environment: Mapping[str, str],
+    ) -> None:
+        self._file, self._given, self._outer = file, given, outer
+        self.arguments, self.environment = dict(arguments), dict(environment)
+
+    @property
+    def all(self) -> dict[str, str]:
+        return self.arguments | self.environment
+
+    def apply(self, step: Instruction) -> None:
+        for name, value in self._file.assignments(step, self.all).items():
+            if step.keyword == "ENV":
+                self.environment[name] = value or ""
+                continue
+            value = self._given.get(name, self._outer.get(name) if value is None else value)
+            self.arguments |= {} if value is None else {name: value}
 
 
 def parse_dockerfile(text: str) -> Dockerfile:

@@ -3,17 +3,22 @@
 The names and defaults are those of Harbor 0.25, which also ignores keys that it does not know.
 """
 
+import math
 import posixpath
 from collections.abc import Container
+from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
 from msgspec import field
 
+from envaudit.formats.compose import Service
 from envaudit.formats.toml import parse_toml
 from envaudit.model.record import Record
 
 NetworkMode = Literal["public", "no-network", "allowlist"]
+Rewards = dict[str, float]
+MOST_REWARDS = 50
 
 
 class Healthcheck(Record, frozen=True, kw_only=True):
@@ -74,6 +79,10 @@ class SolutionTable(Record, frozen=True, kw_only=True):
     env: dict[str, str] = field(default_factory=dict)
 
 
+class Artifact(Record, frozen=True, kw_only=True):
+    source: str
+
+
 class TaskStep(Record, frozen=True, kw_only=True):
     name: str
     """Its files are in `steps/<name>/`."""
@@ -81,6 +90,7 @@ class TaskStep(Record, frozen=True, kw_only=True):
     verifier: VerifierTable = field(default_factory=VerifierTable)
     min_reward: float | dict[str, float] | None = None
     healthcheck: Healthcheck | None = None
+    artifacts: tuple[str | Artifact, ...] = ()
 
 
 class ImageSource(Record, frozen=True, kw_only=True):
@@ -93,6 +103,11 @@ class ImageSource(Record, frozen=True, kw_only=True):
     compose: str | None
     """Laid over the service `main`."""
 
+    def prebuilt(self, main: Service) -> str | None:
+        """The image that runs, if none is built. Compose builds unless it is told to pull."""
+        pulls = main.image if main.pull_policy not in (None, "build") else None
+        return (main.image or self.image) if self.image else pulls
+
 
 class HarborTask(Record, frozen=True, kw_only=True):
     folder: str
@@ -102,6 +117,8 @@ class HarborTask(Record, frozen=True, kw_only=True):
     solution: SolutionTable = field(default_factory=SolutionTable)
     steps: tuple[TaskStep, ...] = ()
     multi_step_reward_strategy: Literal["mean", "final"] | None = None
+    artifacts: tuple[str | Artifact, ...] = ()
+    """The paths that a separate verifier is given."""
 
     @property
     def verifiers(self) -> list[VerifierTable]:
@@ -110,6 +127,11 @@ class HarborTask(Record, frozen=True, kw_only=True):
     @property
     def environments(self) -> list[EnvironmentTable]:
         return [self.environment, *(v.environment for v in self.verifiers if v.environment)]
+
+    def sources(self, files: Container[str]) -> list[ImageSource]:
+        """The agent's first."""
+        verifiers = [self.verifier_source(step, files) for step in self.steps or [None]]
+        return list(dict.fromkeys(filter(None, [self.agent_source(files), *verifiers])))
 
     def agent_source(self, files: Container[str]) -> ImageSource:
         return self._source("environment", self.environment, files)
@@ -153,6 +175,20 @@ def parse_task(text: str, folder: str) -> HarborTask:
     if any(step.name in ("", ".", "..") or "/" in step.name for step in task.steps):
         raise ValueError("a step's name is not the name of a folder")
     return task
+
+
+def parse_rewards(as_json: bytes, as_text: bytes) -> Rewards | None:
+    """From `reward.json`, or else `reward.txt`. None for what Harbor would call an error."""
+    with suppress(ValueError, msgspec.DecodeError):
+        rewards = {"reward": float(as_text)} if not as_json else {}
+        for name, value in msgspec.json.decode(
+            as_json or b"{}", type=dict[str, float | bool]
+        ).items():
+            if len(rewards) < MOST_REWARDS or name == "reward":
+                rewards[name[:100]] = float(value)
+        if rewards and all(map(math.isfinite, rewards.values())):
+            return rewards
+    return None
 
 
 def _rename_older_keys(table: dict[str, Any]) -> None:

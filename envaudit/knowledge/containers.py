@@ -1,4 +1,4 @@
-"""`rules/containers.toml`: the container settings that reach the host."""
+"""`rules/containers.toml`: the settings that reach the host, and those of mirrors."""
 
 from functools import cache
 
@@ -20,8 +20,15 @@ class Instruction(Record, frozen=True, kw_only=True, forbid_unknown_fields=True)
     capability: Capability = Capability.TAMPERING
 
 
+class Mirror(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    variables: dict[str, str]
+    file: str = ""
+
+
 class Containers(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     harness_folders: tuple[str, ...]
+    certificate_variables: tuple[str, ...]
+    mirror: dict[str, Mirror]
     setting: tuple[Setting, ...]
     instruction: tuple[Instruction, ...]
 

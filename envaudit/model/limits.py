@@ -2,9 +2,9 @@
 
 import hashlib
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from envaudit.model.errors import UsageError
 from envaudit.model.record import Record
@@ -13,6 +13,8 @@ MIB = 1024 * 1024
 
 Count = Annotated[int, Meta(gt=0)]
 Seconds = Annotated[float, Meta(gt=0)]
+# With no login, since the submission is told the address.
+MirrorUrl = Annotated[str, Meta(pattern=r"^https?://[\w.:\[\]-]+(/[\w./~%+-]*)?$")]
 
 
 class InputLimits(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -75,6 +77,12 @@ class TrialLimits(Record, frozen=True, kw_only=True, forbid_unknown_fields=True)
     """An environment is stepped no further after this long."""
     further_ids_seconds: Seconds = 20
     """Further ids of stepped entry points are tried until the trial has run this long."""
+    image_mib: Count = 8192
+    """A container image, unpacked, and the files of its build."""
+    script_seconds: Seconds = 300
+    """For each solution, test script or other command of a container task."""
+    mirrors: dict[Literal["apt", "pip", "npm", "go"], MirrorUrl] = field(default_factory=dict)
+    """The package mirrors that a container may use."""
     allowed_hosts: tuple[str, ...] = ()
     """Each `HOST[:PORT]` that the sandbox may reach, through the recording proxy."""
     adapter: str | OperatorAdapter | None = None

@@ -32,6 +32,8 @@ class TrialRequest(Record, frozen=True, kw_only=True):
     """`--allow-host`. They add to the policy's."""
     data: dict[str, Path] = field(default_factory=dict)
     """`--data`: local copies of data sets and models, by their names on the hub."""
+    images: dict[str, Path] = field(default_factory=dict)
+    """`--image`: local copies of container images, by their names."""
     adapter: OperatorAdapter | None = None
     """`--adapter`. It takes the place of the policy's."""
 
@@ -53,18 +55,22 @@ def request_options(request: TrialRequest | None) -> tuple[str, ...]:
         ("--rootfs", request.rootfs),
         *(("--allow-host", host) for host in request.allowed_hosts),
         *(("--data", f"{name}={path}") for name, path in request.data.items()),
+        *(("--image", f"{name}={path}") for name, path in request.images.items()),
     ]
     return tuple(word for option, value in pairs if value for word in (option, str(value)))
 
 
-def local_copies(data: Mapping[str, str | PathLike[str]]) -> dict[str, Path]:
-    """The value of `TrialRequest.data`, from what the operator gave."""
+def local_copies(
+    data: Mapping[str, str | PathLike[str]], option: str = "--data"
+) -> dict[str, Path]:
+    """The value of `TrialRequest.data` or `.images`, from what the operator gave."""
+    example = "openai/gsm8k=./gsm8k" if option == "--data" else "python:3.12=./python.tar"
     paths = {name: Path(path).expanduser() for name, path in data.items()}
     for name, path in paths.items():
         if not name or not data[name]:
-            raise UsageError("--data takes NAME=PATH.", "For example: --data openai/gsm8k=./gsm8k")
+            raise UsageError(f"{option} takes NAME=PATH.", f"For example: {option} {example}")
         if not (path.is_file() or path.is_dir()):
-            raise UsageError(f"--data {name}: there is no file or folder {path}.")
+            raise UsageError(f"{option} {name}: there is no file or folder {path}.")
     return {name: path.resolve() for name, path in paths.items()}
 
 
@@ -158,6 +164,31 @@ class PickleLoad(Record, frozen=True, kw_only=True):
     """The type that came out, or the error."""
 
 
+class ImageUse(Record, frozen=True, kw_only=True):
+    """A container image that the trial ran, or built on."""
+
+    name: str
+    digest: str
+    source: str
+    """`registry`, or `copy` for one from `--image`."""
+
+
+class TaskReward(Record, frozen=True, kw_only=True):
+    """What a container task's tests gave, on the task's own word. None where they gave nothing."""
+
+    task: str
+    step: str | None = None
+    solved: dict[str, float] | None = None
+    unsolved: dict[str, float] | None = None
+
+
+def describe_rewards(rewards: Mapping[str, float] | None) -> str:
+    if rewards and "reward" in rewards:
+        return f"{rewards['reward']:g}"
+    first = [*(rewards or {}).items()][:5]
+    return ", ".join(f"{name} {value:g}" for name, value in first) or "no reward"
+
+
 class TrialSummary(Record, frozen=True, kw_only=True):
     gvisor_version: str
     gvisor_outdated: bool
@@ -185,6 +216,8 @@ class TrialSummary(Record, frozen=True, kw_only=True):
     """The file name of the operator's adapter."""
     adapter_sha256: str | None = None
     remedies: Remedies | None = None
+    images: tuple[ImageUse, ...] = ()
+    rewards: tuple[TaskReward, ...] = ()
 
 
 EVERY_PATH = "*"

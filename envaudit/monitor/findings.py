@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
 
+from msgspec.structs import replace
+
 from envaudit.knowledge.catalogue import rule
 from envaudit.model.finding import Finding
 from envaudit.model.snapshot import Snapshot
@@ -28,6 +30,17 @@ def findings_of(
         _from_detection(detection, monitor, place, code.get(place, ""), during)
         for detection, place in zip(detections, places, strict=True)
     ] + _breaches(monitor, during)
+
+
+def findings_at(
+    monitor: Monitor, snapshot: Snapshot, place: tuple[str, int | None], during: str, task: str
+) -> list[Finding]:
+    """For a container's command, whose place the host knows. A waiver is tied to that file."""
+    code = f"{snapshot.files[place[0]].sha256} {place[1]}"
+    return [
+        replace(_from_detection(detection, monitor, place, code, during), environments=(task,))
+        for detection in monitor.detections.all()
+    ]
 
 
 def finding_of(detection: Detection, monitor: Monitor, snapshot: Snapshot | None) -> Finding:

@@ -62,6 +62,10 @@ class NetworkMonitor:
             summary = f"Asked for a raw or unusual socket (family {event.family})"
             self._record("trial-network", summary, event, None)
 
+    def forget(self, event: events.Connected) -> None:
+        """From now on, take this socket for a stream."""
+        self._sockets.pop((event.pid, event.fd), None)
+
     def connected(self, event: events.Connected) -> None:
         address = event.address
         if address.family == socket.AF_UNSPEC:

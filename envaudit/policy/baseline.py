@@ -52,7 +52,7 @@ def compare(baseline: Report, report: Report) -> Changes:
         dependencies=_differences(
             _dependencies(baseline, versions, hashes), _dependencies(report, versions, hashes)
         ),
-        external=_differences(_external(baseline), _external(report)),
+        external=_differences(_external(baseline, report), _external(report, baseline)),
         files=_file_differences(baseline, report) if baseline.files and report.files else None,
         unchanged_findings=len(report.findings) - len(findings.new) - len(findings.changed),
     )
@@ -167,13 +167,22 @@ def _dependencies(report: Report, versions: bool, hashes: bool) -> dict[str, str
     return {name: ", ".join(dict.fromkeys(texts)) for name, texts in forms.items()}
 
 
-def _external(report: Report) -> dict[str, str]:
-    """An image goes by its repository, so that another tag or digest is a change to it."""
+def _external(report: Report, other: Report) -> dict[str, str]:
+    """An image goes by its repository, so that another tag or digest is a change to it.
+
+    Where both trials used a tag, so are other bytes behind it.
+    """
+    ours, theirs = (
+        {i.name: i.digest for i in r.trial.images} if r.trial else {} for r in (report, other)
+    )
+    digests = {name: f" ({ours[name]})" for name in ours.keys() & theirs.keys() if "@" not in name}
     forms: defaultdict[str, list[str]] = defaultdict(list)
     for each in report.external:
         is_image = each.kind is ExternalKind.IMAGE
         name = re.sub(r"(:[^/:@]*)?(@.*)?$", "", each.name) if is_image else each.name
-        forms[f"{each.kind} {name}"].append(each.name + " (pinned)" * each.pinned)
+        forms[f"{each.kind} {name}"].append(
+            each.name + digests.get(each.name, " (pinned)" * each.pinned)
+        )
     return {name: ", ".join(texts) for name, texts in forms.items()}
 
 

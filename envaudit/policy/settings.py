@@ -23,6 +23,9 @@ _ADDED_SINCE_FIRST_RELEASE = (
     "nothing_to_step",
     "trial.allowed_hosts",
     "trial.adapter",
+    "trial.image_mib",
+    "trial.script_seconds",
+    "trial.mirrors",
     "images",
     "registry.carry_over",
 )

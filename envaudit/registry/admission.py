@@ -178,6 +178,7 @@ class Admission:
             advisories_sha256=report.advisories.sha256 if report.advisories else None,
             report_sha256=hashlib.sha256(content).hexdigest(),
             remedies=trial.remedies if trial else None,
+            images=trial.images if trial else (),
             tried=tried_in(report),
             behaviour_sha256=report.behaviour_sha256,
             profile=profile if len(msgspec.json.encode(profile)) <= _LARGEST_PROFILE else None,

@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from envaudit.model.record import Record
-from envaudit.model.trial import Remedies
+from envaudit.model.trial import ImageUse, Remedies
 
 Sha256 = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 Moment = Annotated[datetime, Meta(tz=True)]
@@ -113,6 +113,7 @@ class Vetting(Record, frozen=True, kw_only=True):
     """What the trial changed to get it running. A run takes its Python and writable copy."""
     behaviour_sha256: Sha256 | None = None
     """The same for two submissions that differ only in their documents and version number."""
+    images: tuple[ImageUse, ...] = ()
 
 
 class Decision(Record, frozen=True, kw_only=True):

@@ -36,7 +36,7 @@ def _shown_folders(trial: TrialRequest) -> list[Path]:
     )
     system = [Path("/", name) for name in (*HOST_FOLDERS, *OUTSIDE_USR)]
     base = [trial.rootfs] if trial.rootfs else system
-    return [*base, *interpreter.folders, *packages, *trial.data.values()]
+    return [*base, *interpreter.folders, *packages, *trial.data.values(), *trial.images.values()]
 
 
 def _is_within(path: Path, folder: Path) -> bool:

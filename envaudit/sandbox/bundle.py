@@ -8,7 +8,7 @@ from typing import Any
 
 from envaudit.model.limits import MIB
 from envaudit.sandbox import layout
-from envaudit.sandbox.network import trusted_certificates
+from envaudit.sandbox.network import Network, trusted_certificates
 from envaudit.sandbox.spec import SandboxSpec
 
 # Programs and libraries. No /usr/local, /usr/src, /opt, /var or /etc: operators keep things there.
@@ -30,6 +30,12 @@ CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"
 # For the relay to listen at each allowed address, and then to become the ordinary user. gVisor
 # gives capabilities only to a program that starts as root.
 RELAY_CAPABILITIES = ["CAP_NET_BIND_SERVICE", "CAP_NET_ADMIN", "CAP_SETUID", "CAP_SETGID"]
+# For `guest/container/`, which leaves what it starts fewer than Docker would.
+RUNTIME_CAPABILITIES = [
+    *("CAP_SYS_ADMIN", "CAP_SYS_CHROOT", "CAP_MKNOD", *RELAY_CAPABILITIES),
+    *("CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL", "CAP_SETPCAP"),
+    *("CAP_SETFCAP", "CAP_AUDIT_WRITE"),
+]
 
 
 def write_bundle(bundle: Path, spec: SandboxSpec) -> None:
@@ -64,7 +70,7 @@ def write_bundle(bundle: Path, spec: SandboxSpec) -> None:
     namespaces = ("pid", "network", "ipc", "uts", "mount")
     configuration = {
         "ociVersion": "1.0.2",
-        "root": {"path": "root", "readonly": True},
+        "root": {"path": "root", "readonly": not spec.holds_container},
         "hostname": spec.hostname,
         "process": _process(spec),
         "mounts": mounts,
@@ -79,6 +85,8 @@ def _process(spec: SandboxSpec) -> dict[str, Any]:
     if spec.network.allowed and trusted_certificates():
         variables |= dict.fromkeys(CERTIFICATE_VARIABLES, layout.CERTIFICATES)
     user, capabilities = (0, RELAY_CAPABILITIES) if spec.network.allowed else (layout.USER_ID, [])
+    if spec.holds_container:
+        user, capabilities = 0, RUNTIME_CAPABILITIES
     rlimits = {"NPROC": spec.limits.processes + SPARE_PROCESSES, "NOFILE": OPEN_FILES, "CORE": 0}
     return {
         "args": spec.command,
@@ -123,9 +131,13 @@ def rootfs_variables(rootfs: Path) -> dict[str, str]:
     return {name: value.strip("\"'") for name, _, value in pairs if name.isidentifier()}
 
 
+def hosts_file(hostname: str, network: Network) -> str:
+    allowed = "".join(f"{address} {name}\n" for name, address in network.names.items())
+    return f"127.0.0.1 localhost {hostname}\n::1 localhost\n{allowed}"
+
+
 def _etc_files(spec: SandboxSpec) -> dict[str, str]:
     user, number = spec.user, layout.USER_ID
-    allowed = "".join(f"{address} {name}\n" for name, address in spec.network.names.items())
     return {
         **({layout.CERTIFICATES[1:]: trusted_certificates()} if spec.network.allowed else {}),
         "etc/passwd": (
@@ -133,7 +145,7 @@ def _etc_files(spec: SandboxSpec) -> dict[str, str]:
         ),
         "etc/group": f"root:x:0:\n{user}:x:{number}:\n",
         "etc/hostname": f"{spec.hostname}\n",
-        "etc/hosts": f"127.0.0.1 localhost {spec.hostname}\n::1 localhost\n{allowed}",
+        "etc/hosts": hosts_file(spec.hostname, spec.network),
         "etc/nsswitch.conf": "passwd: files\ngroup: files\nservices: files\nhosts: files dns\n",
         "etc/services": "http 80/tcp\nhttps 443/tcp\n",
         "etc/resolv.conf": f"nameserver {layout.RESOLVER}\noptions timeout:1 attempts:1\n",

@@ -8,6 +8,7 @@ SOURCE = "/opt/src"
 ORIGINAL = "/opt/original"  # The snapshot, when the submission gets a writable copy in SOURCE.
 BUILT_WHEEL = "/opt/built.whl"
 DATA = "/opt/hub-data"
+LAYERS = "/opt/layers"
 RESERVED = (HARNESS, PYTHON, PACKAGES, BUILD_TOOLS, SOURCE, ORIGINAL, BUILT_WHEEL, DATA)
 
 # One sized tmpfs holds all that can be written, so that the disk limit is one number.

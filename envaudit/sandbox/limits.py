@@ -48,6 +48,8 @@ class Usage:
     memory_bytes: int = 0
     """The peak, as is `processes`."""
     processes: int = 1
+    disk_bytes: int = 0
+    """Measured only where there is a container."""
     output_bytes: int = 0
     events: int = 0
 

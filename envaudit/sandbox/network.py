@@ -44,8 +44,14 @@ class Network:
         self,
         allowed: Iterable[Endpoint] = (),
         published: Mapping[socket.socket, int] | None = None,
+        *,
+        trusted: Iterable[Endpoint] = (),
     ) -> None:
-        """`published` maps each of the host's listeners to its port in the sandbox."""
+        """`published` maps each of the host's listeners to its port in the sandbox. The allowed
+        names that are `trusted` may lead to any address."""
+        self.trusted = frozenset(trusted)
+        self.shut: frozenset[Endpoint] = frozenset()
+        """The allowed endpoints that are closed for now."""
         self.allowed, self.published = tuple(allowed), published or {}
         given = {endpoint.host for endpoint in self.allowed if address_of(endpoint.host)}
         free = (str(address) for address in NAMED_HOSTS.hosts() if str(address) not in given)

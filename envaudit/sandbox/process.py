@@ -20,6 +20,7 @@ from pathlib import Path
 import psutil
 
 from envaudit.sandbox.gvisor.runsc import Runsc
+from envaudit.sandbox.limits import BLOCK_BYTES
 from envaudit.sandbox.trace.points import trace_session
 from envaudit.sandbox.trace.wire import HANDSHAKE
 
@@ -72,11 +73,11 @@ class SandboxProcess:
         self._stdio = theirs.fileno(), *self._stdio[1:]
         return ours
 
-    def start(self, runsc: Runsc, *, keep_log: bool) -> None:
+    def start(self, runsc: Runsc, *, keep_log: bool, holds_container: bool) -> None:
         """The sandbox is killed when the calling *thread* ends, even if by SIGKILL."""
-        points = trace_session(runsc.points, "trace.sock")
+        points = trace_session(runsc.points, "trace.sock", of_container=holds_container)
         (self._bundle / "trace.json").write_text(json.dumps(points))
-        command = _command(runsc, self._bundle, keep_log)
+        command = _command(runsc, self._bundle, keep_log, holds_container)
         log.debug("Running %s", shlex.join(command))
         prctl = ctypes.CDLL(None).prctl
         self._child = subprocess.Popen(
@@ -132,6 +133,11 @@ class SandboxProcess:
                 self._remember_family()
         return self._kernel_pid
 
+    def disk_bytes(self) -> int:
+        """The size of the file in which gVisor keeps what is written to a writable root."""
+        stores = self._bundle.glob("root/.gvisor.*")
+        return sum(store.stat().st_blocks for store in stores) * BLOCK_BYTES
+
     def debug_log(self) -> str:
         """What runsc's processes logged, if they were asked to."""
         files = sorted(self._bundle.glob("log/*"))
@@ -167,10 +173,12 @@ def _unread(descriptor: int) -> int:
     return int.from_bytes(fcntl.ioctl(descriptor, termios.FIONREAD, b"\0\0\0\0"), sys.byteorder)
 
 
-def _command(runsc: Runsc, bundle: Path, keep_log: bool) -> list[str]:
+def _command(runsc: Runsc, bundle: Path, keep_log: bool, holds_container: bool) -> list[str]:
     # The default platform: KVM can spin for ever under nested virtualisation.
     flags = [f"--root={bundle}/state", "--network=none", "--ignore-cgroups"]
     flags.append(f"--pod-init-config={bundle}/trace.json")
+    if holds_container:
+        flags.append("--overlay2=root:self")
     if keep_log:
         flags.append(f"--debug-log={bundle}/log/")
     if os.geteuid() != 0:

@@ -100,7 +100,7 @@ class _Proxy:
             count(endpoint, sent=len(data))
 
         with await self._stream(packet) as stream:
-            if server := await self._reach(endpoint):
+            if endpoint not in self._network.shut and (server := await self._reach(endpoint)):
                 await relay.splice(stream, server, sent, lambda d: count(endpoint, received=len(d)))
 
     async def _reach(self, endpoint: Endpoint) -> socket.socket | None:
@@ -109,6 +109,7 @@ class _Proxy:
         try:
             found = await resolve(endpoint)
             given = {each.host for each in self._network.allowed if each.port == endpoint.port}
+            given.update(found if endpoint in self._network.trusted else ())
             if permitted := [each for each in found if is_public(each) or each in given]:
                 server, address = await relay.connect(permitted, endpoint.port, CONNECT_SECONDS)
             else:

@@ -151,6 +151,9 @@ class Session:
         """Deliver the events so far, and keep the limits."""
         self._call(None, False, math.inf)
 
+    def disk_bytes(self) -> int:
+        return self._process.disk_bytes()
+
     def failure_to_start(self) -> SandboxError:
         output = self.last_output.decode("utf-8", "replace")
         message, remedy = explain_failure(first_fatal_error(self._process.debug_log()) or output)
@@ -248,7 +251,9 @@ class Session:
     def _watch(self, started: Future[None]) -> None:
         """The watchdog. It also starts runsc, which dies with the thread that started it."""
         try:
-            self._process.start(self._runsc, keep_log=self._keep_log)
+            self._process.start(
+                self._runsc, keep_log=self._keep_log, holds_container=self._spec.holds_container
+            )
         except BaseException as error:
             started.set_exception(error)
             return
@@ -280,6 +285,8 @@ class Session:
                 self._process.kill()  # In case gVisor's kernel has outlived runsc.
             elif kernel_pid := self._process.kernel_pid():
                 self._meter.sample(kernel_pid)
+                if self._spec.holds_container:
+                    self.usage.disk_bytes = max(self.usage.disk_bytes, self.disk_bytes())
             elif now - self._opened_at > START_SECONDS:
                 raise self.failure_to_start()
         self._meter.check()

@@ -38,6 +38,9 @@ class SandboxSpec:
     network: Network = field(default_factory=Network)
     descriptors: tuple[int, ...] = ()
     """The host's files to hand over. For these or a network, the command needs `guest/link.py`."""
+    holds_container: bool = False
+    """The command starts as root, with a root folder that it can write to. gVisor keeps what is
+    written in one file of the host's. Opens, reads and writes are not traced."""
 
 
 def python_spec(

@@ -79,10 +79,16 @@ class Plan:
         usable = [
             environment
             for environment in self.inventory.environments
-            if not lacks_adapter(environment)
+            if not _is_container_task(environment)
             and self.snapshot.files[environment.path].kind is FileKind.PYTHON
         ]
         return [e for e in usable if not _is_peripheral(e.path)] or usable
+
+    @cached_property
+    def tasks(self) -> list[str]:
+        """The `task.toml` of each container task to try."""
+        found = [e.path for e in self.inventory.environments if _is_container_task(e)]
+        return [path for path in found if path in (self.request.environments or found)]
 
     @cached_property
     def imports(self) -> set[str]:
@@ -164,7 +170,7 @@ class Plan:
             "factories": self._callables(Declaration.FACTORY),
             "classes": self._callables(Declaration.CLASS),
             "pickles": [self._pickle(file) for file in self.inventory.pickles],
-            "chosen": self.request.environments,
+            "chosen": tuple(e for e in self.request.environments if e not in self.tasks),
             "env_kwargs": self.request.env_kwargs or {},
             "data": {name: place for name, (place, _) in self.data_mounts.items()},
             "key_variables": self._key_variables(),
@@ -243,7 +249,7 @@ class Plan:
         return {"id": path, "module": module, "path": f"{self.root}/{path}"}
 
 
-def lacks_adapter(environment: DeclaredEnvironment) -> bool:
+def _is_container_task(environment: DeclaredEnvironment) -> bool:
     return frameworks()[environment.framework].adapter is None
 
 

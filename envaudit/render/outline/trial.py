@@ -4,7 +4,7 @@ from collections import Counter
 
 from envaudit.model.hosts import Connection
 from envaudit.model.report import Report
-from envaudit.model.trial import ResourceUse, TrialSummary
+from envaudit.model.trial import ImageUse, ResourceUse, TaskReward, TrialSummary, describe_rewards
 from envaudit.model.vocabulary import Confirmation, EnvironmentStatus, Phase
 from envaudit.render.outline.findings import Fact
 from envaudit.render.text import count, listing, quantity
@@ -45,6 +45,8 @@ def trial_facts(report: Report, trial: TrialSummary, *, verbose: bool = False) -
         Fact("Not tried", _first(_untried(report), most)),
         Fact("Narrowed", (_narrowing(trial),), warns=True),
         Fact("Tools", (_tools(trial, None if verbose else 8),)),
+        Fact("Rewards", _first(tuple(map(_reward, trial.rewards)), most)),
+        Fact("Images", _first(tuple(map(_image, trial.images)), most)),
         Fact("Coverage", (_coverage(trial),)),
         Fact("Never ran", _first(_never_ran(report), most)),
         Fact("Pickles", _pickles(trial, most)),
@@ -139,6 +141,16 @@ def _tools(trial: TrialSummary, most: int | None) -> str:
         f"{name} ({succeeded[name]} of {count(n, 'call')} worked)" for name, n in calls.items()
     ]
     return listing(named, most)
+
+
+def _reward(each: TaskReward) -> str:
+    place = each.task + f", step {each.step}" * bool(each.step)
+    solved, unsolved = map(describe_rewards, (each.solved, each.unsolved))
+    return f"{place}: {solved} with the solution, {unsolved} with none"
+
+
+def _image(each: ImageUse) -> str:
+    return f"{each.name} ({'your copy' if each.source == 'copy' else 'pulled'}, {each.digest[:19]})"
 
 
 def _never_ran(report: Report) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping
 
-from envaudit.formats.dockerfile import Dockerfile, Instruction
+from envaudit.formats.dockerfile import Dockerfile, Instruction, StageVariables
 from envaudit.knowledge.scripts import is_word
 from envaudit.model.external import External, ExternalKind
 from envaudit.static.package.downloads import DownloadTracer, ShellState, is_shell_script
@@ -22,13 +22,9 @@ def follow_build(
 
     Raises ValueError where a substitution is malformed.
     """
-    outer: dict[str, str] = {}
-    for step in file.arguments:
-        tracer.line = step.line
-        for name, default in file.assignments(step, outer).items():
-            if (value := given.get(name, default)) is not None:
-                outer[name] = value
-    stages: dict[str, tuple[ShellState, dict[str, str]]] = {}
+    tracer.line = file.arguments[0].line if file.arguments else 1
+    outer = file.outer_arguments(given, {})
+    stages: dict[str, tuple[ShellState, StageVariables]] = {}
     for number, stage in enumerate(file.stages):
         tracer.line = stage.start.line
         base = file.expand(stage.base, outer) or stage.base
@@ -36,20 +32,16 @@ def follow_build(
         earlier = None if base.isdigit() else stages.get(base.lower())
         if earlier is None and base != "scratch":
             yield image(base)
-        state, environment = earlier or (ShellState(), {})
-        tracer.state, environment = state.copy(), dict(environment)
-        arguments: dict[str, str] = {}
+        tracer.state = earlier[0].copy() if earlier else ShellState()
+        inherited = (earlier[1].arguments, earlier[1].environment) if earlier else ({}, {})
+        scope = StageVariables(file, given, outer, *inherited)
         shell: tuple[str, ...] = ("sh", "-c")
         for step in stage.instructions:
             tracer.line = step.line
-            variables = arguments | environment
+            variables = scope.all
             tracer.state.variables = {name: [value] for name, value in variables.items()}
-            if step.keyword == "ARG":
-                for name, default in file.assignments(step, variables).items():
-                    value = given.get(name, outer.get(name) if default is None else default)
-                    arguments |= {} if value is None else {name: value}
-            elif step.keyword == "ENV":
-                environment |= {k: v or "" for k, v in file.assignments(step, variables).items()}
+            if step.keyword in ("ARG", "ENV"):
+                scope.apply(step)
             elif step.keyword == "SHELL":
                 shell = step.exec_form or shell
             elif step.keyword == "WORKDIR":
@@ -57,15 +49,14 @@ def follow_build(
             else:
                 yield from _other_images(file, step, outer | variables)
                 _follow(file, step, tracer, shell, variables, [s for s, _ in stages.values()])
-        tracer.state.variables = {name: [value] for name, value in environment.items()}
-        stages[stage.name or str(number)] = tracer.state, environment
+        tracer.state.variables = {name: [value] for name, value in scope.environment.items()}
+        stages[stage.name or str(number)] = tracer.state, scope
 
 
 def _other_images(
     file: Dockerfile, step: Instruction, variables: Mapping[str, str]
 ) -> Iterator[External]:
-    mounted = re.findall(r"(?i)(?:^|,)from=([^,]+)", ",".join(step.flag("mount")))
-    for name in (file.expand(each, variables) or each for each in step.flag("from") + mounted):
+    for name in file.sources_of(step, variables):
         if not name.isdigit() and name.lower() not in ("scratch", *(s.name for s in file.stages)):
             yield image(name)
 

@@ -56,7 +56,9 @@ class _Commands:
         overridden = set()
         for task in self._tasks.by_folder.values():
             yield from self._task(task)
-            overridden |= {s.dockerfile for s in self._tasks.sources(task)} - self._builds.keys()
+            overridden |= {
+                s.dockerfile for s in task.sources(self._submission.snapshot.files)
+            } - self._builds.keys()
         for file in self._submission.named(YAML):
             if not self._tasks.of(file.path):
                 yield from self._compose(file.path, is_used=self._is_served(file.path))
@@ -105,13 +107,10 @@ class _Commands:
 
     def _task(self, task: HarborTask) -> Iterator[Item]:
         path = posixpath.join(task.folder, "task.toml")
-        for source in self._tasks.sources(task):
+        for source in task.sources(self._submission.snapshot.files):
             services = containers.services_in(self._submission, source.compose)
             main = services.get("main", Service())
-            # Compose builds a service that has a `build`, unless its image can be pulled.
-            pulls = main.image if main.pull_policy not in (None, "build") else None
-            prebuilt = (main.image or source.image) if source.image else pulls
-            if prebuilt:
+            if prebuilt := source.prebuilt(main):
                 yield image(prebuilt)
                 if source.dockerfile:
                     yield rule("image-overrides-dockerfile").finding(

@@ -3,7 +3,7 @@
 import posixpath
 from contextlib import suppress
 
-from envaudit.formats.harbor import HarborTask, ImageSource, parse_task
+from envaudit.formats.harbor import HarborTask, parse_task
 from envaudit.model.snapshot import FileKind
 from envaudit.model.vocabulary import Phase
 from envaudit.static.caps import recording
@@ -31,11 +31,6 @@ class Tasks:
                 is_package = folder and f"{folder}/__init__.py" in self._files
                 return None if is_package else self.by_folder[folder]
         return None
-
-    def sources(self, task: HarborTask) -> list[ImageSource]:
-        """The agent's first."""
-        verifiers = [task.verifier_source(step, self._files) for step in task.steps or [None]]
-        return list(dict.fromkeys(filter(None, [task.agent_source(self._files), *verifiers])))
 
     def contained_python(self) -> frozenset[str]:
         """The tasks' Python files that nothing on the host loads."""

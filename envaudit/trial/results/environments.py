@@ -14,7 +14,7 @@ from envaudit.model.vocabulary import Phase
 from envaudit.monitor.guest_state import Attempt
 from envaudit.monitor.messages import GuestException
 from envaudit.monitor.monitor import Monitor
-from envaudit.trial.plan import Plan, lacks_adapter
+from envaudit.trial.plan import Plan
 from envaudit.trial.results.advice import Advice, advise, describe
 from envaudit.trial.results.agents import failed_reward
 
@@ -31,16 +31,6 @@ def environment_results(plan: Plan, monitor: Monitor) -> list[EnvironmentResult]
         _result(monitor, attempt.id, attempt.framework, attempt.id, "pickle")
         for attempt in guest.attempts.values()
         if attempt.subject == "pickle" and attempt.framework
-    ]
-    results += [
-        EnvironmentResult(
-            id=declared.id or declared.path,
-            status=Status.NOT_EXERCISED,
-            framework=declared.framework,
-            reason="It runs only in its own containers or servers.",
-        )
-        for declared in plan.inventory.environments
-        if lacks_adapter(declared)
     ]
     return results
 
@@ -62,11 +52,6 @@ def environment_gaps(
     for group in by_cause.values():
         yield _gap(plan, monitor, group)
     yield from _tool_gaps(plan, monitor)
-    for declared in plan.inventory.environments:
-        if lacks_adapter(declared):
-            reason = f"This {declared.framework} task runs only in its own containers or servers."
-            reason += " It was scanned, but not tried."
-            yield Gap(path=declared.path, kind="container-only", reason=reason)
 
 
 def is_only_data(plan: Plan, monitor: Monitor) -> bool:

@@ -29,7 +29,7 @@ def gaps_of(plan: Plan, monitors: list[Monitor], results: list[EnvironmentResult
     ]
     gaps = [*_build(plan, monitor), *imports, *unstepped]
     gaps += dict.fromkeys(gap for each in monitors for gap in evidence_gaps(each))
-    if gaps or stepped or is_only_data(plan, monitor):
+    if gaps or stepped or plan.tasks or is_only_data(plan, monitor):
         return gaps
     reason = "No environment was found to step, so only importing was tried."
     remedy = "Name a class or factory with `--env module:callable`, or supply `--adapter`."

@@ -1,0 +1,1 @@
+"""A container inside the sandbox. `supervisor.py` runs its commands, and `files.py` fills it."""

@@ -1,0 +1,75 @@
+"""What a task's container really runs: its image or its Dockerfile, with Compose laid over it."""
+
+import posixpath
+import shlex
+
+from envaudit.formats import compose
+from envaudit.formats.harbor import ImageSource
+from envaudit.model.finding import Gap
+from envaudit.model.text import decode_submitted
+from envaudit.trial.containers.build import Builder
+from envaudit.trial.containers.container import Stopped
+from envaudit.trial.containers.harbor import Service, without_host_variables
+
+KEEP_ALIVE = ("sh", "-c", "sleep infinity")  # Harbor's command, which an entry point is given.
+LARGEST_COMPOSE_FILE = 256 * 1024
+# What Compose can set for `main` without changing what the trial would see.
+_CARRIED_OUT = {"image", "build", "entrypoint", "command", "environment", "pull_policy"}
+_IMMATERIAL = {"container_name", "healthcheck", "labels", "logging", "platform", "ports", "expose"}
+_IMMATERIAL |= {"restart", "tty", "stdin_open", "init", "deploy", "mem_limit", "cpus", "shm_size"}
+
+
+def untried(task: str, reason: str, remedy: str | None = None) -> Stopped:
+    reason = f"This task was scanned, but not tried. {reason}"
+    return Stopped(Gap(path=task, kind="container-only", reason=reason, remedy=remedy))
+
+
+def service_of(builder: Builder, source: ImageSource, build_seconds: float) -> Service:
+    main, files = _main_service(builder, source), builder.bench.snapshot.files
+    build = compose.Build(context=main.build) if isinstance(main.build, str) else main.build
+    if name := source.prebuilt(main):
+        if build:
+            raise untried(builder.bench.task, "Compose may either build or pull its image.")
+        image = builder.images.get(name)
+    else:
+        build = build or compose.Build()
+        context = build.context.replace("${CONTEXT_DIR}", ".")
+        context = posixpath.normpath(posixpath.join(source.folder, context))
+        path = posixpath.normpath(posixpath.join(context, build.dockerfile))
+        if path not in files or build.dockerfile_inline or context.startswith(("/", "..")):
+            reason = f"It names no `docker_image`, and has no {path} to build."
+            raise untried(builder.bench.task, reason)
+        arguments = without_host_variables(compose.variables_of(build.args))
+        builder.bench.network.shut = frozenset()  # A task's network rule is not for its build.
+        context = "" if context == "." else context
+        image = builder.build(path, context, arguments, build.target, build_seconds)
+    entrypoint = image.settings.entrypoint if main.entrypoint is None else _words(main.entrypoint)
+    command = (*(entrypoint or ()), *(_words(main.command) or KEEP_ALIVE))
+    variables = compose.variables_of(main.environment)
+    return Service(image, variables, () if command == KEEP_ALIVE else command)
+
+
+def _main_service(builder: Builder, source: ImageSource) -> compose.Service:
+    task, snapshot = builder.bench.task, builder.bench.snapshot
+    if source.compose is None:
+        return compose.Service()
+    try:
+        if snapshot.files[source.compose].size > LARGEST_COMPOSE_FILE:
+            raise ValueError("it is too large")
+        services = compose.parse_services(decode_submitted(snapshot.read(source.compose)))
+        main = services.pop("main", compose.Service())
+        _words(main.command), _words(main.entrypoint)
+    except ValueError as error:
+        raise untried(task, f"{source.compose} could not be read: {error}.") from error
+    remedy = "Try it under Harbor on a machine that holds nothing of value, and waive this gap."
+    if services:
+        reason = f"It has a second service, {next(iter(services))}, and the trial runs only one."
+        raise untried(task, reason, remedy)
+    if unknown := sorted(set(main.keys) - _CARRIED_OUT - _IMMATERIAL):
+        raise untried(task, f"The trial does not carry out Compose's `{unknown[0]}`.", remedy)
+    return main
+
+
+def _words(command: str | list[object] | None) -> tuple[str, ...]:
+    words = shlex.split(command) if isinstance(command, str) else map(str, command or ())
+    return tuple(word.replace("$$", "$") for word in words)
