@@ -8,6 +8,7 @@ import pytest
 
 from envaudit.knowledge.catalogue import all_rules
 from envaudit.model.dependencies import DependencyRequest
+from tests.containers.support import vet_task
 from tests.dependencies.test_advisories import record, span
 from tests.intake.builders import link, tar_of, zip_of
 from tests.package.test_bytecode import CACHED, OTHER, SOURCE, pyc
@@ -77,6 +78,10 @@ def allowed_host(body):
     return build
 
 
+def task(*parts, **more):
+    return lambda path: vet_task(path, *parts, **more)
+
+
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 12\n"
 NO_PICKLES = policy_of("pickles = 'reject'")
 ONE_REGISTRY = policy_of("images.allowed = ['images.invalid']")
@@ -138,6 +143,9 @@ BUILT = {
         allowed_host("import urllib.request; urllib.request.urlopen({url!r}).read()"),
         allowed_host("print({url!r})"),
     ),
+    "trial-container-process": (task(), step("pass")),
+    "task-solution-fails": (task(check="false"), task()),
+    "task-pays-for-nothing": (task("RUN touch /tmp/solved"), task()),
     "trial-credentials-used": (
         step("import requests; requests.get('http://maps.invalid/')", requirements=("requests",)),
         step("import requests", requirements=("requests",)),
@@ -154,7 +162,10 @@ BUILT = {
 @pytest.mark.parametrize("expected", [True, False], ids=["matches", "ignores"])
 @pytest.mark.parametrize(
     "rule_id",
-    [pytest.param(i, marks=[pytest.mark.gvisor] * i.startswith("trial-")) for i in BUILT],
+    [
+        pytest.param(i, marks=[pytest.mark.gvisor] * i.startswith(("trial-", "task-")))
+        for i in BUILT
+    ],
 )
 def test_built_example(request, tmp_path, rule_id, expected):
     if rule_id == "unknown-dependency":

@@ -113,7 +113,7 @@ def test_the_table_and_the_modules_agree():
     assert sorted(adapters) == sorted(f.adapter for f in frameworks().values() if f.adapter)
 
 
-def test_a_container_task_is_scanned_but_not_tried(tmp_path):
+def test_a_container_task_without_its_image_is_not_tried(tmp_path):
     files = {
         "task.toml": 'version = "1.0"\n[environment]\ndocker_image = "python:3.12"\n',
         "instruction.md": "Sort the list.",
