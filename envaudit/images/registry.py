@@ -107,7 +107,7 @@ class _Repository:
         login = _login(self._reference.registry)
         if scheme.lower() != "bearer":
             return login
-        asked = requests.utils.parse_dict_header(rest)
+        asked = dict(re.findall(r'(\w+)="([^"]*)"', rest))
         realm = asked.get("realm") or ""
         if not (_is_loopback(self._url) if _is_loopback(realm) else realm.startswith("https://")):
             raise Damaged("the registry's token service is not at a secure address")

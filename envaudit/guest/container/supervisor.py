@@ -124,7 +124,7 @@ class Runtime:
         return self._do(ROOT, work)
 
     def remove(self, paths: list[str]) -> int:
-        return self._do(ROOT, lambda: [files.remove(path) for path in paths])
+        return self._do(ROOT, lambda: list(map(files.remove, paths)))
 
     def make_executable(self, path: str) -> int:
         return self._do(ROOT, lambda: os.chmod(path, os.stat(path).st_mode | 0o111))

@@ -115,7 +115,7 @@ def _try(builder: Builder, path: str, rewards: list[TaskReward]) -> EnvironmentR
         status=Status.NOT_EXERCISED if gap and gap.kind == "container-only" else status,
         steps=sum(each.task == path and each.solved is not None for each in rewards),
         framework="harbor",
-        reason=gap and gap.reason.removeprefix(f"{path}: "),
+        reason=gap.reason.removeprefix(f"{path}: ") if gap else None,
     )
 
 
@@ -148,7 +148,7 @@ def _play(builder: Builder, path: str) -> Iterator[TaskReward]:
                 bench.findings[each.fingerprint] = each
         yield TaskReward(
             task=path,
-            step=score.step and score.step.name,
+            step=score.step.name if score.step else None,
             solved=best.rewards if best and best.solution else None,
             unsolved=score.rewards,
         )

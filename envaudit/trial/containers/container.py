@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from envaudit.guest.container.supervisor import DATA, STATUS
+from envaudit.guest.container.supervisor import DATA, LARGEST_READ, STATUS
 from envaudit.images import Image
 from envaudit.images.store import LayerStore, TooLarge
 from envaudit.knowledge.catalogue import rule
@@ -214,6 +214,12 @@ class Container:
         with self._bench.built.writer(used_bytes) as writer:
             status = self.ask(do, writer.write, **request)
         return None if status else writer.path
+
+    def read(self, path: str) -> bytes:
+        """The start of a file. Empty if there is none."""
+        content = bytearray()
+        self.ask("read", lambda data: content.extend(data[: LARGEST_READ - len(content)]), path=path)
+        return bytes(content)
 
     def ask(self, do: str, take: Callable[[bytes], object] = len, /, **request: Any) -> int:
         """Gives the exit status. `take` gets the data, of which none is to be believed."""

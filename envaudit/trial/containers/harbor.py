@@ -197,7 +197,7 @@ class Episode:
                 running.upload(posixpath.join(task.folder, folder), "/tests")
             container.ask("make_executable", path="/tests/test.sh")
             running.shell("/tests/test.sh", _user(*tables), variables)
-            as_json, as_text = map(running.read, REWARD_FILES)
+            as_json, as_text = map(container.read, REWARD_FILES)
         rewards = parse_rewards(as_json, as_text)
         return activity, rewards, container.last_words(), container.lacked_network
 
@@ -250,13 +250,6 @@ class _Running:
             self.container.ask(
                 "copy", root=root, sources=["/"], target=target, ignored=[], owner="0:0"
             )
-
-    def read(self, path: str) -> bytes:
-        content = bytearray()
-        self.container.ask(
-            "read", lambda data: len(content) > 2**16 or content.extend(data), path=path
-        )
-        return bytes(content)
 
 
 def _user(*tables: AgentTable) -> str:
