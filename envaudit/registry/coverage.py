@@ -18,7 +18,8 @@ def covers(seen: Report, report: Report) -> bool:
 def same_lock(one: Report, other: Report) -> bool:
     def lock(report: Report) -> set[tuple[str | None, ...]]:
         locked = (*report.dependencies, *report.other_dependencies)
-        return {(each.name, each.version, each.sha256, each.needed_for) for each in locked}
+        images = {(each.name, each.digest) for each in report.trial.images} if report.trial else ()
+        return {*((d.name, d.version, d.sha256, d.needed_for) for d in locked), *images}
 
     return lock(one) == lock(other)
 

@@ -52,7 +52,9 @@ def with_files(report: Report, snapshot: Snapshot, scan: StaticScan, opened: Set
     involved |= {place.path for finding in report.findings for place in finding.related}
     unread = {path for path in files if words.isdisjoint(_ways_to_name(path))}
     documents = {path for path in unread - involved - opened if _may_be_document(files[path])}
-    if snapshot.subject.kind is SubjectKind.FILE:
+    # What a container opens is not traced, and its scripts can read any file that they are given.
+    has_task = any(path.rpartition("/")[2] == "task.toml" for path in files)
+    if snapshot.subject.kind is SubjectKind.FILE or has_task:
         documents.clear()
     # A document can invite users to import a module, which makes that module count as loadable.
     loadable = set(scan.loadable())

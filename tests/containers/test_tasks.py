@@ -80,7 +80,12 @@ def test_what_only_an_unsolved_task_does_is_seen(tmp_path):
     [
         ("while :; do :; done", "verifier.timeout_sec = 2", {}, "time limit of 2 s"),
         ("sleep 999", "verifier.timeout_sec = 999", {"script_seconds": 3}, "time limit of 3 s"),
-        ("set +x; x=x; while :; do x=$x$x; done", "environment.memory_mb = 64", {}, "limit of 192 MiB"),
+        (
+            "set +x; x=x; while :; do x=$x$x; done",
+            "environment.memory_mb = 64",
+            {},
+            "limit of 192 MiB",
+        ),
         ("cat /dev/zero > /big", "environment.storage = '9G'", {"disk_mib": 20}, "limit of 20 MiB"),
         ("while :; do sleep 99 & done", "", {"processes": 20}, "limit of 20 processes"),
         ("cat /dev/zero", "", {"output_mib": 1}, "output limit of 1 MiB"),

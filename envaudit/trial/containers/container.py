@@ -218,7 +218,9 @@ class Container:
     def read(self, path: str) -> bytes:
         """The start of a file. Empty if there is none."""
         content = bytearray()
-        self.ask("read", lambda data: content.extend(data[: LARGEST_READ - len(content)]), path=path)
+        self.ask(
+            "read", lambda data: content.extend(data[: LARGEST_READ - len(content)]), path=path
+        )
         return bytes(content)
 
     def ask(self, do: str, take: Callable[[bytes], object] = len, /, **request: Any) -> int:
