@@ -174,6 +174,8 @@ def pointer(content):
         ("data/rows.jsonl", {"env.py": f"{MAZE}open(f'data/{{split}}.jsonl')"}, True),
         ("data/rows.jsonl", {"env.py": f"{MAZE}import os; os.listdir('data')"}, True),
         ("a/b/rows.csv", {"env.py": f"{MAZE}root.rglob('*.csv')"}, True),
+        ("a/b.csv", {"env.py": f"{MAZE}open('index.json')", "index.json": '["a/b.csv"]'}, True),
+        ("a/b/c.csv", {"env.py": f"{MAZE}row['b']", "a/b/index.json": '["c.csv"]'}, False),
         ("notes.txt", {"run.sh": "sh notes.txt"}, True),
         *((name, {}, True) for name in ("a.py", "a.pkl", "a.so", "a", "requirements.txt", "a.zip")),
     ],

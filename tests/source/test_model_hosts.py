@@ -9,7 +9,7 @@ import verifiers as vf
 from openai import AsyncOpenAI
 
 
-def load_environment(url={default}):
+def load_environment(url={default}, **options):
     client = AsyncOpenAI({arguments})
     {more}
 
@@ -24,6 +24,7 @@ def load_environment(url={default}):
     ("default", "arguments", "more", "hosts"),
     [
         ("None", "base_url=url", "", {"api.openai.com"}),
+        ("None", "base_url=options.get('url')", "", {"api.openai.com"}),
         ("None", "", "", {"api.openai.com"}),
         ("'https://a.invalid/v1'", "base_url=url", "", {"api.openai.com", "a.invalid"}),
         ("None", "", "client.base_url = 'https://a.invalid'", {"api.openai.com", "a.invalid"}),

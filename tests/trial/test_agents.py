@@ -49,11 +49,21 @@ def vet_asking(folder, *requirements, **request):
         ("rows.rename_column('a', 'question')", "a", "1"),
         ("rows.rename_column('a', 'question')", "question", None),
         (r"re.search(r'<q>\s*(.*?)</q>', row['a'])", "a", "1\n<q> 1</q>"),
+        ("left, right = row['a'].split('_')", "a", "1_1"),
+        ("row['a'].index(0)", "a", [0] * 4),
+        ("KINDS = {'easy': 1}\nKINDS[row['a']]", "a", "easy"),
+        ("def text(m):\n    return m['b']\ntext(row['a'])", "a", {"b": "1"}),
+        ("(x if row['a'] else y)['b']", "a", "1"),
         ("state['info']", "info", None),
     ],
 )
 def test_a_column_is_shaped_by_its_use(source, column, value):
     assert row_for([ast.parse(source)]).get(column) == value
+
+
+def test_a_column_that_is_encoded_holds_bytes():
+    source = "a = row['a']\nif isinstance(a, dict):\n    a = a['bytes']\nbase64.b64encode(a)"
+    assert isinstance(row_for([ast.parse(source)])["a"], bytes)
 
 
 def test_a_scan_lists_the_data_sets_models_and_endpoints_that_are_constants(tmp_path):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import importlib
+import io
 import re
 from typing import Any, Iterable, Iterator
 
@@ -13,6 +15,7 @@ NOT_ROWS = {"state", "kwargs", "environ", "config", "globals"}
 USUAL_COLUMNS = ("question", "answer")  # Frameworks read these themselves.
 NAMING_COLUMNS = {"remove_columns", "select_columns", "sort", "unique", "cast_column"}
 TAKING_LISTS = {"enumerate", "zip", "list", "set", "sorted", "join", "extend", "shuffle", "choice"}
+IMAGE_METHODS = {"save", "convert", "resize", "thumbnail"}
 DICT_METHODS = {"get", "items", "keys", "values"}
 
 
@@ -70,6 +73,14 @@ class _Uses:
             for node in ast.walk(tree)
             for child in ast.iter_child_nodes(node)
         }
+        self._parameters = {n.name: n.args.args for n in self.parents if type(n) is ast.FunctionDef}
+        self._first_keys = {
+            target.id: _constant(node.keys[0])
+            for node, parent in self.parents.items()
+            if isinstance(node, ast.Dict) and node.keys and node.keys[0]
+            for target in getattr(parent, "targets", [getattr(parent, "target", None)])
+            if isinstance(target, ast.Name)
+        }
 
     def lookup(self, node: ast.AST) -> tuple[Any, ast.AST]:
         """The constant key of `node[key]` or `node.get(key)`, and that expression."""
@@ -89,7 +100,14 @@ class _Uses:
         scalar: Any = PLAIN_TEXT
         for node in self._with_aliases(reads) if depth < DEEPEST else ():
             key, parent = self.lookup(node)
-            if isinstance(key, str):
+            method, argument = self._method_call(parent)
+            if (media := _media_for(parent)) is not None:
+                scalar = media
+            elif method == "index" and isinstance(argument, int):
+                scalar = [argument] * 4
+            elif method == "split" and isinstance(argument, str) and scalar == PLAIN_TEXT:
+                scalar = argument.join([PLAIN_TEXT] * 2) if argument.strip() else scalar
+            elif isinstance(key, str):
                 fields.setdefault(key, []).append(parent)
             elif isinstance(key, int) or _called(parent) in TAKING_LISTS:
                 items = [*(items or ()), *([parent] if isinstance(key, int) else ())]
@@ -99,21 +117,42 @@ class _Uses:
                 fields.setdefault(PLAIN_TEXT, [])
             elif _called(parent) in ("loads", "literal_eval") and depth + 1 < DEEPEST:
                 return repr(self.value([parent], depth + 1)).replace("'", '"')
-            else:
-                scalar = _scalar_for(node, parent, scalar)
+            elif isinstance(scalar, (str, int, float)):
+                scalar = self._key_of_table(node, parent) or _scalar_for(node, parent, scalar)
+        if not isinstance(scalar, (str, int, float)):  # Code that takes other forms too takes this.
+            return scalar
         if fields:
             return {key: self.value(nodes, depth + 1) for key, nodes in fields.items()}
         return scalar if items is None else [self.value(items, depth + 1)] * 4
 
-    def _with_aliases(self, reads: list[ast.AST]) -> Iterator[ast.AST]:
+    def _method_call(self, node: ast.AST) -> tuple[str | None, Any]:
+        """The name of a method that is called, and its first argument if that is a constant."""
+        call = self.parents.get(node)
+        if isinstance(node, ast.Attribute) and isinstance(call, ast.Call) and call.args:
+            return node.attr, _constant(call.args[0])
+        return None, None
+
+    def _key_of_table(self, node: ast.AST, parent: ast.AST) -> Any:
+        """For `TABLE[value]`, the first key that the source writes in that table."""
+        if isinstance(parent, ast.Subscript) and parent.value is not node:
+            return self._first_keys.get(getattr(parent.value, "id", ""))
+        return None
+
+    def _with_aliases(self, reads: list[ast.AST], calls: int = 2) -> Iterator[ast.AST]:
         for node in reads:
-            while isinstance(self.parents[node], ast.BoolOp):  # `row["x"] or []`
+            while isinstance(self.parents[node], (ast.BoolOp, ast.IfExp)):  # `row["x"] or []`
+                if getattr(self.parents[node], "test", None) is node:
+                    break
                 node = self.parents[node]
             yield node
             parent = self.parents[node]
             if isinstance(parent, (ast.Assign, ast.AnnAssign)):
                 target = parent.targets[0] if isinstance(parent, ast.Assign) else parent.target
-                yield from self._reads_of(target)
+                yield from self._with_aliases(self._reads_of(target), calls - 1) if calls else ()
+            elif isinstance(parent, ast.Call) and node in parent.args and calls:
+                parameters = self._parameters.get(getattr(parent.func, "id", ""), [])
+                for each in parameters[parent.args.index(node) :][:1]:
+                    yield from self._with_aliases(self._reads_of(each), calls - 1)
 
     def _reads_of(self, target: ast.AST) -> list[ast.AST]:
         """Where the function that binds this variable reads it."""
@@ -122,12 +161,25 @@ class _Uses:
             scope, (ast.FunctionDef, ast.AsyncFunctionDef)
         ):
             scope = self.parents[scope]
-        name = getattr(target, "id", None)
+        name = getattr(target, "id", None) or getattr(target, "arg", None)
         return [
             node
             for node in ast.walk(scope)
             if isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Load)
         ]
+
+
+def _media_for(use: ast.AST) -> Any:
+    """A small picture, if the value is used as one or as its bytes."""
+    is_bytes = _called(use) in ("b64encode", "BytesIO")
+    if not (is_bytes or (isinstance(use, ast.Attribute) and use.attr in IMAGE_METHODS)):
+        return None
+    try:
+        picture = importlib.import_module("PIL.Image").new("RGB", (8, 8))
+    except ImportError:
+        return PLAIN_TEXT.encode() if is_bytes else None
+    picture.save(file := io.BytesIO(), "PNG")
+    return file.getvalue() if is_bytes else picture
 
 
 def _example_of(pattern: str) -> str:

@@ -31,32 +31,37 @@ def without_idle_pointers(
     submission: Submission, noticed: Observations, is_named: Callable[[str], bool]
 ) -> Observations:
     snapshot = submission.snapshot
-    unread = {
+    pointers = {
         gap.path
         for gap in noticed.gaps
         if gap.kind == "lfs-pointer" and gap.path in snapshot.files and _DATA.fullmatch(gap.path)
         if not (snapshot.files[gap.path].executable or snapshot.subject.kind is SubjectKind.FILE)
         if not (gap.path in submission.also_loaded or submission.source.loaders_of(gap.path))
     }
-    for user in _users(submission, is_named):
-        for piece in submission.pieces(user) if unread else ():
-            unread -= _mentioned(unread, user, piece.decode("utf-8", "replace"), is_named)
-    if not (idle := sorted(unread)):
+    # Data that is loaded, such as an index of files, can name more.
+    data = {f.path: f for f in snapshot.of_kind(FileKind.TEXT) if _DATA.fullmatch(f.path)}
+    users, unread = list(_users(submission)), pointers | data.keys()
+    while users:
+        for piece in submission.pieces(user := users.pop()):
+            found = _mentioned(unread, user, piece.decode("utf-8", "replace"), is_named)
+            users += [data[path] for path in found & data.keys()]
+            unread -= found
+    if not (idle := sorted(unread & pointers)):
         return noticed
     others = f", as are {len(idle) - 1} more" * (len(idle) > 1)
     message = f"This is a Git LFS pointer to data that nothing is seen to load{others}."
     note = rule("unread-lfs-data").finding(message, identity=idle, path=idle[0], phase=Phase.UNUSED)
-    gaps = tuple(gap for gap in noticed.gaps if gap.kind != "lfs-pointer" or gap.path not in unread)
+    gaps = tuple(gap for gap in noticed.gaps if gap.kind != "lfs-pointer" or gap.path not in idle)
     return replace(noticed, findings=(*noticed.findings, note), gaps=gaps)
 
 
-def _users(submission: Submission, is_named: Callable[[str], bool]) -> Iterator[SnapshotFile]:
+def _users(submission: Submission) -> Iterator[SnapshotFile]:
     """Loadable code, scripts and settings."""
     for file in submission.snapshot.of_kind(FileKind.PYTHON, FileKind.NOTEBOOK):
         if submission.phase_of(file.path) is not Phase.UNUSED:
             yield file
     for file in submission.snapshot.of_kind(FileKind.SCRIPT, FileKind.TEXT):
-        if is_named(file.path) or not (_PROSE.fullmatch(file.path) or _DATA.fullmatch(file.path)):
+        if not (_PROSE.fullmatch(file.path) or _DATA.fullmatch(file.path)):
             yield file
 
 

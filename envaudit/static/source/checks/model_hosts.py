@@ -14,7 +14,7 @@ from envaudit.static.source.checks.network import hosts_of
 from envaudit.static.source.linking.bindings import Caller, given
 from envaudit.static.source.linking.evaluation import Evaluator, Frame
 from envaudit.static.source.linking.program import Unit
-from envaudit.static.source.linking.values import Values
+from envaudit.static.source.linking.values import DictValue, Values
 
 _ADDRESS = ("base_url", "api_base")
 _DETOURS = {"http_client", "proxies", "proxy", "transport"}
@@ -41,9 +41,12 @@ class _WithDefaults(Evaluator):
 
     def _passed(self, frame: Frame, node: f.Passed) -> Values:
         unit = frame.unit
-        default = unit.scope.parameters[node.parameter].default
-        values = super()._passed(frame, node)
-        return values or self.bounded_values(unit.parent or unit, default)
+        parameter = unit.scope.parameters[node.parameter]
+        if values := super()._passed(frame, node):
+            return values
+        if parameter.name.startswith("**"):
+            return (DictValue({}),)
+        return self.bounded_values(unit.parent or unit, parameter.default)
 
 
 def name_hosts(context: Context, sites: list[tuple[CallSite, Api]]) -> None:
