@@ -49,6 +49,7 @@ _ESCAPED_ASCII = re.compile(r"\\(?:u00|x|U000000)[2-7]")
 _MUST_BE_READ = re.compile(
     r'"chat_template"|"class_name": *"(?:__lambda__|Lambda|function)"|_target_\W*\$\{'
 )
+_INERT = frozenset({int, float, bool, type(None)})
 _INTERPOLATION = re.compile(r"\$\{([^${}]*)\}")
 _INI_SECTION = re.compile(r"^\[(?:handler|formatter)_", re.MULTILINE)
 _INI_EVALUATED = re.compile(r"(?im)^[ \t]*(?:class|args|kwargs|defaults)\s*[:=](.*(?:\n[ \t].*)*)")
@@ -104,7 +105,7 @@ def items_in(document: Any, other_files: OtherFiles = lambda key: []) -> Iterato
         elif isinstance(node, dict | list):
             parents = (*parents, node)
             children = node.values() if isinstance(node, dict) else node
-            pending += [(child, parents) for child in children]
+            pending += [(child, parents) for child in children if type(child) not in _INERT]
             if isinstance(node, dict):
                 yield from _keras(node)
                 for key in CALLING_KEYS:

@@ -230,9 +230,9 @@ def spacing_candidates(text: SourceText) -> Iterator[Candidate]:
 def _pushed_right(text: SourceText) -> Iterator[Candidate]:
     limits, content = settings(), text.content
     shortest = limits.blank_columns_at_semicolon
-    if " " * shortest not in content and "\t" not in content and "\f" not in content:
-        return
-    for gap in re.finditer(f"[ \t\f]{{{shortest // _TAB_COLUMNS},}}", content):
+    has_tabs = "\t" in content or "\f" in content
+    pattern = f"[ \t\f]{{{shortest // _TAB_COLUMNS},}}" if has_tabs else " " * shortest + " *"
+    for gap in re.finditer(pattern, content):
         width = len(gap[0]) + gap[0].count("\t") * (_TAB_COLUMNS - 1)
         if width < shortest:
             continue

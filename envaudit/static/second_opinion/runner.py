@@ -21,6 +21,7 @@ with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # F
 warnings.formatwarning = _format_warning  # Importing bandit replaces it for the whole process.
 
 _NAME = "submission/module.py"  # bandit looks around the path that it is given.
+_VISITED = {ast.Call, ast.Import, ast.ImportFrom}
 
 
 @cache
@@ -37,10 +38,10 @@ def _test_set() -> Any:
 
 def run_bandit(text: str, tree: ast.Module | None = None) -> tuple[Issue, ...]:
     with warnings.catch_warnings(action="ignore"):  # Such as an invalid escape in the submission.
-        nodes = list(ast.walk(tree or ast.parse(text)))
+        nodes = _nodes_in(tree or ast.parse(text))
     lines = re.split(rb"\r\n|\r|\n", text.encode())
     columns = Columns(lines)
-    own_names = {name for node in nodes for name in _names_bound_by(node)}
+    own_names = cache(lambda: {name for node in nodes for name in _names_bound_by(node)})
 
     visitor = node_visitor.BanditNodeVisitor(
         _NAME, io.BytesIO(), None, _test_set(), False, {}, metrics.Metrics()
@@ -49,7 +50,7 @@ def run_bandit(text: str, tree: ast.Module | None = None) -> tuple[Issue, ...]:
     visitor.tester.report_error = lambda test, _, error: errors.append((test, error))
 
     issues = []
-    wanted = [node for node in nodes if isinstance(node, ast.Call | ast.Import | ast.ImportFrom)]
+    wanted = [node for node in nodes if type(node) in _VISITED]
     for node in sorted(wanted, key=lambda node: (node.lineno, node.col_offset)):
         visitor.pre_visit(node)
         visitor.visit(node)
@@ -68,11 +69,24 @@ def run_bandit(text: str, tree: ast.Module | None = None) -> tuple[Issue, ...]:
                 end_line=node.end_lineno or node.lineno,
                 column=columns.at(node.lineno, node.col_offset),
                 code_sha256=_code_digest(node, lines),
-                shadowed=_is_shadowed(node, test, own_names),
+                shadowed=_is_shadowed(node, test, own_names()),
             )
             for test, message, failed in results
         ]
     return tuple(issues)
+
+
+def _nodes_in(tree: ast.AST) -> list[Any]:
+    """What `ast.walk` gives, in a third of its time."""
+    nodes: list[Any] = [tree]
+    for node in nodes:
+        for name in node._fields:
+            value = getattr(node, name, None)
+            if type(value) is list:
+                nodes += [item for item in value if isinstance(item, ast.AST)]
+            elif isinstance(value, ast.AST):
+                nodes.append(value)
+    return nodes
 
 
 def _without_addresses(message: str) -> str:

@@ -205,7 +205,7 @@ class Members:
 
     def ancestry(self, unit: Unit) -> list[Unit]:
         """The class, then the submission's own classes that it derives from."""
-        return self._lineage(unit)[0]
+        return (self._lineages.get(unit) or self._lineage(unit))[0]
 
     def outside_bases(self, unit: Unit) -> list[str]:
         return self._lineage(unit)[1]
@@ -230,7 +230,8 @@ class Members:
         found = self.inherited(unit, name)
         for relative in self.ancestry(unit):
             found += self._on_self.get((relative, name), ())
-            found += self._stored_on(relative, name)
+            if name in self._on_others:
+                found += self._stored_on(relative, name)
         # `self` can be an instance of any subclass. The call graph dispatches methods itself.
         for subclass in self.subclasses(unit):
             found += self._on_self.get((subclass, name), ())

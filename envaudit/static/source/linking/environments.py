@@ -199,10 +199,12 @@ class Discovery:
     def _find_tools(self) -> None:
         """A decorator is a call too, so `@mcp.tool` and `app.post(path)(handler)` are alike."""
         actions = environment_knowledge().actions
+        marks = {*actions.route_marks, *actions.tool_marks}
         classes = {c for unit in self.environments for c in self._graph.members.ancestry(unit)}
         for module in self._program.modules:
             calls = module.facts.calls
-            for call in calls:
+            is_marked = not module.called_names.isdisjoint(marks)
+            for call in calls if is_marked else [c for c in calls if "tools" in c.keywords]:
                 mark = call.function
                 name = last_name(calls[mark.call].function if type(mark) is f.CallResult else mark)
                 unit = module.units[call.scope]

@@ -155,9 +155,10 @@ class Flow:
         return [site for key in keys for site in self._written.get(key, ())]
 
     def _file_keys(self, unit: Unit, path: f.Expr, texts: list[str]) -> list[Any]:
-        names = [posixpath.basename(text) for text in texts]
-        top = self.graph.program.top_package(unit.module) if names else None
-        keys: list[Any] = [(top, name) for name in names if name and f.HOLE not in name]
+        keys: list[Any] = []
+        for text in texts:
+            if (name := posixpath.basename(text)) and f.HOLE not in name:
+                keys.append((self.graph.program.top_package(unit.module), name))
         while isinstance(path, f.CallResult):
             call = unit.module.facts.calls[path.call]
             is_wrapped = last_name(call.function) in ("Path", "str") and len(call.arguments) == 1
@@ -198,11 +199,13 @@ class Search:
 
     def run(self, steps: list[Step]) -> Sources:
         self._pending += steps
-        seen, meter = set(), self._flow.graph.program.meter
+        pending, meter = self._pending, self._flow.graph.program.meter
+        seen: dict[object, Step] = {}  # Keeping a step keeps its value's id from being used again.
         far: deque[Step] = deque()
-        while self._pending or far:
-            is_last_resort = not self._pending
-            step = self._step = (self._pending or far).popleft()
+        place = (steps[0].unit.path, steps[0].unit.scope.line) if steps else ("", 0)
+        while pending or far:
+            is_last_resort = not pending
+            step = self._step = (pending or far).popleft()
             if step.distance > _FAR and not is_last_resort:
                 far.append(step)
                 continue
@@ -210,11 +213,8 @@ class Search:
             key = id(step.value), step.distance <= _SURE_DISTANCE, step.word, step.key, route
             if key in seen:
                 continue
-            seen.add(key)
-            waiting, start = len(self._pending) + len(far), steps[0].unit
-            if _STEPS.exceeded(
-                len(seen) + waiting, start.path, start.scope.line
-            ) or not meter.spend(1):
+            seen[key] = step
+            if _STEPS.exceeded(len(seen) + len(pending) + len(far), *place) or not meter.spend(1):
                 self._note(Kind.INPUT, step.unit.scope.line)
                 break
             self._visit(step.unit, step.value)
@@ -234,6 +234,8 @@ class Search:
         self._pending += [replace(self._step, value=value, word=word) for value, word in parts]
 
     def _jump(self, sites: Iterable[Site], key: str | None = None) -> None:
+        if not sites:
+            return
         unit, _, calls, distance, word, _ = astuple(self._step)
         for other, value in sites:
             is_near = other is unit
@@ -282,7 +284,7 @@ class Search:
             self._note(Kind.WHOLE_ENVIRONMENT, unit.scope.line, "os.environ")
             return
         if self._step.word is None or not self._has_word(unit, node, self._step.word):
-            self._jump(Site(other, store.value) for other, store in additions_to(unit, node))
+            self._jump([Site(other, store.value) for other, store in additions_to(unit, node)])
         self._follow_contents(unit, node)
         if isinstance(node, f.Name):
             bindings = bindings_of(unit, node)[0]

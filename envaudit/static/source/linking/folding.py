@@ -74,14 +74,21 @@ def fold(function: Callable[..., Any], arguments: list[Values]) -> Values:
     cases, characters = PRECISION.get().constants, 0
     is_cut = any(map(is_truncated, arguments))
     groups = [unmarked(group) or UNKNOWN for group in arguments]
+    may_be_large = _TEXT.exceeded(sum([max(map(_size, group)) for group in groups]) / 2)
     for number, case in enumerate(itertools.product(*groups), 1):
         if cases.exceeded(number) or _ALL_TEXT.exceeded(characters):
             results += TRUNCATED
             break
         try:
-            _check_size(sum(map(_size, case)) / 2)  # Decoding can halve the length.
-            results.append(_as_value(function(*case)))
-            characters += len(text_of(results[-1]))
+            if may_be_large:
+                _check_size(sum(map(_size, case)) / 2)  # Decoding can halve the length.
+            result = function(*case)
+            if type(result) is str:  # By far the commonest.
+                _check_size(size := len(result))
+            else:
+                size = len(text_of(result := _as_value(result)))
+            results.append(result)
+            characters += size
         except _Truncated as cut:
             results += [*(cut.args or UNKNOWN), Unknown.TRUNCATED]
         except _FAILURES:
@@ -128,7 +135,7 @@ def binary(name: str, left: Any, right: Any) -> Any:
 
 
 def concatenate(*parts: Any) -> str:
-    return "".join(map(text_of, parts))
+    return "".join([part if type(part) is str else text_of(part) for part in parts])
 
 
 def sliced(value: Any, *bounds: Any) -> Any:

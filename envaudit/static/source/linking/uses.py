@@ -184,7 +184,8 @@ def matcher(ending: str) -> Callable[[str], object]:
     """Tests whether a path ends with these names, in which a hole stands for anything."""
     parts = re.split(f"[{f.HOLE}*]+", ending)
     if len(parts) == 1:
-        return lambda path: f"/{path}".endswith(f"/{ending}")
+        last = f"/{ending}"
+        return lambda path: path == ending or path.endswith(last)
     if _PARTS.exceeded(len(parts)):
         parts = [parts[0], parts[-1]]
     pattern = re.compile("(^|/)" + ".*".join(map(re.escape, parts)) + "$")

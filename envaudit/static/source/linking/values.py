@@ -141,7 +141,7 @@ def is_truncated(values: Values, *, in_cells: bool = True) -> bool:
     """Whether a cap took anything from these values, or from the cells of a list among them."""
     for value in values:
         kind = type(value)
-        if value is Unknown.TRUNCATED or (kind is str and is_shortened(value)):
+        if value is Unknown.TRUNCATED or (kind is str and HOLE in value and is_shortened(value)):
             return True
         if kind is float and abs(value) >= ROUNDED_FROM:
             return True
@@ -180,6 +180,8 @@ def list_of(constants: Iterable[Any]) -> ListValue:
 
 def text_of(value: Any) -> str:
     """The value as part of a string or a path, with a hole where it is not known."""
+    if type(value) is str:
+        return value
     if type(value) not in _CONSTANT_TYPES or value is None:
         return HOLE
     if type(value) is PathValue:

@@ -755,7 +755,7 @@ def keep_mentions(facts: f.Facts, uses: list[Use], looks: list[Use]) -> None:
     variables, defined = _kinds_of_names(facts)
     plain = {name for name in variables | (_BUILTINS - defined) if not may_be_api(name)}
     data = {store.key for scope in facts.scopes for store in scope.stores if type(store.key) is str}
-    used = {f.last_name(use) for _, use, _ in uses}
+    used = {use.id if isinstance(use, f.Name) else use.name for _, use, _ in uses}
     bound = variables | defined | facts.scopes[0].bindings.keys()
     reads_annotations = bool(used & _READS_ANNOTATIONS or bound & INSPECTORS)
     uses += [use for use in looks if reads_annotations or not _is_harmless_to_look_at(use[1])]
