@@ -100,6 +100,8 @@ class Search:
 
     def run(self, play: Callable[[str, Inputs], object], seconds: float, so_far: float) -> None:
         """Call `play` for the best guess that is left, until none is or the time is up."""
+        if seconds <= 0:
+            return
         deadline = time.monotonic() + seconds
         spent = {False: 0.0, True: 0.0}  # On rationed runs, by whether they were unlikely.
         for path, numbers in self._coverage.lines.items():

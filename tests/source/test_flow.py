@@ -204,3 +204,11 @@ def test_reward_functions_and_tools_get_the_model_s_text(tmp_path, code):
 def test_targets_are_given_only_when_all_are_known(tmp_path, body, targets):
     [finding] = own(report_of(tmp_path, in_step(body, IMPORTS)))
     assert finding.targets == targets
+
+
+@pytest.mark.parametrize("relays", range(1, 7))
+@pytest.mark.parametrize(("stars", "argument"), [("*", "action"), ("**", "code=action")])
+def test_an_action_is_followed_through_spread_arguments(tmp_path, relays, stars, argument):
+    chain = "".join(f"def f{n}({stars}a): f{n + 1}({stars}a)\n" for n in range(relays))
+    code = in_step(f"f0({argument})", f"{chain}def f{relays}(code): eval(code)")
+    assert [found.rule for found in own(report_of(tmp_path, code))] == ["agent-controlled-call"]
