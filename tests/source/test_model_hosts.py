@@ -41,3 +41,13 @@ def test_hosts(tmp_path, default, arguments, more, hosts):
     source = SOURCE.format(default=default, arguments=arguments, more=more)
     findings = scan(write_files(tmp_path, {"env.py": source})).findings
     assert [set(f.targets) for f in findings if f.rule == "network-access"] == [hosts] * 3
+
+
+def test_a_default_counts_when_options_are_passed_on(tmp_path):
+    source = (
+        "import openai, verifiers\n"
+        "def judge(url='https://a.invalid'):\n    return openai.OpenAI(base_url=url)\n"
+        "def load_environment(**options):\n    return verifiers.SingleTurnEnv(judge(**options))\n"
+    )
+    (finding,) = scan(write_files(tmp_path, {"env.py": source})).findings
+    assert "a.invalid" in finding.targets

@@ -54,6 +54,7 @@ def vet_asking(folder, *requirements, **request):
         ("KINDS = {'easy': 1}\nKINDS[row['a']]", "a", "easy"),
         ("def text(m):\n    return m['b']\ntext(row['a'])", "a", {"b": "1"}),
         ("(x if row['a'] else y)['b']", "a", "1"),
+        ("a = row['a']\na = json.loads(a)\na['b']", "a", '{"b": "1"}'),
         ("state['info']", "info", None),
     ],
 )

@@ -93,7 +93,7 @@ class _Uses:
             return _constant(call.args[0]), call
         return None, parent
 
-    def value(self, reads: list[ast.AST], depth: int) -> Any:
+    def value(self, reads: list[ast.AST], depth: int, parsed: bool = False) -> Any:
         """A value that suits each of the expressions which read it."""
         fields: dict[str, list[ast.AST]] = {}
         items: list[ast.AST] | None = None
@@ -115,8 +115,8 @@ class _Uses:
                 items = [*(items or ()), *self._reads_of(parent.target)]
             elif isinstance(parent, ast.Attribute) and parent.attr in DICT_METHODS:
                 fields.setdefault(PLAIN_TEXT, [])
-            elif _called(parent) in ("loads", "literal_eval") and depth + 1 < DEEPEST:
-                return repr(self.value([parent], depth + 1)).replace("'", '"')
+            elif _called(parent) in ("loads", "literal_eval") and not parsed:
+                return repr(self.value([parent], depth, parsed=True)).replace("'", '"')
             elif isinstance(scalar, (str, int, float)):
                 scalar = self._key_of_table(node, parent) or _scalar_for(node, parent, scalar)
         if not isinstance(scalar, (str, int, float)):  # Code that takes other forms too takes this.

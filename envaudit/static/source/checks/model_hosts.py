@@ -42,11 +42,13 @@ class _WithDefaults(Evaluator):
     def _passed(self, frame: Frame, node: f.Passed) -> Values:
         unit = frame.unit
         parameter = unit.scope.parameters[node.parameter]
-        if values := super()._passed(frame, node):
-            return values
+        values = super()._passed(frame, node)
         if parameter.name.startswith("**"):
-            return (DictValue({}),)
-        return self.bounded_values(unit.parent or unit, parameter.default)
+            return values or (DictValue({}, (None,)),)
+        if values and parameter.default == f.OPAQUE:
+            return values
+        # Even if it is passed, since that may be by a `**` which lacks it.
+        return (*values, *self.bounded_values(unit.parent or unit, parameter.default))
 
 
 def name_hosts(context: Context, sites: list[tuple[CallSite, Api]]) -> None:
