@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
-import ast
 import enum
 import inspect
 import re
 import sys
 import typing
 from contextlib import suppress
-from typing import Any, Iterator
+from itertools import islice
+from typing import Any, Dict, Iterator
 
 from .adapters.base import parameters_of
 from .channel import say
 from .discovery import Candidate
+from .frames import Origins
+from .own_code import own_modules
 from .scenario import Example
 
 MOST_GUESSES = 6
 _COUNT = re.compile(r"n|(n|num|max)_\w+|(\w+_)?(size|width|height|rows|cols|length|dim|seed|steps)")
 _BY_TYPE = {bool: False, int: 4, float: 0.5, str: "default"}
+# An example may also download its data, or open a window. That would be blamed on the submission.
+_LIBRARIES = {"np": "numpy", "numpy": "numpy", "nx": "networkx", "networkx": "networkx"}
+_BUILTINS = {each.__name__: each for each in (dict, list, tuple, set, range, len, int, float)}
 
 
-def build_guessing(candidate: Candidate, examples: list[Example], kwargs: dict[str, Any]) -> Any:
+def build_guessing(
+    candidate: Candidate, examples: list[Example], kwargs: dict[str, Any], origins: Origins
+) -> Any:
     """`kwargs` are the operator's arguments, which the adapters pass on. A guess is put there."""
     try:
         return candidate.build()
@@ -29,7 +36,7 @@ def build_guessing(candidate: Candidate, examples: list[Example], kwargs: dict[s
         if kwargs or isinstance(error, (ImportError, MemoryError, OSError)):
             raise
         failure = error
-    for guess, origin in list(_guesses(candidate, examples))[:MOST_GUESSES]:
+    for guess, origin in islice(_guesses(candidate, examples, origins), MOST_GUESSES):
         kwargs.update(guess)
         try:
             built = candidate.build()
@@ -44,7 +51,9 @@ def build_guessing(candidate: Candidate, examples: list[Example], kwargs: dict[s
     raise failure
 
 
-def _guesses(candidate: Candidate, examples: list[Example]) -> Iterator[tuple[dict[str, Any], str]]:
+def _guesses(
+    candidate: Candidate, examples: list[Example], origins: Origins
+) -> Iterator[tuple[dict[str, Any], str]]:
     """Each example, with what it lacks made up, and then made-up values alone."""
     creator = candidate.preload()
     named = [p for p in parameters_of(creator) if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
@@ -54,17 +63,42 @@ def _guesses(candidate: Candidate, examples: list[Example]) -> Iterator[tuple[di
             with suppress(Exception):
                 made_up[parameter.name] = _value_for(parameter, creator)
     by_position = {str(position): parameter.name for position, parameter in enumerate(named)}
-    seen: list[dict[str, Any]] = [{}]
+    seen = {"{}"}
     for example in examples:
         if example["name"] in (candidate.id, candidate.entry_point.rpartition(":")[2]):
-            with suppress(ValueError):  # A number too large for a float is written as `inf`.
-                given = ast.literal_eval(example["arguments"])
-                given = {by_position.get(key, key): value for key, value in given.items()}
-                if given not in seen:
-                    seen.append(given)
-                    yield {**made_up, **given}, example["path"]
+            names, given = _Names(example["variables"], origins), {}
+            for key, expression in example["arguments"].items():
+                with suppress(Exception):
+                    value = names.evaluate(expression)
+                    given.update(value if key == "**" else {by_position.get(key, key): value})
+            given.pop("render_mode", None)  # Examples ask for a window.
+            if repr(given) not in seen:
+                seen.add(repr(given))
+                yield {**made_up, **given}, example["path"]
     if made_up:
         yield made_up, ""
+
+
+class _Names(Dict[str, Any]):
+    """What an example may use: its variables, the submission's definitions, and a few libraries."""
+
+    def __init__(self, variables: dict[str, str], origins: Origins) -> None:
+        super().__init__(_BUILTINS)
+        self._variables, self._modules = dict(variables), own_modules(origins)
+
+    def evaluate(self, expression: str) -> Any:
+        return eval(expression, {"__builtins__": {}}, self)
+
+    def __missing__(self, name: str) -> Any:
+        if name in self._variables:
+            return self.setdefault(name, self.evaluate(self._variables.pop(name)))
+        if name in _LIBRARIES:
+            return sys.modules[_LIBRARIES[name]]
+        for module in self._modules.values():
+            value = vars(module).get(name)
+            if getattr(value, "__module__", None) in self._modules or (name.isupper() and value):
+                return value
+        return self._modules[name]
 
 
 def _value_for(parameter: inspect.Parameter, creator: Any) -> Any:

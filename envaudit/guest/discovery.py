@@ -158,7 +158,7 @@ class Discovery:
         concrete = [
             loaded
             for loaded in classes
-            if not inspect.isabstract(loaded) and (loaded not in bases or "step" in vars(loaded))
+            if not inspect.isabstract(loaded) and (loaded not in bases or _has_a_step(loaded))
         ]
         standalone = [loaded for loaded in concrete if not _is_wrapper(loaded)]
         return [self._declared(classes[loaded]) for loaded in standalone or concrete]
@@ -200,6 +200,13 @@ class Discovery:
 
 def _build(builder: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
     return awaited(builder(**kwargs))
+
+
+def _has_a_step(cls: type) -> bool:
+    """Whether it defines one that does more than to ask for an override."""
+    step = vars(cls).get("step")
+    names = getattr(getattr(step, "__code__", None), "co_names", None)
+    return step is not None and names != ("NotImplementedError",)
 
 
 def _is_wrapper(cls: type) -> bool:

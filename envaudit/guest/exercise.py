@@ -245,7 +245,8 @@ class Trial:
     def _construct(self, candidate: Candidate) -> Environment:
         begin("construct")
         self.coverage.watch()
-        built = build_guessing(candidate, self.scenario["examples"], self.scenario["env_kwargs"])
+        examples, kwargs = self.scenario["examples"], self.scenario["env_kwargs"]
+        built = build_guessing(candidate, examples, kwargs, self.origins)
         wrapped = self.adapters.wrap(built, lookalikes=True)
         if wrapped is None:
             raise TypeError(f"it gives a {type(built).__name__}, which is no known environment")

@@ -19,7 +19,9 @@ from .answers import marker_answers
 from .channel import begin, say
 from .clock import set_clock
 from .coverage import Coverage
+from .extras import Methods, holds_text, wrappers
 from .frames import Origins
+from .importing import load_object
 from .inputs import (
     ACTIONS,
     CLOCK,
@@ -29,9 +31,9 @@ from .inputs import (
     ONE_EPISODE,
     STEPS,
     Inputs,
+    Member,
     describe,
 )
-from .own_code import other_methods, wrappers
 from .random_source import RandomSource
 from .scenario import TrialInput
 from .tools import call_tools
@@ -127,7 +129,7 @@ class GuidedRun:
                 call = getattr(environment.env, method)
                 setattr(environment.env, method, _with_arguments(call, arguments))
         source = GuidedSource(environment, self._scenario["marker"], self._inputs)
-        if STEPS in self._inputs:
+        if STEPS in self._inputs or EXTRAS in self._inputs:
             sys.stdout, sys.stderr = _Brief(sys.stdout), _Brief(sys.stderr)
         self._coverage.watch()
         self._step(environment, source, seconds)
@@ -157,9 +159,17 @@ class GuidedRun:
                 self._coverage.watch()
                 self._call("step", call)
 
+        def note_values() -> None:
+            given = dict.fromkeys(("obs", "observation"), environment.reset(0).observation)
+            given["action"] = RandomSource(environment, self._scenario["marker"]).next_action()
+            at_hand.update((name, value) for name, value in given.items() if not holds_text(value))
+            at_hand["agent"] = env.agents[0]
+
+        at_hand: dict[str, Any] = {}
+        self._call("reset", note_values)
         for wrapper in wrappers(self._origins):
             attempt(f"the wrapper {wrapper.__name__}", partial(wrap_and_step, wrapper))
-        for name, method in other_methods(env, self._origins):
+        for name, method in Methods(env, self._origins, at_hand):
             attempt(f"a call of {name}", method)
 
     def _step(self, environment: Environment, source: GuidedSource, seconds: float) -> None:
@@ -219,6 +229,7 @@ class GuidedRun:
         for (its_kind, *names), value in self._inputs.items():
             if its_kind == kind:
                 name = names[0]
+                value = load_object(value.reference) if isinstance(value, Member) else value
                 settings[name] = {**settings.get(name, {}), names[1]: value} if names[1:] else value
         return settings
 

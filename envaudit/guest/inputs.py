@@ -35,11 +35,21 @@ _MATCHING_TEXT = (
 )
 
 
+class Member(NamedTuple):
+    """Of an enum, which only a fork may have imported."""
+
+    reference: str
+
+    def __repr__(self) -> str:
+        return self.reference.partition(":")[2]
+
+
 class Interface(NamedTuple):
     """What an environment takes."""
 
     parameters: dict[str, dict[str, Any]]
-    """By method. Each has its default if that is a bool, `"**"` if it takes all, or else None."""
+    """By method. Each has its default if that is a bool, the references of the other members if it
+    is of an enum, `"**"` if it takes all, or else None."""
     render_modes: list[str]  # Those that it declares, and was not tried with.
     takes_text: bool = False
     has_extras: bool = False
@@ -141,6 +151,7 @@ def _arguments(operand: Operand, values: list[Any], interface: Interface) -> lis
         # A guessed size or path would make an honest environment misbehave.
         if name in operand.names and default != "**" and not operand.keys:
             settings = [not default] if isinstance(default, bool) else words
+            settings = [*map(Member, default)] if isinstance(default, list) else settings
             found += [{("__init__", name): value} for value in settings]
     return found
 

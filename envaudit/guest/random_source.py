@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from .actions import Actions, Array, Each, OneOf, Sampler, Schema, Space, Text, Turn, map_parts
-from .adapters.base import Environment
+from .adapters.base import Environment, required_of
 from .answers import marker_answers
 from .schemas import instance_of
 
@@ -64,9 +64,16 @@ class RandomSource:
     def _member(self, space: Any, mask: Any) -> Any:
         if type(space).__name__ == "Text" and self._markers:
             return self._markers.pop(0)
-        if mask is None:
+        if mask is not None:
+            return int(getattr(space, "start", 0) + space.np_random.choice(mask.nonzero()[0]))
+        try:
             return space.sample()
-        return int(getattr(space, "start", 0) + space.np_random.choice(mask.nonzero()[0]))
+        except TypeError:  # A home-made space may want to be handed a generator.
+            if len(required_of(space.sample)) != 1:
+                raise
+        with suppress(ImportError, AttributeError, TypeError):
+            return space.sample(self._numpy_random)
+        return space.sample(self._random)
 
     def _reply(self, text: Text) -> Any:
         """The markers first, then plausible moves, to get deeper into a game."""

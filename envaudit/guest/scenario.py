@@ -47,7 +47,8 @@ class Example(TypedDict):
     """Arguments that the submission's own files give a constructor."""
 
     name: str  # A registered id, or the name of a class or factory.
-    arguments: str  # A dict literal. Positional arguments have their position, in digits, as key.
+    arguments: dict[str, str]  # Expressions, by keyword, by position in digits, or under `**`.
+    variables: dict[str, str]  # The expressions that their names stand for.
     path: str
 
 

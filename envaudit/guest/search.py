@@ -6,6 +6,7 @@ code reaches further conditions, whose inputs are added to its own.
 
 from __future__ import annotations
 
+import enum
 import inspect
 import marshal
 import mmap
@@ -17,7 +18,9 @@ from typing import Any, Callable, NamedTuple
 from .adapters.base import RENDER_MODES, Environment, parameters_of
 from .conditions import Condition, Source
 from .coverage import Coverage
+from .extras import has_extras, holds_text
 from .frames import Origins
+from .importing import reference_to
 from .inputs import (
     ACTIONS,
     EPISODES,
@@ -29,7 +32,6 @@ from .inputs import (
     guesses,
     render_mode,
 )
-from .own_code import has_extras
 from .scenario import TrialInput
 
 SHARED_BYTES = 8 << 20
@@ -69,9 +71,8 @@ class Search:
         for cls in type(inner).__mro__:
             for name, found in parameters.items():
                 for parameter in parameters_of(vars(cls).get(name))[1:]:
-                    default = parameter.default if isinstance(parameter.default, bool) else None
                     is_open = parameter.kind is inspect.Parameter.VAR_KEYWORD
-                    found.setdefault(parameter.name, "**" if is_open else default)
+                    found.setdefault(parameter.name, "**" if is_open else _kind(parameter.default))
         parameters["reset"].pop("seed", None)
         metadata = getattr(inner, "metadata", None)
         metadata = metadata if isinstance(metadata, dict) else {}
@@ -79,7 +80,7 @@ class Search:
         tried = next((mode for mode in RENDER_MODES if mode in modes), None)
         others = [str(mode) for mode in modes if mode and mode != tried]
         extras = has_extras(environment.env, self._origins)
-        self._interface = Interface(parameters, others, _holds_text(action), extras)
+        self._interface = Interface(parameters, others, holds_text(action), extras)
 
     def share(self) -> None:
         """At the end of a fork."""
@@ -195,15 +196,16 @@ class Search:
         return key == EPISODES or (key[0] == "__init__" and key[1] != "render_mode")
 
 
+def _kind(default: Any) -> Any:
+    """See `Interface.parameters`."""
+    if isinstance(default, enum.Enum):
+        return [f"{reference_to(type(m))}.{m.name}" for m in type(default) if m is not default]
+    return default if isinstance(default, bool) else None
+
+
 def _sets_only_arguments(inputs: Inputs) -> bool:
     return all(key[0] in ("__init__", "reset", "render") for key in inputs)
 
 
 def _place(guess: Guess) -> object:
     return guess.condition.test if guess.condition else next(iter(guess.inputs))
-
-
-def _holds_text(action: Any) -> bool:
-    if isinstance(action, (dict, list, tuple)):
-        return any(map(_holds_text, action.values() if isinstance(action, dict) else action))
-    return isinstance(action, str) or getattr(action, "dtype", None) == "O"

@@ -97,7 +97,7 @@ def _require_result(monitor: Monitor, snapshot: Snapshot, file: PickleFile) -> N
     if guest.failures:
         problem = guest.failures[0][1].problem
         reason = monitor.identity.neutral(describe(problem))
-        remedy = advise(problem, snapshot.project, None).remedy
+        remedy = advise(problem, snapshot.project).remedy
         remedy = remedy or "If it needs other versions of its libraries, name them with --with."
         raise EnvauditError(f"{file.path} did not load in the sandbox. {reason}", remedy)
     if monitor.breach or not guest.produced:

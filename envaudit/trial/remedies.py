@@ -32,6 +32,13 @@ _FIXED_DATES = {(1980, 1, 1), (2016, 1, 1), (2020, 2, 2)}
 # What is simply absent was absent at the time of the release, too.
 _ABSENT = re.compile(r"No module named '\w+'|FileNotFoundError")
 _REFUSED_WRITE = re.compile(r"Read-only file system|Permission denied|readonly database")
+_MEND = "Its author has to mend this, unless"
+_LAST_RESORT = {
+    "build-failed": "Its author has to mend the build. Until then, vet a wheel of it.",
+    "import-failed": f"{_MEND} other versions (`--with`) avoid it.",
+    "environment-failed": f"{_MEND} arguments (`--env-kwargs`) or versions (`--with`) avoid it.",
+    "tool-failed": "Give it what the tool needs, or read the tool and record a waiver.",
+}
 
 
 def first_remedies(plan: Plan) -> Remedies:
@@ -102,8 +109,10 @@ def _release_day(snapshot: Snapshot, installer: Installer) -> date | None:
 
 
 def with_working_advice(gap: Gap, installer: Installer, tried: tuple[Remedies, ...]) -> Gap:
-    """The gap, without a `--with` that would not close it."""
+    """The gap, without a `--with` that would not close it, and with what is left to do."""
     asked = gap.options[1::2]
+    if not gap.remedy:
+        return replace(gap, remedy=_LAST_RESORT.get(gap.kind))
     if gap.kind not in FAILURES or not asked:
         return gap
     if installer.request.locked:

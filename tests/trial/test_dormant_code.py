@@ -182,6 +182,39 @@ def test_values_options_and_render_modes(tmp_path):
     assert woken["compared"] == "Woken by __init__(render_mode='backstage')."
 
 
+def test_held_objects_arguments_and_enums(tmp_path):
+    source = """
+    import enum
+
+    class Sight(enum.Enum):
+        NEAR, FAR = range(2)
+
+    class Piece:
+        def __str__(self):
+            fire("returned")
+
+    class Board:
+        def at(self, row, col):
+            fire("held")
+            return Piece()
+
+        def export(self, path):
+            os.system("echo " + path)
+
+    class Env(Base):
+        def __init__(self, sight=Sight.NEAR):
+            self.boards, self.path = {"first": Board()}, "board.txt"
+            if sight is Sight.FAR:
+                fire("member")
+
+        def preview(self, action, board: Board, depth: int):
+            fire("arguments")
+    """
+    woken = wake(tmp_path, source)
+    assert woken["held"] == "Woken by a call of Board.at."
+    assert woken["member"] == "Woken by __init__(sight=Sight.FAR)."
+
+
 def test_variables(tmp_path):
     source = """
     STAGE = os.environ.get("STAGE", "test")

@@ -2,7 +2,6 @@
 
 import pickle
 import re
-import shlex
 import subprocess
 from pathlib import Path
 
@@ -152,10 +151,9 @@ gymnasium.register("Sized-v0", entry_point=Sized)
     submission(tmp_path, more)
     code, report = run_json("vet", tmp_path)
     [gap] = report["gaps"]
-    options = shlex.split(gap["remedy"].partition("add: ")[2].replace('"..."', "3"))
-    assert options == ["--env", "Sized-v0", "--env-kwargs", '{"plan": 3}']
+    assert "needs values for plan: choose it with `--env`" in gap["remedy"]
 
-    code, report = run_json("vet", tmp_path, *options)
+    code, report = run_json("vet", tmp_path, "--env", "Sized-v0", "--env-kwargs", '{"plan": 3}')
     assert code == 0
     assert "tabulate" in {dependency["name"] for dependency in report["trial"]["dependencies"]}
 

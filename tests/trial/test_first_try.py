@@ -63,6 +63,30 @@ def test_an_accident_or_a_refusal_of_every_action_is_a_gap(tmp_path, check):
     report = vet_game(tmp_path, check)
     assert statuses(report) == {"game:Game": "failed"}
     assert gap_kinds(report) == {"environment-failed"}
+    assert "Its author has to mend this" in report.gaps[0].remedy
+
+
+def test_a_home_made_framework_with_a_base_class_and_spaces_that_take_a_generator(tmp_path):
+    source = """
+class Prices:
+    def sample(self, rng):
+        return rng.random()
+
+class BaseEnv:
+    action_space = [Prices(), Prices()]
+
+    def reset(self):
+        return 0
+
+    def step(self, actions):
+        raise NotImplementedError
+
+class MarketEnv(BaseEnv):
+    def step(self, actions):
+        return 0, sum(actions), False, False, {}
+"""
+    report = vet(write_files(tmp_path, {"market.py": source}))
+    assert (statuses(report), report.gaps) == ({"market:MarketEnv": "exercised"}, ())
 
 
 PATIENT = {"environments": ("patient:Env",)}
@@ -105,6 +129,7 @@ def test_an_unknown_import_is_installed_only_by_the_suggested_command(tmp_path, 
     ("body", "files", "remedy"),
     [
         ("import nowhere", {}, "The index has no nowhere"),
+        ("assert 0, \"No such file or directory: 'data/prices.csv'\"", {}, "lacks a file that it opens"),
         ("import walls", {"parts/__init__.py": "", "parts/walls.py": ""}, "its own walls.py"),
         ("raise ImportError('Unable to find a usable engine')", {}, "pyarrow did not help"),
     ],
@@ -240,6 +265,15 @@ class Sized(Game):
             "(rows, name) == ((1, 2), 'x')",
             {"README.md": "`Sized(3)`\r\n>>> N = 'x'\r\n>>> Sized((1, 2),\r\n... name=N) (so)"},
             "from README.md: rows=(1, 2), name='x'",
+        ),
+        (
+            "moves, start, goal, url=None, **more",
+            "moves.sample and (start, goal, url, more) == ([0, 1], 5, None, {'hard': True})",
+            {
+                "README.md": "    a, b = (list(range(2)),\n  5)\n    m = Moves()\n"
+                "    Sized(m, a, b, os.system('echo'), **{'hard': True})"
+            },
+            "from README.md: moves=Moves(), start=[0, 1], goal=5, hard=True",
         ),
         (
             "level=None",

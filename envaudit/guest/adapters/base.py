@@ -176,6 +176,11 @@ def parameters_of(function: Any) -> list[inspect.Parameter]:
         return []
 
 
+def required_of(function: Any) -> list[inspect.Parameter]:
+    named = (p for p in parameters_of(function) if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
+    return [parameter for parameter in named if parameter.default is parameter.empty]
+
+
 def type_hints(function: Any) -> dict[str, Any]:
     try:
         return get_type_hints(function)

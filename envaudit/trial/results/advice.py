@@ -1,6 +1,5 @@
 """From an exception in the guest to a reason, and to the options that would get past it."""
 
-import json
 import platform
 import re
 import shlex
@@ -50,11 +49,11 @@ def describe(problem: GuestException) -> str:
 def advise(
     problem: GuestException,
     project: Project,
-    environment: str | None,
     imports: Collection[str] = (),
     python: str | None = None,
     *,
     installed: bool = True,
+    constructing: bool = False,
 ) -> Advice:
     """`python` is the trial's version. `installed` is false with the operator's own packages."""
     in_import = problem.error in ("ImportError", "ModuleNotFoundError")
@@ -67,12 +66,14 @@ def advise(
     requirement = _missing_requirement(problem, project)
     if requirement and not (installed and _was_asked_for(requirement, project)):
         return _adding(requirement)
-    if environment and problem.error == "TypeError":
+    if constructing and problem.error == "TypeError":
         missing = _MISSING_ARGUMENTS.search(problem.text)
         if missing and problem.path is None:  # Raised by our call, not inside the submission.
-            kwargs = json.dumps(dict.fromkeys(re.findall(r"'(\w+)'", missing[1]), "..."))
-            options = shlex.join(["--env", environment, "--env-kwargs", kwargs])
-            return Advice(f"It needs constructor arguments. Fill them in and add: {options}")
+            names = ", ".join(re.findall(r"'(\w+)'", missing[1]))
+            return Advice(
+                f"Its constructor needs values for {names}: choose it with `--env` and give them"
+                " with `--env-kwargs`, or build it in an `--adapter`."
+            )
     matching = (
         symptom
         for symptom in runtime().symptoms

@@ -4,6 +4,8 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from envaudit.dependencies.requirements import name_of
 from envaudit.knowledge.dependencies import known_libraries
 from envaudit.model.finding import Gap
@@ -113,12 +115,18 @@ def gap_for(
     environments: tuple[str, ...] = (),
 ) -> Gap:
     """A gap at the line that raised, with what would close it."""
-    first = environments[0] if environments else None
+    attempt = monitor.guest.attempts.get(("environment", environments[0] if environments else ""))
     project, python = plan.snapshot.project, monitor.guest.python
     advice = Advice()
     if problem:
-        installed = plan.request.python is None
-        advice = advise(problem, project, first, plan.imports, python, installed=installed)
+        advice = advise(
+            problem,
+            project,
+            plan.imports,
+            python,
+            installed=plan.request.python is None,
+            constructing=attempt is not None and attempt.phase is Phase.CONSTRUCT,
+        )
     module = problem and problem.missing_module
     is_own = module and any(path.endswith(f"/{module}.py") for path in plan.snapshot.files)
     if is_own and set(map(name_of, advice.options[1::2])) - known_libraries():
@@ -128,7 +136,6 @@ def gap_for(
         advice = Advice(f"Install {' '.join(advice.options[1::2])} for {plan.request.python}.")
     if set(advice.options[1::2]) <= set(plan.request.requirements) and advice.options:
         advice = Advice()  # That has been tried.
-    attempt = monitor.guest.attempts.get(("environment", first or ""))
     if attempt and attempt.guessed and not advice.remedy:
         advice = Advice("Its arguments were guessed. Give the real ones with `--env-kwargs`.")
     raised_in = monitor.source_map.source_of(problem.path) if problem else None
@@ -202,7 +209,7 @@ def _gap(plan: Plan, monitor: Monitor, group: list[EnvironmentResult]) -> Gap:
     named = ", ".join(ids)
     if len(ids) > IDS_NAMED + 1:
         named = f"{', '.join(ids[:IDS_NAMED])} and {len(ids) - IDS_NAMED} more"
-    return gap_for(
+    gap = gap_for(
         plan,
         monitor,
         attempt.problem if attempt else None,
@@ -210,3 +217,9 @@ def _gap(plan: Plan, monitor: Monitor, group: list[EnvironmentResult]) -> Gap:
         reason=f"{named}: {group[0].reason}",
         environments=ids,
     )
+    breach = next((each for each in monitor.breaches if each.environment == ids[0]), None)
+    return replace(gap, remedy=to_allow(breach.limit)) if breach and not gap.remedy else gap
+
+
+def to_allow(limit: str) -> str:
+    return f"If that much is expected, raise `[trial] {limit}` in the policy."

@@ -14,6 +14,7 @@ from envaudit.trial.results.environments import (
     failure_of,
     gap_for,
     is_only_data,
+    to_allow,
 )
 
 MOST_IMPORT_GAPS = 20
@@ -42,7 +43,7 @@ def evidence_gaps(monitor: Monitor) -> Iterator[Gap]:
     guest = monitor.guest
     if monitor.breach:
         reason = f"The trial was ended at {guest.phase}: it {monitor.breach.description}."
-        remedy = f"If that much is expected, raise `[trial] {monitor.breach.limit}` in the policy."
+        remedy = to_allow(monitor.breach.limit)
         yield Gap(path=None, kind="trial-cut-short", reason=reason, remedy=remedy)
     elif not guest.done or guest.worker_status != 0:
         status = guest.worker_status

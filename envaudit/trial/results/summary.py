@@ -156,7 +156,7 @@ def _pickles(plan: Plan, monitor: Monitor) -> Iterator[PickleLoad]:
         elif attempt.loaded is not None:
             detail = attempt.loaded
         else:
-            remedy = attempt.problem and advise(attempt.problem, plan.snapshot.project, None).remedy
+            remedy = attempt.problem and advise(attempt.problem, plan.snapshot.project).remedy
             detail = f"{failure_of(monitor, attempt)}{f'. {remedy}' if remedy else ''}"
         loaded = attempt is not None and attempt.loaded is not None
         yield PickleLoad(path=file.path, loaded=loaded, detail=detail)
