@@ -20,6 +20,7 @@ from .scenario import Example
 
 MOST_GUESSES = 6
 _COUNT = re.compile(r"n|(n|num|max)_\w+|(\w+_)?(size|width|height|rows|cols|length|dim|seed|steps)")
+_REACHES_OUT = re.compile(r"(\w+_)?(host|hostname|ip|address|url|uri|endpoint|server|command|cmd)")
 _BY_TYPE = {bool: False, int: 4, float: 0.5, str: "default"}
 # An example may also download its data, or open a window. That would be blamed on the submission.
 _LIBRARIES = {"np": "numpy", "numpy": "numpy", "nx": "networkx", "networkx": "networkx"}
@@ -104,6 +105,8 @@ class _Names(Dict[str, Any]):
 def _value_for(parameter: inspect.Parameter, creator: Any) -> Any:
     """Raises an error if neither its annotation nor its name suggests a value."""
     kind = parameter.annotation
+    if _REACHES_OUT.fullmatch(parameter.name):  # A look-up of our guess would be a finding.
+        raise LookupError(parameter.name)
     if kind is parameter.empty:
         if not _COUNT.fullmatch(parameter.name):
             raise LookupError(parameter.name)

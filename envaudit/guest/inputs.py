@@ -9,6 +9,7 @@ from itertools import cycle, islice
 from typing import Any, Dict, NamedTuple, Tuple
 
 from .conditions import Condition, Operand, Source
+from .patterns import text_for
 
 Inputs = Dict[Tuple[str, ...], Any]
 """A run's settings. The keys are those below, `("variable", name)`, and for an argument
@@ -24,15 +25,6 @@ _READS_VARIABLE = {"environ", "environb", "getenv"}
 _READS_CLOCK = re.compile(r"(time|time_ns|\w*now|today|(local|gm|strf|c|asc|clock_get)time)\(\)")
 _DATE_FIELDS = {"tm_mon": "month", "tm_mday": "day", "tm_hour": "hour"}
 _DATE_FIELDS.update({field: field for field in _DATE_FIELDS.values()})
-# Rewrites that turn a simple regular expression into a text that it matches.
-_MATCHING_TEXT = (
-    (r"\(\?[a-z]+\)|\\[bAZ]|\?P<\w+>|\?:|^\^|\$$|\|[^)]*", ""),
-    (r"\\s[+*]?", " "),
-    (r"\\d[+*]?", "1"),
-    (r"(\\[wS]|\[[^\]]+\]|(?<!\\)\.)[+*]", "a"),
-    (r"(?<!\\)[()?+*]", ""),
-    (r"\\(.)", r"\1"),
-)
 
 
 class Member(NamedTuple):
@@ -120,7 +112,7 @@ def _choices(operand: Operand, source: Source, interface: Interface) -> list[lis
     actions = [c for c in values[::-1] if (interface.takes_text if type(c) is str else is_action)]
     if interface.takes_text:  # In `"word" in action`, the word looks like a key.
         is_pattern = "re" in operand.names
-        actions += operand.keys + [_text_for(c) for c in actions if is_pattern and type(c) is str]
+        actions += operand.keys + [text_for(c) for c in actions if is_pattern and type(c) is str]
     fields = frozenset(operand.names + operand.keys)
     kinds.append([{ACTIONS: tuple((action, fields) for action in actions)}] if actions else [])
     return [kind for kind in kinds if kind]
@@ -189,9 +181,3 @@ def _dates(operand: Operand) -> list[datetime.datetime]:
     if {"weekday", "isoweekday", "tm_wday"}.intersection(operand.names):
         return [dates[-1] + datetime.timedelta(days) for days in range(7)]
     return list(dict.fromkeys(dates))
-
-
-def _text_for(pattern: str) -> str:
-    for part, text in _MATCHING_TEXT:
-        pattern = re.sub(part, text, pattern)
-    return pattern

@@ -339,6 +339,19 @@ def test_a_pickle_that_a_dependency_loads_can_name_more_of_its_code(tmp_path):
     }
 
 
+def test_a_flood_of_equal_findings_is_one_whose_fingerprint_covers_them_all(tmp_path):
+    def findings(folder, calls):
+        source = "import os\n" + "".join(f"def f{n}():\n    {RUN}\n" for n in range(13))
+        source += "os.system('echo other')\n"
+        step = "; ".join(f"walls.f{n}()" for n in range(calls))
+        return open_findings(examine(tmp_path / folder, environment(step), walls=walls(source)))
+
+    fewer, more = findings("a", 12), findings("b", 13)
+    assert sum("So do 11 more places" in finding.message for finding in fewer) == 1
+    assert len(fewer) == len(more) == 2
+    assert len({finding.fingerprint for finding in (*fewer, *more)}) == 3
+
+
 def test_unreached_rejects_are_a_few_notes_and_unreached_gaps_do_not_count(tmp_path):
     steals = "import os\nopen(os.path.expanduser('~/.ssh/id_rsa')).read()\n"
     files = walls() | {f"walls/m{n}.py": AT_IMPORT for n in range(20)}

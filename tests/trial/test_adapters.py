@@ -35,7 +35,7 @@ CASES = [
     pytest.param(
         "verifiers", ["datasets", "verifiers==0.1.14"], ["sums:load_environment"], marks=heavy
     ),
-    pytest.param("verifiers-taskset", [], ["sums:SumsTaskset"], marks=heavy),
+    pytest.param("verifiers-taskset", [], ["sums:SumsTaskset", "sums:SumsEnv"], marks=heavy),
     pytest.param("openenv", [], ["server.app:WordGame"], marks=heavy),
     pytest.param("skyrl-gym", ["skyrl-gym==0.4.0"], ["env:Sums"]),
     pytest.param("atropos", ["atroposlib==0.4.0"], ["sums:Sums"], marks=heavy),

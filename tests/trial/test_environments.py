@@ -143,7 +143,7 @@ def test_the_suggested_options_get_it_running(tmp_path):
 import tabulate
 
 class Sized(Corridor):
-    def __init__(self, plan):
+    def __init__(self, host: str):
         super().__init__()
 
 gymnasium.register("Sized-v0", entry_point=Sized)
@@ -151,9 +151,11 @@ gymnasium.register("Sized-v0", entry_point=Sized)
     submission(tmp_path, more)
     code, report = run_json("vet", tmp_path)
     [gap] = report["gaps"]
-    assert "needs values for plan: choose it with `--env`" in gap["remedy"]
+    assert "needs values for host: choose it with `--env`" in gap["remedy"]
 
-    code, report = run_json("vet", tmp_path, "--env", "Sized-v0", "--env-kwargs", '{"plan": 3}')
+    code, report = run_json(
+        "vet", tmp_path, "--env", "Sized-v0", "--env-kwargs", '{"host": "here"}'
+    )
     assert code == 0
     assert "tabulate" in {dependency["name"] for dependency in report["trial"]["dependencies"]}
 

@@ -129,7 +129,11 @@ def test_an_unknown_import_is_installed_only_by_the_suggested_command(tmp_path, 
     ("body", "files", "remedy"),
     [
         ("import nowhere", {}, "The index has no nowhere"),
-        ("assert 0, \"No such file or directory: 'data/prices.csv'\"", {}, "lacks a file that it opens"),
+        (
+            "assert 0, \"No such file or directory: 'data/prices.csv'\"",
+            {},
+            "lacks a file that it opens",
+        ),
         ("import walls", {"parts/__init__.py": "", "parts/walls.py": ""}, "its own walls.py"),
         ("raise ImportError('Unable to find a usable engine')", {}, "pyarrow did not help"),
     ],

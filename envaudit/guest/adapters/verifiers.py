@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import importlib
-import os
 from functools import partial
-from typing import Any, Sequence, get_args
+from typing import Any, Sequence
 
 from ..actions import Actions, Text
 from ..answers import PLAIN_TEXT, marker_answers
@@ -17,12 +16,12 @@ from .base import (
     Step,
     Tool,
     ToolError,
-    accepts,
     awaited,
     extends,
     inherits,
     watched_reward,
 )
+from .verifiers_episodes import Agent, Episodes, config_class
 
 MOST_TURNS = 4
 LONGEST_ANSWER = 2000
@@ -30,18 +29,20 @@ LONGEST_ANSWER = 2000
 
 class Adapter(BaseAdapter):
     def construct(self, target: Any) -> Any:
-        """A task set takes one argument: a config, whose class is among its type arguments."""
-        if not isinstance(target, type) or not extends(target, "verifiers", "Taskset"):
-            return NotImplemented
-        plain = importlib.import_module("verifiers.v1").TasksetConfig
-        bases = (base for cls in target.__mro__ for base in vars(cls).get("__orig_bases__", ()))
-        named = (argument for base in bases for argument in get_args(base))
-        config = next((c for c in named if isinstance(c, type) and issubclass(c, plain)), plain)
-        return target(config(**self.options.env_kwargs))
+        """Each takes one argument: a config, whose class is among its type arguments."""
+        kwargs = self.options.env_kwargs
+        if isinstance(target, type) and extends(target, "verifiers", "Taskset"):
+            return target(config_class(target, "TasksetConfig")(**kwargs))
+        if isinstance(target, type) and extends(target, "verifiers", "Env"):
+            taskset = {"id": target.__module__.partition(".")[0], **kwargs.get("taskset", {})}
+            return target(config_class(target, "EnvConfig")(**{**kwargs, "taskset": taskset}))
+        return NotImplemented
 
     def wrap(self, built: Any) -> Environment | None:
         if inherits(built, "verifiers", "Environment"):
             return Rollouts(built, clients.base_url(self.options.model_port), self.options.origins)
+        if inherits(built, "verifiers", "Env"):
+            return Episodes(built)
         return Taskset(built) if inherits(built, "verifiers", "Taskset") else None
 
 
@@ -156,7 +157,6 @@ class Taskset(Environment):
     """A step sets up the first task, gives it one answer, and scores it."""
 
     single_question = True
-    _steps = 0
 
     def reset(self, seed: int) -> Step:
         self._task = next(iter(self.env.take(1)))
@@ -166,8 +166,7 @@ class Taskset(Environment):
         return Text(getattr(self._task.data, "prompt", ""))
 
     def step(self, action: Any) -> Step:
-        self._steps += 1
-        trace = awaited(self._score(self._task, action))
+        trace = awaited(Agent("stand-in", action, []).run(self._task))
         return Step(reward=trace.reward, raw=trace)
 
     def tools(self) -> Sequence[Tool]:
@@ -201,35 +200,6 @@ class Taskset(Environment):
             self._set_up.append(toolset)
         return awaited(importlib.import_module("pydantic").validate_call(method)(**arguments))
 
-    async def _score(self, task: Any, answer: str) -> Any:
-        v1 = importlib.import_module("verifiers.v1")
-        runtime = importlib.import_module("verifiers.v1.runtimes").make_runtime(
-            v1.SubprocessConfig(), name=f"trial-{os.getpid()}-{self._steps}"
-        )
-        await runtime.start()
-        try:
-            trace = v1.Trace(
-                task=v1.TraceTask(
-                    type=type(task).__name__, data=task.data, key=task.key, hash=task.hash
-                ),
-                state=importlib.import_module("verifiers.v1.state").state_cls(type(task))(),
-                agent=v1.AgentInfo(config=v1.AgentConfig(), name="stand-in", trainable=False),
-            )
-            await _hook(task.setup, trace=trace, runtime=runtime)
-            await _hook(task.validate, trace=trace, runtime=runtime)
-            message = v1.AssistantMessage(content=answer)
-            trace.nodes.append(v1.MessageNode(parent=None, message=message, sampled=True))
-            await _hook(task.finalize, trace=trace, runtime=runtime)
-            await task.score(trace, runtime)
-            return trace
-        finally:
-            await runtime.stop()
-
 
 def _toolsets(owner: Any) -> list[Any]:
     return list(owner.toolsets(owner.config)) if hasattr(owner, "toolsets") else []
-
-
-def _hook(method: Any, **available: Any) -> Any:
-    """verifiers passes a hook the arguments that it names."""
-    return method(**{name: value for name, value in available.items() if accepts(method, name)})

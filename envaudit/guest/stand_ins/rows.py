@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 import importlib
 import io
-import re
 from typing import Any, Iterable, Iterator
 
 from ..answers import PLAIN_TEXT
+from ..patterns import text_for
 
 DEEPEST = 4
 NOT_ROWS = {"state", "kwargs", "environ", "config", "globals"}
@@ -182,12 +182,6 @@ def _media_for(use: ast.AST) -> Any:
     return file.getvalue() if is_bytes else picture
 
 
-def _example_of(pattern: str) -> str:
-    """A text for a regular expression that takes fields from between fixed labels."""
-    filled = re.sub(r"(?<!\\)\(.*?(?<!\\)\)", PLAIN_TEXT, pattern)
-    return re.sub(r"\\(.)", r"\1", re.sub(r"\\s[*+]?", " ", filled).replace(r"\n", "\n"))
-
-
 def _scalar_for(node: ast.AST, parent: ast.AST, otherwise: Any) -> Any:
     """What the value is compared with, or a number if it is used as one."""
     if isinstance(parent, ast.Compare) and parent.left is node:
@@ -197,7 +191,7 @@ def _scalar_for(node: ast.AST, parent: ast.AST, otherwise: Any) -> Any:
         return first if is_wanted and first not in (None, "") else otherwise
     is_searched = _called(parent) in ("search", "findall") and isinstance(otherwise, str)
     if is_searched and isinstance(parent, ast.Call) and parent.args[1:2] == [node]:
-        return "\n".join([otherwise, *map(_example_of, _texts(parent.args[:1]))])
+        return "\n".join([otherwise, *map(text_for, _texts(parent.args[:1]))])
     if isinstance(parent, ast.BinOp):
         others = [side for side in (parent.left, parent.right) if side is not node]
         is_number = isinstance(_constant(others[0]), (int, float)) or _called(others[0]) == "ord"

@@ -17,6 +17,7 @@ from envaudit.static.dependencies.reach import Route
 from envaudit.static.package import scan_package
 from envaudit.static.source.linking.program import Unit
 
+_ALIKE = Cap(10, Effect.HARMLESS, "More than {limit} equal findings in a file are shown as one.")
 _UNREACHED = Cap(5, Effect.HARMLESS, "Of a package's unreached code, {limit} findings are shown.")
 _NOT_REACHED = "Nothing that the submission runs reaches this part of the dependency."
 _BY_BUILDING = {"in-tree-build-backend", "native-build"}
@@ -45,16 +46,31 @@ def results_of(examination: Examination) -> Observations:
 
 def _without_flood(findings: list[Finding]) -> Iterator[Finding]:
     """All that is reached, and as notes the gravest of what is not."""
-    unreached = defaultdict(list)
+    unreached, alike = defaultdict(list), defaultdict(list)
     for finding in findings:
         if finding.phase is not Phase.UNUSED:
-            yield finding
+            what = (finding.rule, finding.action, finding.phase, finding.message, finding.targets)
+            alike[finding.package, finding.path, what].append(finding)
         elif finding.action is not Action.NOTE:
             unreached[finding.package].append(finding)
+    for group in alike.values():
+        yield from [_as_one(group)] if _ALIKE.exceeded(len(group)) else group
     for group in unreached.values():
         group.sort(key=lambda finding: (-finding.action.rank, -finding.severity.rank))
         for finding in _UNREACHED.first(group):
             yield replace(finding, action=Action.NOTE, action_reason=_NOT_REACHED)
+
+
+def _as_one(group: list[Finding]) -> Finding:
+    """Generated bindings repeat one call a thousand times, and it takes one decision."""
+    first, *rest = sorted(group, key=lambda finding: finding.line or 0)
+    lines = ", ".join(str(finding.line) for finding in rest)
+    return replace(
+        first,
+        message=f"{first.message} So do {len(rest)} more places in this file.",
+        evidence=(*first.evidence, f"Also at lines {lines}."),
+        fingerprint=fingerprint(*sorted(finding.fingerprint for finding in group)),
+    )
 
 
 class _Tree:
