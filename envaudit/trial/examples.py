@@ -24,7 +24,8 @@ _UNREADABLE = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
 
 def examples_in(snapshot: Snapshot, names: Collection[str]) -> list[Example]:
     """Calls of `make`, `register` and the classes and factories in `names`. Manuals come first."""
-    call = re.compile(rf"\b({'|'.join(['make', 'register', *map(re.escape, names)])})\(")
+    called = "|".join(["make", "register", *map(re.escape, names)])
+    call = re.compile(rf"(?<!class )(?<!def )\b({called})\(")
     paths = [p for p, f in snapshot.files.items() if _TEXTS.fullmatch(p) and f.size < LARGEST_FILE]
     paths.sort(key=lambda path: path.endswith(".py"))
 

@@ -218,7 +218,7 @@ def _gap(plan: Plan, monitor: Monitor, group: list[EnvironmentResult]) -> Gap:
         environments=ids,
     )
     breach = next((each for each in monitor.breaches if each.environment == ids[0]), None)
-    return replace(gap, remedy=to_allow(breach.limit)) if breach and not gap.remedy else gap
+    return replace(gap, remedy=to_allow(breach.limit)) if breach else gap
 
 
 def to_allow(limit: str) -> str:
