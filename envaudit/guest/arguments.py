@@ -67,7 +67,8 @@ def _guesses(
     seen = {"{}"}
     for example in examples:
         if example["name"] in (candidate.id, candidate.entry_point.rpartition(":")[2]):
-            names, given = _Names(example["variables"], origins), {}
+            names = _Names(example["variables"], origins)
+            given: dict[str, Any] = {}
             for key, expression in example["arguments"].items():
                 with suppress(Exception):
                     value = names.evaluate(expression)

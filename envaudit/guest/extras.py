@@ -46,7 +46,7 @@ class Methods:
             owner = self._pending.popleft()
             for name in dir(type(owner)):
                 member = getattr(type(owner), name, None)
-                function = getattr(member, "fget", member)
+                function: Any = getattr(member, "fget", member)
                 is_public = name[0] != "_" or name in _SPECIAL
                 if not is_public or (owner is self._inner and name in _CALLED_ALREADY):
                     continue
