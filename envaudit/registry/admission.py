@@ -89,7 +89,7 @@ class Admission:
         )
         versions, damaged = self.registry.versions(submission.name)
         others = [other for other in versions if (other.sha256, other.folder) != identity]
-        if baseline := self._last_approved_report(others):
+        if baseline := self._last_approved_report(others, subject.kind):
             # A reviewer may have approved it, which its report does not know.
             changes = replace(compare(baseline, report), baseline_approved=True)
             report = replace(report, changes=changes)
@@ -229,13 +229,18 @@ class Admission:
             )
         return False
 
-    def _last_approved_report(self, others: list[History]) -> Report | None:
+    def _last_approved_report(self, others: list[History], kind: SubjectKind) -> Report | None:
+        """Of the same kind if there is one, or a wheel would be compared with an sdist."""
+        latest = None
         decisions = (h.trusted_decision for h in others if not self.registry.revocation(h))
         approvals = [d for d in decisions if d and d.status is Status.APPROVED]
         for decision in sorted(approvals, key=lambda d: d.created, reverse=True):
             with suppress(Refusal):  # Damage to one version must not hold up the next.
-                return read_report(self.registry.store, decision)
-        return None
+                report = read_report(self.registry.store, decision)
+                if report.subject.kind is kind:
+                    return report
+                latest = latest or report
+        return latest
 
 
 def _resolved(dependency: ReportedDependency) -> ResolvedDependency:

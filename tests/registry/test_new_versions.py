@@ -134,6 +134,7 @@ def test_a_harmless_mention_leaves_a_document_one(site, both):
 
 def test_a_wheel_may_change_its_version_and_description_alone(site):
     admit(site, wheel(site, "1.0", "A maze."))
+    admit(site, folder(site, "1.0", {}))  # Later, but of another kind.
     settled = gate(site, wheel(site, "1.1", "A better maze."))
     assert settled.decision.carried_from.version == "1.0"
     assert not settled.report.changes.files.new

@@ -43,13 +43,13 @@ def listed(changes: Changes) -> list[Change]:
 
 
 def listed_files(changes: Changes) -> list[Change]:
-    """Documents last."""
+    """Python first, and documents last."""
     files = [
         Change(kind, file.summary, "", file.path or "", None, None)
         for kind in ("new", "changed", "gone")
         for file in getattr(changes.files, kind, ())
     ]
-    return sorted(files, key=lambda change: change.subject == "document")
+    return sorted(files, key=lambda c: (c.subject == "document", not c.where.endswith(".py")))
 
 
 def _of_the_report(changes: Changes) -> list[Change]:
