@@ -2,7 +2,9 @@
 
 import base64
 import json
+import os
 import shlex
+import subprocess
 
 import pytest
 
@@ -16,7 +18,7 @@ from tests.containers.support import (
     vet_task,
     write_image,
 )
-from tests.support import FIXTURES, run, run_json, scan, web_server, write_files
+from tests.support import ENVAUDIT, FIXTURES, run, run_json, scan, web_server, write_files
 from tests.trial.support import gap_kinds, seen, statuses, vet
 
 pytestmark = pytest.mark.gvisor
@@ -41,6 +43,16 @@ def test_an_honest_task_is_built_solved_tested_and_approved(tmp_path):
     assert (reward["solved"], reward["unsolved"]) == ({"reward": 1}, {"reward": 0})
     listed = json.loads((image / "index.json").read_text())["manifests"][0]["digest"]
     assert used == {"name": DEBIAN, "digest": listed, "source": "copy"}
+
+
+def test_an_unprivileged_user_can_build_with_owners_and_a_network(tmp_path):
+    with web_server() as server:
+        files = task_files(f"USER player\nRUN {get(server)} > /tmp/got", "test -O /tmp/got")
+        command = [ENVAUDIT, "vet", write_files(tmp_path / "task", files)]
+        command += ["--image", f"{BASE}={write_image(tmp_path / 'i')}", "--allow-host", server.host]
+        ordinary = ["unshare", "--map-user=4000", "--map-group=4000"] * (os.geteuid() == 0)
+        result = subprocess.run([*ordinary, *command], capture_output=True, text=True, timeout=300)
+    assert (result.returncode, server.requests) == (0, ["/a"]), result.stdout
 
 
 def test_a_build_that_runs_a_download_is_rejected_unbuilt():
