@@ -41,6 +41,7 @@ class Instruction(Record, frozen=True, kw_only=True):
     flags: tuple[tuple[str, str], ...]
     """Such as `("from", "builder")`, without quotes and not yet substituted."""
     arguments: str
+    """For `HEALTHCHECK`, its command. That is empty for `NONE`."""
     exec_form: tuple[str, ...] | None
     """The arguments, if they are a JSON list of strings."""
     heredocs: tuple[Heredoc, ...] = ()
@@ -232,6 +233,8 @@ def _instruction(file: Dockerfile, whole: str, line: int) -> Instruction:
         name, _, value = re.sub(r"""\\(.)|['"]""", r"\1", word[2:]).partition("=")
         flags.append((name, value))
     rest = rest[end:].strip()
+    if keyword.upper() == "HEALTHCHECK":
+        rest = re.sub(r"(?i)^(CMD\s*|NONE$)", "", rest)
     try:
         items = json.loads(rest) if rest.startswith("[") else None
         exec_form = None if items is None else tuple(item.encode().decode() for item in items)

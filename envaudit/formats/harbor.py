@@ -177,6 +177,17 @@ def parse_task(text: str, folder: str) -> HarborTask:
     return task
 
 
+def ignore_patterns(folder: str, text: str) -> list[str]:
+    """A `.harborignore` in `folder`, from git's syntax to that of a `.dockerignore`."""
+    patterns = []
+    for line in map(str.strip, text.splitlines()):
+        if line and not line.startswith("#"):
+            pattern = line.removeprefix("!")
+            anywhere = "" if "/" in pattern.rstrip("/") else "**/"
+            patterns.append("!" * (pattern != line) + f"{folder}/{anywhere}{pattern.strip('/')}")
+    return patterns
+
+
 def parse_rewards(as_json: bytes, as_text: bytes) -> Rewards | None:
     """From `reward.json`, or else `reward.txt`. None for what Harbor would call an error."""
     with suppress(ValueError, msgspec.DecodeError):

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 import tarfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -100,10 +101,15 @@ def _listed(
 def _choose(labels: dict[T, list[str]], wanted: ImageReference) -> T:
     """The only image, or else the only one that has the wanted name, tag or digest."""
 
-    def fits(label: str) -> bool:
-        return label in (wanted.tag, wanted.digest) or parse_image_reference(label) == wanted
+    def fits(names: list[str]) -> bool:
+        """A layout may hold a bare tag, which counts only where it holds no full name."""
+        in_full = [
+            name for name in names if re.search("[/:]", name) and not name.startswith("sha256:")
+        ]
+        is_named = wanted in map(parse_image_reference, in_full) if in_full else wanted.tag in names
+        return is_named or wanted.digest in names
 
-    found = [each for each in labels if len(labels) == 1 or any(map(fits, labels[each]))]
+    found = [each for each, names in labels.items() if len(labels) == 1 or fits(names)]
     if len(found) != 1:
         raise Damaged(f"it holds {len(labels)} images, of which {len(found)} have that name")
     return found[0]

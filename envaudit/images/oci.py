@@ -41,11 +41,17 @@ class ImageFault(EnvauditError):
     """A registry, a local copy or the cache is at fault. That is no verdict."""
 
 
+class Healthcheck(Record, frozen=True, kw_only=True, rename="pascal"):
+    test: tuple[str, ...] | None = None
+    """`NONE`, or `CMD` and a command, or `CMD-SHELL` and a line."""
+
+
 class Settings(Record, frozen=True, kw_only=True, rename="pascal"):
     env: tuple[str, ...] | None = None
     working_dir: str | None = None
     user: str | None = None
     entrypoint: tuple[str, ...] | None = None
+    healthcheck: Healthcheck | None = None
     shell: tuple[str, ...] | None = None
     on_build: tuple[str, ...] | None = None
 

@@ -8,6 +8,7 @@ import posixpath
 import re
 import shlex
 import socket
+import threading
 from contextlib import suppress
 
 import msgspec
@@ -16,7 +17,6 @@ from envaudit.knowledge.trial import Role
 from envaudit.model.hosts import Endpoint, address_of
 from envaudit.model.limits import MIB, TrialLimits
 from envaudit.model.record import Record
-from envaudit.model.vocabulary import Phase
 from envaudit.monitor.detections import DetectionLog
 from envaudit.monitor.guest_state import SUPERVISOR
 from envaudit.monitor.monitor import Monitor
@@ -44,52 +44,59 @@ class ContainerMonitor(Monitor):
         self.room: tuple[str, int, int] = "image_mib", limits.image_mib, 0
         """The limit on the files: its key, its MiB, and the bytes that do not count."""
         self._helpers: set[int] = set()
-        self._asked_resolver = self._heard_name = False
+        self._asked_resolver = self._heard_name = self._was_refused = False
+        self._lock = threading.RLock()  # Between commands, events come in the watchdog's thread.
 
     @property
     def was_refused(self) -> bool:
-        return any(detection.rule == "trial-network" for detection in self.detections.all())
+        """Whether it has ever tried to reach the network in vain."""
+        with self._lock:
+            return self._was_refused or any(
+                d.rule == "trial-network" for d in self.detections.all()
+            )
 
-    def begin(self, phase: Phase) -> None:
-        """Start a new record, for the next command."""
-        self.guest.phase, self.last_output = phase, b""
-        self.detections = DetectionLog(self.guest, self.identity)
-        self._network = NetworkMonitor(self.detections, self.identity, self.network, None)
-        self._asked_resolver = self._heard_name = False
-
-    def finish(self) -> None:
-        self._network.check_proxy()
-        if self._asked_resolver and not self._heard_name:
-            self._attempt("Looked up a host name", None)
+    def take(self) -> DetectionLog:
+        """All that was seen since the last call, also between two commands."""
+        with self._lock:
+            self._network.check_proxy()
+            if self._asked_resolver and not self._heard_name:
+                self._attempt("Looked up a host name", None)
+            self._was_refused, taken = self.was_refused, self.detections
+            self.detections = DetectionLog(self.guest, self.identity)
+            self._network = NetworkMonitor(self.detections, self.identity, self.network, None)
+            self._asked_resolver = self._heard_name = False
+        return taken
 
     def on_event(self, event: events.Event, seconds: float) -> None:
-        self.detections.now = seconds
-        match event:
-            case events.Lost():
-                super().on_event(event, seconds)
-            case events.Said() if event.pid == SUPERVISOR:
-                with suppress(msgspec.DecodeError):
-                    self._on_supervisor(msgspec.json.decode(event.payload, type=_Message))
-            case events.Cloned() if event.pid == SUPERVISOR:
-                self._helpers.add(event.child_pid)
-            case _ if event.pid == SUPERVISOR or not self.is_armed:
-                pass
-            case events.Executed() | events.Unreadable():
-                self._executed(event)
-            case events.Exited():
-                self._helpers.discard(event.tid)
-            case events.SocketMade():
-                self._network.made(event)
-            case events.Connected():
-                self._connected(event)
-            case events.Called():
-                self._on_call(event)
+        with self._lock:
+            self.detections.now = seconds
+            match event:
+                case events.Lost():
+                    super().on_event(event, seconds)
+                case events.Said() if event.pid == SUPERVISOR:
+                    with suppress(msgspec.DecodeError):
+                        self._on_supervisor(msgspec.json.decode(event.payload, type=_Message))
+                case events.Cloned() if event.pid == SUPERVISOR:
+                    self._helpers.add(event.child_pid)
+                case _ if event.pid == SUPERVISOR or not self.is_armed:
+                    pass
+                case events.Executed() | events.Unreadable():
+                    self._executed(event)
+                case events.Exited():
+                    self._helpers.discard(event.tid)
+                case events.SocketMade():
+                    self._network.made(event)
+                case events.Connected():
+                    self._connected(event)
+                case events.Called():
+                    self._on_call(event)
 
     def on_output(self, data: bytes) -> None:
         self.last_output = (self.last_output + data)[-KEPT_OUTPUT_BYTES:]
 
     def check(self, seconds: float) -> None:
-        self._network.check_proxy()
+        with self._lock:
+            self._network.check_proxy()
         key, mib, free_bytes = self.room
         if self.usage.disk_bytes - free_bytes > mib * MIB:
             raise LimitExceeded(key, f"filled the disk limit of {mib} MiB")

@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
 
-from msgspec.structs import replace
-
 from envaudit.knowledge.catalogue import rule
 from envaudit.model.finding import Finding
 from envaudit.model.snapshot import Snapshot
@@ -33,14 +31,15 @@ def findings_of(
 
 
 def findings_at(
-    monitor: Monitor, snapshot: Snapshot, place: tuple[str, int | None], during: str, task: str
+    detections: Iterable[Detection],
+    monitor: Monitor,
+    snapshot: Snapshot,
+    place: tuple[str, int | None],
+    during: str,
 ) -> list[Finding]:
     """For a container's command, whose place the host knows. A waiver is tied to that file."""
     code = f"{snapshot.files[place[0]].sha256} {place[1]}"
-    return [
-        replace(_from_detection(detection, monitor, place, code, during), environments=(task,))
-        for detection in monitor.detections.all()
-    ]
+    return [_from_detection(each, monitor, place, code, during) for each in detections]
 
 
 def finding_of(detection: Detection, monitor: Monitor, snapshot: Snapshot | None) -> Finding:

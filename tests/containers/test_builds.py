@@ -60,6 +60,7 @@ def test_copy_and_add(tmp_path):
         COPY --chown=player:players --chmod=750 data /owned
         ADD packed.tgz /unpacked
         COPY packed.tgz /tmp
+        COPY --chown=player a.txt /new/folder/
         COPY <<END /note
 in $PATH
 END
@@ -67,6 +68,7 @@ END
     check = """
         test $(cat renamed)$(cat both/a.txt both/b.txt b.txt /owned/deep/c) = aabbc
         test $(stat -c %u:%g:%a /owned/deep/c) = 1200:1300:750; test $(stat -c %u renamed) = 0
+        test $(stat -c %u /new/folder) = 1200
         test ! -e /owned/x.log; ls /owned/keep.log /unpacked/inner/d /tmp/packed.tgz
         test "$(cat /note)" = "in $PATH"; test $(stat -c %a /tmp) = 1777
     """
@@ -85,6 +87,7 @@ def test_stages_mounts_and_other_images(tmp_path):
         COPY --from=images.invalid/uv:1 /uv /bin/
         RUN --mount=type=bind,source=list,target=/mnt/list --mount=type=cache,target=/cache \\
             --mount=from=tools,src=/out,dst=/out cat /mnt/list /out/tool > /saw && touch /cache/a
+        RUN --mount=type=cache,target=/cache --mount=target=/src,rw ls /cache/a && rm /src/list
     """
     check = """
         test "$(echo $(cat /tool /saw /bin/uv))" = "made more listed made uv"

@@ -54,6 +54,24 @@ def test_one_of_several_images_is_chosen_by_its_tag(tmp_path, get):
         get(layout, "maze:2")
 
 
+def test_a_full_name_counts_before_a_tag(tmp_path, get):
+    blobs = Blobs()
+    listed = [
+        blobs.image(content)
+        | {
+            "annotations": {
+                "io.containerd.image.name": f"docker.io/library/{name}:latest",
+                "org.opencontainers.image.ref.name": "latest",
+            }
+        }
+        for name, content in zip(("maze", "pong"), LAYERS, strict=True)
+    ]
+    layout = write_files(tmp_path / "layout", blobs.layout(*listed))
+    assert contents(get(layout, "pong")) == LAYERS[1:]
+    with pytest.raises(ImageFault):
+        get(layout, "chess")
+
+
 def test_a_docker_save_archive(tmp_path, get):
     config = json.dumps({"rootfs": {"diff_ids": [*map(digest, LAYERS)]}, "config": None})
     listed = [{"Config": "c.json", "RepoTags": None, "Layers": ["1/layer.tar", "2/layer.tar"]}]

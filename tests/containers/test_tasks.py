@@ -189,6 +189,56 @@ def test_an_entry_point_runs_and_a_health_check_waits_for_it(tmp_path):
     assert_solved(vet_task(tmp_path, dockerfile, "test -e /tmp/up", toml=toml))
 
 
+@pytest.mark.parametrize(
+    ("dockerfile", "compose"),
+    [
+        ("HEALTHCHECK --interval=1s CMD bash /check", "{}"),
+        ('HEALTHCHECK CMD ["bash", "/check"]', "{}"),
+        ("HEALTHCHECK CMD false", "{healthcheck: {test: bash /check}}"),
+        ("RUN true \r# ; bash /check", "{}"),
+    ],
+)
+def test_all_that_docker_would_run_is_run(tmp_path, dockerfile, compose):
+    files = {"environment/check": HIDDEN_LOOKUP}
+    files["environment/docker-compose.yaml"] = f"services:\n  main: {compose}"
+    report = vet_task(tmp_path, f"COPY check /\n{dockerfile}", files=files)
+    assert seen(report, "trial-network")
+    assert not report.gaps
+
+
+def test_an_entry_point_that_ends_is_a_gap(tmp_path):
+    assert "entry point" in vet_task(tmp_path, 'ENTRYPOINT ["/missing"]').gaps[0].reason
+
+
+def test_what_goes_on_while_a_separate_verifier_runs_is_seen(tmp_path):
+    solution = f"(sleep 2; {HIDDEN_LOOKUP}) &"
+    toml = "artifacts = ['/tmp/solved']\nverifier.environment_mode = 'separate'"
+    assert seen(vet_task(tmp_path, "", "sleep 4", solution, toml), "trial-network")
+
+
+def test_uploads_leave_out_what_harbor_ignores_and_no_more(tmp_path):
+    names = ["dev/a", "a.log", "deep/b.log", "deep/kept.log", "top", "deep/top"]
+    files = {f"tests/{name}": "" for name in names}
+    files["tests/.harborignore"] = "*.log\n!kept.log\n/top\n"
+    check = 'test "$(echo $(ls -A /tests /tests/de*))" = '
+    check += '"/tests: deep dev test.sh /tests/deep: kept.log top /tests/dev: a"'
+    assert_solved(vet_task(tmp_path, "", check, files=files))
+
+
+def test_a_compose_file_whose_aliases_explode_is_a_gap(tmp_path):
+    levels = "".join(f"x-{n + 1}: &n{n + 1} [{f'*n{n}, ' * 9}]\n" for n in range(12))
+    compose = f"x-0: &n0 a\n{levels}services: {{main: {{command: *n12}}}}"
+    report = vet_task(tmp_path, files={"environment/docker-compose.yaml": compose})
+    assert "container-only" in gap_kinds(report)
+
+
+def test_a_task_that_uses_up_the_cpu_time_leaves_the_next_untried(tmp_path):
+    for name in "ab":
+        write_files(tmp_path / "tasks" / name, task_files(solution="while :; do :; done"))
+    report = vet(tmp_path / "tasks", {"cpu_seconds": 4}, images={BASE: write_image(tmp_path / "i")})
+    assert statuses(report) == {"a/task.toml": "failed", "b/task.toml": "not-exercised"}
+
+
 def test_the_image_wins_over_the_dockerfile(tmp_path):
     images = {"images.invalid/other": write_image(tmp_path / "other", layer({"other": ""}))}
     toml = "environment.docker_image = 'images.invalid/other:latest'"
@@ -198,16 +248,24 @@ def test_the_image_wins_over_the_dockerfile(tmp_path):
 
 
 def test_compose_can_change_the_main_service(tmp_path):
-    compose = "services:\n  main:\n    environment: [LEVEL=2]\n    build: {args: {SIZE: 5}}"
+    compose = "services:\n  main:\n    environment: {LEVEL: true}\n    build: {args: {SIZE: 5}}"
     files = {"environment/docker-compose.yaml": compose}
     assert_solved(
-        vet_task(tmp_path, "ARG SIZE\nRUN touch /$SIZE", "ls /5; test $LEVEL", files=files)
+        vet_task(tmp_path, "ARG SIZE\nRUN touch /$SIZE", "ls /5; test $LEVEL = true", files=files)
     )
 
 
 @pytest.mark.parametrize(
     ("compose", "reason"),
-    [("db: {image: db}", "a second service, db"), ("main: {volumes: ['./a:/a']}", "`volumes`")],
+    [
+        ("db: {image: db}", "a second service, db"),
+        ("main: {volumes: ['./a:/a']}", "`volumes`"),
+        ("main: {}\ninclude: [other.yaml]", "`include`"),
+        ("main: {command: !reset null}", "`!reset`"),
+        ("main: {command: '$WHAT'}", "`$WHAT`"),
+        ("main: {build: {additional_contexts: {a: 'docker-image://b'}}}", "additional_contexts"),
+        ("main: {}\n---\nservices: {main: {}}", "`---`"),
+    ],
 )
 def test_what_compose_adds_beyond_that_is_a_gap(tmp_path, compose, reason):
     report = vet_task(

@@ -46,7 +46,7 @@ def apply_layer(stream: IO[bytes]) -> None:
             if SUPPLIED.match(path) or path == "/":
                 continue
             if name == OPAQUE:
-                for lower in [each for each in _walk(folder) if each not in added]:
+                for lower in [each for each in _walk(folder, "") if each not in added]:
                     remove(lower)
             elif name.startswith(WHITEOUT):
                 if name[len(WHITEOUT) :] in ("", ".", ".."):
@@ -97,9 +97,10 @@ def place(stream: IO[bytes], target: str, owner: str | None, mode: int | None) -
         members = archive.getmembers()
         is_folder = target.endswith("/") or os.path.isdir(target)
         renames = len(members) == 1 and members[0].name != "." and not is_folder
+        _make_folders(os.path.realpath(os.path.dirname(target) if renames else target), ids)
         for member in members:
             path = _within("/", target) if renames else _within(target, member.name)
-            if member.name == "." and os.path.isdir(path):
+            if member.name == ".":
                 continue
             member.uid, member.gid = ids[:2] if ids else (member.uid, member.gid)
             member.mode = member.mode if mode is None else mode
@@ -110,14 +111,14 @@ def pack_paths(stream: IO[bytes], paths: list[str]) -> None:
     """A layer of those of `paths` that exist, each in its own place."""
     with _writer(stream) as archive:
         for path in filter(os.path.exists, paths):
-            for each in (path, *_walk(path)):
+            for each in (path, *_walk(path, "")):
                 _add(archive, each, each.lstrip("/"))
 
 
 def states(root: str) -> dict[str, tuple[int, ...]]:
     """What tells whether each file has changed. A folder's times say only that its files have."""
     found = {}
-    for path in _walk(root, len(root)):
+    for path in _walk(root, root):
         s = os.lstat(path)
         is_folder = stat.S_ISDIR(s.st_mode)
         changes = () if is_folder else (s.st_ino, s.st_ctime_ns, s.st_mtime_ns, s.st_size)
@@ -146,6 +147,13 @@ def remove(path: str) -> None:
     else:
         with suppress(FileNotFoundError, NotADirectoryError):
             os.unlink(path)
+
+
+def _make_folders(path: str, owner: Account | None) -> None:
+    if not os.path.isdir(path):
+        _make_folders(os.path.dirname(path), owner)
+        os.mkdir(path)
+        os.chown(path, *(owner or (0, 0))[:2])
 
 
 def _create(archive: tarfile.TarFile, member: tarfile.TarInfo, path: str, top: str) -> None:
@@ -218,12 +226,13 @@ def _writer(stream: IO[bytes]) -> tarfile.TarFile:
     return tarfile.open(fileobj=stream, mode="w|", bufsize=CHUNK_BYTES // 16)
 
 
-def _walk(folder: str, root_length: int = 0) -> Iterator[str]:
-    """All that is under `folder`, parents first, without following links."""
+def _walk(folder: str, root: str | None = None) -> Iterator[str]:
+    """All that is under `folder`, parents first, without following links. With the container's
+    `root`, it leaves out what the runtime supplies."""
     pending = [folder] if os.path.isdir(folder) else []
     while pending:
         for entry in sorted(os.scandir(pending.pop()), key=lambda entry: entry.name):
-            if not SUPPLIED.match(entry.path[root_length:]):
+            if root is None or not SUPPLIED.match(entry.path[len(root) :]):
                 yield entry.path
                 pending += [entry.path] * entry.is_dir(follow_symlinks=False)
 

@@ -85,6 +85,8 @@ class Runtime:
         self._resolver = socket.socket(type=socket.SOCK_DGRAM)
         self._resolver.bind((resolver, 53))
         self._states: dict[str, Any] = {}
+        self._caches: dict[str, str] = {}
+        self._command = 0
         signal.signal(signal.SIGCHLD, lambda *_: None)
         self._woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -190,14 +192,20 @@ class Runtime:
                 raise OSError(error.errno, error.strerror, command[0]) from None
 
         pid = self._fork(ROOT, work)
+        self._command = self._command if waits else pid
         return self._wait(pid) if waits else 0
 
-    def run_with_mounts(self, mounts: list[list[str]], **command: Any) -> int:
-        """Each mount is a root, a path in it and a target. With no root, it is an empty folder."""
+    def command_ended(self) -> int:
+        """Whether what was started without waiting has ended."""
+        return int(os.waitpid(self._command, os.WNOHANG)[0] != 0)
+
+    def run_with_mounts(self, mounts: list[dict[str, str]], **command: Any) -> int:
+        """A step of a build. Nothing that it started or mounted outlasts it."""
         undo: list[tuple[str, str | None]] = []
         try:
-            for root, source, target in mounts:
-                origin = self._real(root, source) if root else tempfile.mkdtemp(dir="/")
+            for mount in mounts:
+                target = mount.pop("target")
+                origin = self._origin(**mount)
                 place = made = self._real(ROOT, target)
                 while not os.path.lexists(os.path.dirname(made)):
                     made = os.path.dirname(made)
@@ -207,8 +215,6 @@ class Runtime:
                 )
                 if not os.path.lexists(place):
                     open(place, "x").close()
-                if not root:
-                    os.chmod(origin, 0o1777)
                 _call("mount", os.fsencode(origin), os.fsencode(place), None, MS_BIND, None)
                 undo.append((place, made if is_new else None))
             return self.run(**command)
@@ -244,6 +250,22 @@ class Runtime:
         shutil.rmtree(STAGING, ignore_errors=True)
         work = partial(files.pack_changes, root=ROOT, before=before, after=self._states)
         return self._stream(None, work, pipes.send)
+
+    def _origin(self, kind: str, source: str, root: str = "") -> str:
+        if kind == "bind":
+            return self._real(root, source)
+        if kind == "cache" and source in self._caches:
+            return self._caches[source]
+        folder = tempfile.mkdtemp(dir="/")
+        os.chmod(folder, 0o1777)
+        if kind == "cache":
+            self._caches[source] = folder
+        elif kind == "copy":
+            real = self._real(root, source)
+            if not os.path.isdir(real):
+                return str(shutil.copy2(real, folder))
+            shutil.copytree(real, folder, symlinks=True, dirs_exist_ok=True)
+        return folder
 
     def _real(self, root: str, path: str) -> str:
         """`path` with its links followed inside `root`."""

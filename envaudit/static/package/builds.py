@@ -72,7 +72,7 @@ def _follow(
     if step.keyword in ("ADD", "COPY"):
         _copy(file, step, tracer, variables, earlier)
     elif step.keyword in ("RUN", "CMD", "ENTRYPOINT", "HEALTHCHECK"):
-        script = re.sub(r"(?i)^CMD\s+", "", step.script)
+        script = step.script
         if step.flag("mount"):  # What an earlier stage downloaded may be mounted anywhere.
             for path, content in (item for state in earlier for item in state.files.items()):
                 tracer.state.files.setdefault(f"${{mount}}/{posixpath.basename(path)}", content)

@@ -153,6 +153,9 @@ class _Commands:
             if service.image and (not build or service.pull_policy != "build"):
                 yield image(service.image)
             if build:
+                for named in variables_of(build.additional_contexts).values():
+                    if named.startswith("docker-image://"):
+                        yield image(named.removeprefix("docker-image://"))
                 context = re.sub(r"^\$\{?CONTEXT_DIR\}?", ".", build.context)
                 file = posixpath.normpath(
                     posixpath.join(posixpath.dirname(path), context, build.dockerfile)
@@ -168,7 +171,7 @@ class _Commands:
                     yield containers.unread(path, f"{_QUOTED.first(file)} is not in the submission")
             tracer = self._tracer(path)
             tracer.state.variables = {k: [v] for k, v in variables_of(service.environment).items()}
-            test: Any = (service.healthcheck or {}).get("test")
+            test: Any = service.healthcheck and service.healthcheck.test
             test = ["sh", "-c", test] if isinstance(test, str) else _words(test)
             test = (
                 ["sh", "-c", *test[1:]]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec import UNSET
 
-from envaudit.formats.compose import Service, parse_services
+from envaudit.formats.compose import Service, parse_compose
 from envaudit.formats.dockerfile import parse_dockerfile
 from envaudit.formats.harbor import HarborTask, parse_task
 from envaudit.formats.toml import parse_toml
@@ -113,7 +113,7 @@ def _services(submission: Submission, file: SnapshotFile) -> tuple[dict[str, Ser
     with suppress(ValueError, RecursionError):
         if _compose_values(text, file.path):  # Which bounds how far its aliases expand.
             try:
-                return parse_services(text), None
+                return parse_compose(text).services, None
             except ValueError as error:
                 return {}, str(error)
     return {}, None

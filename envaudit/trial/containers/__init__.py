@@ -127,8 +127,9 @@ def _play(builder: Builder, path: str) -> Iterator[TaskReward]:
         raise untried(path, f"It could not be read: {error}.") from error
     if task.environment.os != "linux":
         raise untried(path, "It does not run on Linux.")
-    if bench.seconds > bench.limits.total_seconds * 0.8:
-        remedy = "Vet each task's folder on its own, or raise `[trial] total_seconds`."
+    used = bench.seconds / bench.limits.total_seconds, bench.cpu_seconds / bench.limits.cpu_seconds
+    if max(used) > 0.8:  # So that no task is blamed for what those before it used.
+        remedy = "Vet each task's folder on its own."
         raise untried(path, "The trial's time had run out.", remedy)
     if bench.runsc.is_older_than(OLDEST_GVISOR):
         message = f"gVisor {bench.runsc.version} is too old to run containers."

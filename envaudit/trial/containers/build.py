@@ -19,7 +19,7 @@ from envaudit.dependencies.cache import PackageCache
 from envaudit.formats.dockerfile import Instruction, Stage, StageVariables, parse_dockerfile
 from envaudit.guest.container.supervisor import STAGING
 from envaudit.images import Image, Images
-from envaudit.images.oci import ARCHITECTURE, Settings, digest_of
+from envaudit.images.oci import ARCHITECTURE, Healthcheck, Settings, digest_of
 from envaudit.knowledge.files import rules_digest
 from envaudit.model.finding import Gap
 from envaudit.model.text import decode_submitted
@@ -68,7 +68,7 @@ class _Build:
         self._seconds, self._started = seconds, time.monotonic()
         self._built: dict[int, tuple[Image, dict[str, str]] | None] = {}
         snapshot = builder.bench.snapshot
-        self.file = parse_dockerfile(decode_submitted(snapshot.read(path)))
+        self.file = parse_dockerfile(snapshot.read(path).decode("utf-8", "replace"))
         for line, fault in self.file.faults:
             raise self.refusal(line, fault)
         if len(self.file.stages) > MOST_STAGES:
@@ -183,6 +183,9 @@ class _StageBuild:
             self._change(shell=step.exec_form)
         elif step.keyword == "ENTRYPOINT":
             self._change(entrypoint=self._command(step))
+        elif step.keyword == "HEALTHCHECK":
+            test = ("CMD", *self._command(step)) if step.arguments else ("NONE",)
+            self._change(healthcheck=Healthcheck(test=test))
         elif step.keyword == "WORKDIR":
             self._change(working_dir=(folder := self._path(self._expand(step.arguments))))
             folders = (*self._image.folders, (folder, self._settings.user or ""))
@@ -215,7 +218,8 @@ class _StageBuild:
                     raise container.failure(activity, "build-failed", what)
                 if (layer := container.layer("changes", self._image.bytes)) is None:
                     raise container.failure(activity, "build-failed", "left files that were unread")
-            if container.is_quiet:  # Any other step runs again, to be seen again.
+            # Any other step runs again: to be seen again, or to fill its mount for a later step.
+            if container.is_quiet and "cache" not in str(step.flag("mount")):
                 builder.cache.save(key, layer.stem)
         digest = digest_of(f"{key} {layer.stem}".encode())
         layers = (*self._image.layers, layer)
@@ -247,9 +251,12 @@ class _StageBuild:
             )
             if mount.get("type", "bind") == "bind":
                 source = posixpath.join("/", mount.get("source") or mount.get("src") or "")
-                mounts.append([self._root(container, mount.get("from")), source, target])
+                root = self._root(container, mount.get("from"))
+                kind = "copy" if {"rw", "readwrite"} & mount.keys() else "bind"
+                mounts.append({"kind": kind, "root": root, "source": source, "target": target})
             elif mount["type"] in ("cache", "tmpfs"):  # There are no secrets or SSH keys to mount.
-                mounts.append(["", "", target])
+                name = mount.get("id") or target
+                mounts.append({"kind": mount["type"], "source": name, "target": target})
         variables = self._variables.all
         return container.run(command, variables, folder, user, "run_with_mounts", mounts=mounts)
 

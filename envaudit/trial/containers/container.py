@@ -3,10 +3,12 @@
 import json
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from envaudit.guest.container.supervisor import DATA, LARGEST_READ, STATUS
 from envaudit.images import Image
@@ -85,6 +87,11 @@ class Bench:
     def seconds(self) -> float:
         return time.monotonic() - self.started
 
+    @property
+    def cpu_seconds(self) -> float:
+        """Each sandbox counts on from the one before."""
+        return max((usage.cpu_seconds for usage in self.usages), default=0)
+
 
 class Container:
     """Runs for the length of a `with` block. All requests are made `during` an activity."""
@@ -95,7 +102,7 @@ class Container:
         """`layers` are all that it may be asked to unpack."""
         self._bench, limits = bench, bench.limits
         self._monitor = ContainerMonitor(limits, bench.network)
-        self._monitor.usage = Usage(seconds=bench.seconds)
+        self._monitor.usage = Usage(seconds=bench.seconds, cpu_seconds=bench.cpu_seconds)
         self._memory_mib = min(limits.memory_mib, memory_mib or limits.memory_mib)
         spec = python_spec(
             own_interpreter(),
@@ -106,7 +113,7 @@ class Container:
                 processes=limits.processes,
                 output_mib=limits.output_mib,
                 events=limits.events,
-                cpu_seconds=limits.cpu_seconds - sum(u.cpu_seconds for u in bench.usages),
+                cpu_seconds=limits.cpu_seconds,
                 total_seconds=limits.total_seconds,
             ),
             mounts={layout.SOURCE: bench.snapshot.root, **{_inside(p): p for p in layers}},
@@ -114,18 +121,24 @@ class Container:
         hostname = self._monitor.identity.hostname
         spec = replace(spec, network=bench.network, hostname=hostname, holds_container=True)
         self._session = Session(bench.runsc, spec, self._monitor, usage=self._monitor.usage)
-        self._deadline, self._lacked_network = 0.0, False
-        self._variables = {"PATH": DEFAULT_PATH, "HOSTNAME": hostname}
+        self._deadline = 0.0
+        self._latest: Activity | None = None
+        self._defaults = {"PATH": DEFAULT_PATH, "HOSTNAME": hostname}
+        self._overrides: dict[str, str] = {}
+        """The operator's variables win, since a task's own mirror could not be reached."""
         self.is_quiet = True
         """Whether the latest activity left nothing for a reviewer."""
 
     def __enter__(self) -> "Container":
         self._session.__enter__()
-        self._session.send(json.dumps({"resolver": layout.RESOLVER}).encode())
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._session.__exit__(SessionEnded)  # No activity is open, so nothing is left to raise.
+        with suppress(SessionEnded):  # No activity is open, so a breach now cuts nothing short.
+            self._session.catch_up()
+        self._session.__exit__(SessionEnded)
+        if self._latest:  # What it left running has gone on since.
+            self._record(self._latest)
         self._bench.usages.append(self._monitor.usage)
 
     @contextmanager
@@ -137,7 +150,7 @@ class Container:
         allowed = getattr(bench.limits, activity.limit)
         seconds = min(allowed, activity.asked_seconds or allowed)
         self._deadline = time.monotonic() + seconds - activity.spent_seconds
-        monitor.begin(activity.phase)
+        self._latest, monitor.guest.phase, monitor.last_output = activity, activity.phase, b""
         start = bench.seconds
         try:
             yield
@@ -155,7 +168,16 @@ class Container:
                 raise self._session.failure_to_start() from None
             raise self.failure(activity, "early-exit", "ended its sandbox") from None
         finally:
-            self._record(activity, start)
+            self._record(activity)
+            bench.timeline.append(
+                TimelineEntry(
+                    start_seconds=round(start, 3),
+                    seconds=round(bench.seconds - start, 3),
+                    phase=activity.phase,
+                    environment=bench.task,
+                    detail=activity.name,
+                )
+            )
 
     def start(self, image: Image, activity: Activity) -> None:
         """Unpack the image, and add what a runtime and the operator's mirrors supply."""
@@ -168,14 +190,15 @@ class Container:
         if bench.network and (certificates := trusted_certificates()):
             files[f"{SETTINGS}/certificates"] = certificates
             names = (*CERTIFICATE_VARIABLES, *containers().certificate_variables)
-            self._variables |= dict.fromkeys(names, f"{SETTINGS}/certificates")
+            self._overrides |= dict.fromkeys(names, f"{SETTINGS}/certificates")
         for name, url in bench.mirrors.items():
             mirror = containers().mirror[name]
             plain_host = url.split("/")[2] if url.startswith("http:") else ""
             values = {"url": url, "plain_host": plain_host, "file": f"{SETTINGS}/{name}"}
             files[values["file"]] = mirror.file.format_map(values)
-            self._variables |= {k: v.format_map(values) for k, v in mirror.variables.items()}
+            self._overrides |= {k: v.format_map(values) for k, v in mirror.variables.items()}
         with self.during(replace(activity, limit="install_seconds", asked_seconds=None)):
+            self._session.send(json.dumps({"resolver": layout.RESOLVER}).encode())
             if self.unpack(image.layers) or self.ask("write", contents=files):
                 raise self.failure(activity, "build-failed", "could not unpack its image")
 
@@ -201,10 +224,7 @@ class Container:
         do: str = "run",
         **options: Any,
     ) -> int:
-        # The operator's settings win, since a task's own mirror could not be reached.
-        variables = {**self._variables, **variables} | {
-            name: value for name, value in self._variables.items() if name != "PATH"
-        }
+        variables = {**self._defaults, **variables, **self._overrides}
         return self.ask(
             do, command=list(command), variables=variables, folder=folder, user=user, **options
         )
@@ -249,8 +269,7 @@ class Container:
 
     @property
     def lacked_network(self) -> bool:
-        """Whether it has tried to leave the sandbox in vain, since it started."""
-        return self._lacked_network or self._monitor.was_refused
+        return self._monitor.was_refused
 
     def last_words(self) -> str:
         output = self._monitor.last_output.decode("utf-8", "replace")
@@ -290,28 +309,19 @@ class Container:
             )
         )
 
-    def _record(self, activity: Activity, start: float) -> None:
+    def _record(self, activity: Activity) -> None:
         bench, monitor = self._bench, self._monitor
-        monitor.finish()
-        self._lacked_network = self.lacked_network
-        place = activity.path, activity.line
-        found = findings_at(monitor, bench.snapshot, place, activity.name, bench.task)
-        bench.findings = {each.fingerprint: each for each in found} | bench.findings
-        is_whole = not (monitor.lost or monitor.detections.overflowed)
+        seen, place = monitor.take(), (activity.path, activity.line)
+        found = findings_at(seen.all(), monitor, bench.snapshot, place, activity.name)
+        for each in found:
+            each = msgspec.structs.replace(each, environments=(bench.task,))
+            bench.findings.setdefault(each.fingerprint, each)
+        is_whole = not (monitor.lost or seen.overflowed)
         if not is_whole:
             reason = f"{bench.task}: Not all that happened in {activity.name} could be recorded."
             bench.gaps.append(Gap(path=None, kind="lost-events", reason=reason))
             monitor.lost.clear()
         self.is_quiet = is_whole and all(each.action is Action.NOTE for each in found)
-        bench.timeline.append(
-            TimelineEntry(
-                start_seconds=round(start, 3),
-                seconds=round(bench.seconds - start, 3),
-                phase=activity.phase,
-                environment=bench.task,
-                detail=activity.name,
-            )
-        )
 
 
 def _inside(layer: Path) -> str:

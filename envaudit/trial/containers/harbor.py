@@ -6,7 +6,7 @@ import shlex
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -18,15 +18,18 @@ from envaudit.formats.harbor import (
     ImageSource,
     Rewards,
     TaskStep,
+    ignore_patterns,
     parse_rewards,
 )
 from envaudit.images import Image
+from envaudit.model.text import decode_submitted
 from envaudit.model.vocabulary import Phase
 from envaudit.sandbox import layout
 from envaudit.trial.containers.container import Activity, Bench, Container
 
 LOGS = ["/logs/agent", "/logs/verifier", "/logs/artifacts"]
 REWARD_FILES = ["/logs/verifier/reward.json", "/logs/verifier/reward.txt"]
+IGNORE_FILE = ".harborignore"
 STAND_IN = "stand-in"  # For a variable of the host. None of the real ones is passed.
 RUNTIME_MIB = 128  # What gVisor and the supervisor need besides the task's own memory.
 MOST_HEALTH_SECONDS = 60
@@ -41,6 +44,7 @@ class Service:
     variables: Mapping[str, str]
     command: tuple[str, ...]
     """What starts with the container. Empty if that only keeps it alive."""
+    health_check: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -86,10 +90,14 @@ class Episode:
                 solution, status, said = None, 0, ""
                 if solves and (script := self.solution_of(step)):
                     solution, status, said = self._solve(agent, step, script)
-                tests, rewards, tests_said, wanted = self._verify(agent, step)
-                said = said if status else tests_said
-                lacked_network = wanted or agent.container.lacked_network
-                yield Score(step, tests, rewards, solution, status, said, lacked_network)
+                score = self._verify(agent, step)
+                yield replace(
+                    score,
+                    solution=solution,
+                    solution_status=status,
+                    said=said if status else score.said,
+                    lacked_network=score.lacked_network or agent.container.lacked_network,
+                )
 
     def _first(self, step: TaskStep | None, name: str) -> str | None:
         """The step's own file, or else the task's."""
@@ -118,17 +126,27 @@ class Episode:
                 container.limit_writes(table.storage_mb)
                 if service.command:
                     running.run(service.command, waits=False)
+            if service.health_check:
+                self._await(running, service.health_check, start.path, MOST_HEALTH_SECONDS)
             self._await_health(running, table.healthcheck)
             yield running
+            with running.during(start):
+                if service.command and container.ask("command_ended"):
+                    what = "ran an entry point that ended, which would have stopped the container"
+                    raise container.failure(start, "environment-failed", what)
 
     def _await_health(self, running: "_Running", check: Healthcheck | None) -> None:
-        if check is None:
-            return
-        activity = Activity("the health check", Phase.RESET, self._manifest)
-        patience = check.start_period_sec + check.retries * check.interval_sec
+        if check:
+            patience = check.start_period_sec + check.retries * check.interval_sec
+            self._await(running, ("bash", "-c", check.command), self._manifest, patience)
+
+    def _await(
+        self, running: "_Running", command: tuple[str, ...], path: str, patience: float
+    ) -> None:
+        activity = Activity("the health check", Phase.RESET, path)
         deadline = time.monotonic() + min(patience, MOST_HEALTH_SECONDS)
         with running.during(activity):
-            while running.shell(check.command):
+            while running.run(command):
                 if time.monotonic() > deadline:
                     raise running.container.failure(activity, "environment-failed", "never passed")
                 time.sleep(0.5)
@@ -164,9 +182,7 @@ class Episode:
             status = agent.shell("/solution/solve.sh", _user(*tables), variables)
         return activity, status, agent.container.last_words()
 
-    def _verify(
-        self, agent: "_Running", step: TaskStep | None
-    ) -> tuple[Activity, Rewards | None, str, bool]:
+    def _verify(self, agent: "_Running", step: TaskStep | None) -> Score:
         task = self._task
         tables = [*([step.verifier] if step else []), task.verifier]
         collecting = Activity("the collecting of artifacts", Phase.STEP, self._manifest)
@@ -183,9 +199,7 @@ class Episode:
         with self._running(source, table, artifacts) as verifier:
             return self._test(verifier, step, uploads=source == self._source)
 
-    def _test(
-        self, running: "_Running", step: TaskStep | None, *, uploads: bool
-    ) -> tuple[Activity, Rewards | None, str, bool]:
+    def _test(self, running: "_Running", step: TaskStep | None, *, uploads: bool) -> Score:
         task, container = self._task, running.container
         tables = [*([step.verifier] if step else []), task.verifier]
         script = self._first(step, "tests/test.sh") or self._manifest
@@ -198,8 +212,8 @@ class Episode:
             container.ask("make_executable", path="/tests/test.sh")
             running.shell("/tests/test.sh", _user(*tables), variables)
             as_json, as_text = map(container.read, REWARD_FILES)
-        rewards = parse_rewards(as_json, as_text)
-        return activity, rewards, container.last_words(), container.lacked_network
+        rewards, said = parse_rewards(as_json, as_text), container.last_words()
+        return Score(step, activity, rewards, said=said, lacked_network=container.lacked_network)
 
 
 class _Running:
@@ -245,11 +259,17 @@ class _Running:
         return self.run(("bash", "-c", line), user, variables)
 
     def upload(self, folder: str, target: str) -> None:
-        if (self._bench.snapshot.root / folder).is_dir():
-            root, target = f"{layout.SOURCE}/{folder}", posixpath.join(target, "")
-            self.container.ask(
-                "copy", root=root, sources=["/"], target=target, ignored=[], owner="0:0"
-            )
+        snapshot, ignored = self._bench.snapshot, [f"**/{IGNORE_FILE}"]
+        if not (snapshot.root / folder).is_dir():
+            return
+        lists = (
+            p for p in snapshot.files if p.startswith(f"{folder}/") and p.endswith(IGNORE_FILE)
+        )
+        for path in sorted(lists, key=len) if folder.endswith(("tests", "solution")) else ():
+            text = decode_submitted(snapshot.read(path))
+            ignored[-1:-1] = ignore_patterns(posixpath.dirname(path)[len(folder) :], text)
+        where = {"root": f"{layout.SOURCE}/{folder}", "target": posixpath.join(target, "")}
+        self.container.ask("copy", sources=["/"], ignored=ignored, owner="0:0", **where)
 
 
 def _user(*tables: AgentTable) -> str:
