@@ -36,6 +36,10 @@ _NAME_IN_TEXT = re.compile(r"(\.*)(\w+(?:\.\w+)*)(\.|:[\w.]+)?")
 _STATEMENT = re.compile(r"(?:\bfrom\s+(\.*)([\w.]*)\s+)?\bimport\b[ \t]*(\([^()]*|(?:\\\n|.)*)")
 
 
+_Import = tuple[int, tuple[str, ...]]
+"""How many dots it starts with, and its names. A last `*` is whatever lies below."""
+
+
 @dataclass
 class Shared:
     """What one environment takes from its repository. Paths start at the repository's root."""
@@ -51,8 +55,9 @@ class Shared:
 
 @dataclass(frozen=True)
 class _Source:
-    imports: list[tuple[int, tuple[str, ...]]]
-    """How many dots each starts with, and its names. A last `*` is whatever lies below."""
+    imports: list[_Import]
+    guesses: list[_Import]
+    """Strings that may be the names of modules."""
     words: set[str]
     """The parts of its strings, which paths may be made from."""
     changes_path: bool
@@ -119,6 +124,8 @@ class _Search:
         """The folders that the code may put on `sys.path`."""
         packaging = b" ".join(tree.read(f"{place}/{name}") for name in _PACKAGING)
         self._declared = set(map(normal_name, re.findall(r"[\w.-]+", packaging.decode("latin-1"))))
+        project = re.search(rb'(?m)^name = "([\w.-]+)"', tree.read("pyproject.toml"))
+        self._project = normal_name(project[1].decode()) if project else ""
 
     def run(self) -> Shared:
         shared, seen = self._shared, None
@@ -139,14 +146,16 @@ class _Search:
             if source.words.issuperset(other[len(start) :].strip("/").split("/")):
                 if other not in tree.paths:
                     self._named.update([other] if source.changes_path else [])
-                elif self._may_be_meant(other, path, source):
+                elif self._may_be_meant(other, start, path, source):
                     self._add([other])
         if source.imports_by_name:
-            for folder in {above[0], *self._named} - set(_folders_above(self._place)):
-                self._add(other for other in tree.below(folder) if other.endswith(".py"))
-        for level, names in source.imports:
+            named = {f for f in self._named if posixpath.basename(f) in source.words}
+            for folder in {above[0], *named} - set(_folders_above(self._place)):
+                inside = (stem for stem in tree.modules if posixpath.dirname(stem) == folder)
+                self._add(file for stem in inside for file in tree.modules[stem])
+        for level, names in (*source.imports, *source.guesses):
             if level == 0:
-                for root in self._roots_for(names[0], above):
+                for root in self._roots_for(names[0], above, (0, names) in source.imports):
                     self._import(root, names)
             elif level <= len(above) and (start := above[level - 1]):
                 if path in self._own and not _is_in(start, self._place):
@@ -154,36 +163,42 @@ class _Search:
                     self._import("", (*self._place.split("/"),))
                 self._import(start, names, is_root=False)
 
-    def _may_be_meant(self, other: str, path: str, source: _Source) -> bool:
-        """Many projects name a `README.md`, and mean their own."""
-        name = posixpath.basename(other)
-        if path not in self._own and _is_in(other, posixpath.dirname(path)):
+    def _may_be_meant(self, other: str, start: str, path: str, source: _Source) -> bool:
+        """Whether `path` uses `other`, whose names from the folder `start` it has written."""
+        folder, name = posixpath.split(other)
+        if path not in self._own and start == posixpath.dirname(path):
             return True
-        has_own = any(each in self._own for each in self._tree.by_name[name])
-        return ".." in source.words or (not has_own and bool(_CAN_RUN.fullmatch(name)))
+        has_own = not self._own.isdisjoint(self._tree.by_name[name])
+        may_mean_own = has_own and folder == start and ".." not in source.words
+        return bool(_CAN_RUN.fullmatch(name)) and not may_mean_own
 
-    def _roots_for(self, name: str, above: list[str]) -> set[str]:
+    def _roots_for(self, name: str, above: list[str], is_certain: bool) -> set[str]:
         tree, place = self._tree, self._place
         holders = {posixpath.dirname(path) for path in tree.by_name.get(name, ())}
         # What lies in a folder on the path comes before any library.
         roots = holders & (self._named | self._shared.roots)
         if not holders or _is_library(name):
-            return roots
+            is_framework = self._project.startswith(normal_name(name))  # In its own repository.
+            return roots - {"", "src"} if is_framework else roots
         near = {*above, *(posixpath.join(folder, "src") for folder in above)} & holders
         is_own = any(_is_in(path, place) for path in near if self._has_module(path, name))
         if is_own or any(self._has_module(root, name) for root in roots):
             return roots
-        if any(self._has_module(root, name) for root in near):
+        if not is_certain or any(self._has_module(root, name) for root in near):
             return roots | near
-        # It gets there by an installation or by PYTHONPATH.
-        is_declared = normal_name(name) in self._declared
-        others = {
-            folder
-            for folder in holders
-            if folder not in tree.modules and self._has_module(folder, name)
-            if not is_declared or self._is_project(folder.removesuffix("/src"))
-        }
-        return roots | near | (set() if any(_is_in(f, place) for f in others) else others)
+        # It is installed from the repository, or is on PYTHONPATH.
+        if normal_name(name) in self._declared:
+            others = {f for f in holders if self._is_project(f.removesuffix("/src"))}
+        else:  # The inside of another environment is not what it means.
+            parent = posixpath.dirname(place)
+            others = {f for f in holders if not (parent and _is_in(f, parent))}
+        if any(_is_in(folder, place) for folder in holders):
+            return roots | near
+        return (
+            roots
+            | near
+            | {f for f in others if f not in tree.modules and self._has_module(f, name)}
+        )
 
     def _has_module(self, folder: str, name: str) -> bool:
         return posixpath.join(folder, name) in self._tree.modules
@@ -246,15 +261,17 @@ def _read_source(content: bytes, *, is_python: bool) -> _Source:
             for dots, start, names in _STATEMENT.findall(text.replace(";", "\n"))
             for name in re.findall(r"\w+(?:\.\w+)*|\*", names)
         ]
-    for match in filter(None, map(_NAME_IN_TEXT.fullmatch, texts)):
-        # An entry point, or an argument of `import_module`. One that ends in a dot is a prefix.
-        if by_name or (not match[1] and ("." in match[2] or (match[3] or ".") != ".")):
-            imports.append((len(match[1]), (*match[2].split("."), *["*"] * (match[3] == "."))))
+    # An entry point, or an argument of `import_module`. One that ends in a dot is a prefix.
+    guesses = [
+        (len(match[1]), (*match[2].split("."), *["*"] * (match[3] == ".")))
+        for match in map(_NAME_IN_TEXT.fullmatch, texts)
+        if match and (by_name or ":" in match[0])
+    ]
     words = {word for text in texts if "\n" not in text for word in re.split(r"[/\\\s]+", text)}
-    return _Source(imports, words, bool(EXTENDS_IMPORTS.search(content)), by_name)
+    return _Source(imports, guesses, words, bool(EXTENDS_IMPORTS.search(content)), by_name)
 
 
-def _imports(nodes: list[ast.AST]) -> Iterator[tuple[int, tuple[str, ...]]]:
+def _imports(nodes: list[ast.AST]) -> Iterator[_Import]:
     for node in nodes:
         if isinstance(node, ast.Import):
             yield from ((0, tuple(alias.name.split("."))) for alias in node.names)
@@ -264,7 +281,6 @@ def _imports(nodes: list[ast.AST]) -> Iterator[tuple[int, tuple[str, ...]]]:
 
 
 def _is_library(name: str) -> bool:
-    """Such as the framework, in whose own repository an environment may lie."""
     is_listed = name in sys.stdlib_module_names or normal_name(name) in known_libraries()
     return is_listed or is_known_package(name) or has_derived_apis(name)
 

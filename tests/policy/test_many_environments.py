@@ -78,8 +78,10 @@ def test_a_change_to_shared_code_fails_the_environments_that_use_it(tmp_path, us
 
 def test_what_is_not_imported_stays_out(tmp_path):
     files = {
-        "envs/a/env.py": f"import utils, numpy\nopen('README.md')\n{MAZE}",
-        "envs/a/utils.py": "",
+        "envs/a/env.py": f"import utils, numpy\nopen('README.md')\nopen('other.csv')\n{MAZE}",
+        "envs/a/utils/text.py": "",
+        "envs/a/run.py": "import base",
+        "envs/b/base.py": "",
         "envs/a/README.md": "",
         **dict.fromkeys(["README.md", "envs/b/utils.py", "numpy/__init__.py", "other.py"], ""),
     }

@@ -5,8 +5,9 @@ from __future__ import annotations
 import importlib
 import os
 import re
+from contextlib import contextmanager
 from functools import wraps
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 from ..channel import say
 from ..frames import Origins
@@ -50,7 +51,8 @@ class Hub:
             if copy := self._copy("dataset", name, options):
                 return _load_copy(datasets, real, copy, arguments, options)
             try:
-                return real(path, *arguments, **options)
+                with _without_netrc():
+                    return real(path, *arguments, **options)
             except Exception:
                 if not address and (path in BUILDERS or not _is_on_hub(name)):
                     raise
@@ -127,6 +129,18 @@ def _patch_word_list(nltk: Any) -> None:
         return True
 
     nltk.download = download
+
+
+@contextmanager
+def _without_netrc() -> Iterator[None]:
+    """As when a host is allowed. The library's HTTP client would read the decoy for any address."""
+    was_unset = "NETRC" not in os.environ
+    os.environ.setdefault("NETRC", os.devnull)
+    try:
+        yield
+    finally:
+        if was_unset:
+            os.environ.pop("NETRC", None)
 
 
 def _is_on_hub(name: str) -> bool:
