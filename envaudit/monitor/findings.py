@@ -70,6 +70,8 @@ def _from_detection(
     evidence[1:1] = _woken_by(moment.inputs, monitor)
     overrides = {"capability": detection.capability} if detection.capability else {}
     stable = partial(monitor.detections.stable, detection.rule)
+    if detection.rule == "trial-secret-variable":
+        known = []  # The summary has the name, and stored fingerprints have it only once.
     return rule(detection.rule).finding(
         f"{detection.summary}{through}{f', during {during}' if during else ''}.",
         identity=[

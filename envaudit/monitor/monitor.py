@@ -174,7 +174,8 @@ class Monitor(Listener):
             case "marker":
                 record("trial-answer-evaluated", "Evaluated the agent's answer as code", moment)
             case "variable":
-                record("trial-secret-variable", f"Read the credential ${hint.detail}", moment)
+                summary = f"Read the credential ${hint.detail}"
+                record("trial-secret-variable", summary, moment).add(hint.detail)
             case "secret" | "lookup":
                 self.detections.record_secrets([hint.detail], "a network request", moment)
             case "code" | "unpickle" | "native":

@@ -42,6 +42,8 @@ class Grants:
         # A high severity says more than which target is used, as when the agent steers the call.
         if not finding.targets or finding.severity.rank >= Severity.HIGH.rank:
             return None
+        if finding.capability == "secrets" and finding.rule != "trial-secret-variable":
+            return None  # Leave to read a key is not leave to send it.
         used = [self._covering(finding.capability, target) for target in finding.targets]
         if not all(used):
             return None
@@ -79,6 +81,9 @@ def grant_target_fault(capability: str, pattern: str) -> str | None:
     elif capability == "filesystem":
         if ".." in pattern.split("/"):
             return "Write the path without `..`."
+    elif capability == "secrets":
+        if not pattern.isidentifier():
+            return "Write the name of a variable, such as `OPENAI_API_KEY`."
     elif "*" in pattern or ("/" in pattern and not pattern.startswith("/")):
         return "Write the exact name, or an absolute path."
     return None

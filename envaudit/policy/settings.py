@@ -39,9 +39,9 @@ class Actions(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class Grant(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Leave to use one capability on the named programs, hosts or files."""
+    """Leave to use one capability on the named programs, hosts, files or variables."""
 
-    capability: Literal["process", "network", "filesystem", "native"]
+    capability: Literal["process", "network", "filesystem", "native", "secrets"]
     targets: Annotated[tuple[Text, ...], Meta(min_length=1)]
     projects: tuple[Text, ...] = ()
     """If any, the grant holds only for submissions that declare one of these names."""

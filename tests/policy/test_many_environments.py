@@ -256,6 +256,16 @@ def test_project_settings_reach_the_trial(tmp_path):
     assert f"r={tmp_path / 'rows.csv'}" in a["trial"]["options"]
 
 
+@pytest.mark.gvisor
+def test_a_grant_to_read_one_key(tmp_path):
+    reads = "import os; os.getenv('OPENAI_API_KEY'), os.getenv('GITHUB_TOKEN')"
+    policy = "grant = [{capability = 'secrets', targets = ['OPENAI_API_KEY']}]"
+    write_files(tmp_path, {"a/env.py": ENV.format(start=reads), "p.toml": policy})
+    findings = run_json("vet", "a", "--policy=p.toml", cwd=tmp_path)[1]["findings"]
+    seen = {(*f["targets"], f["action"]) for f in findings if f["origin"] == "trial"}
+    assert seen == {("OPENAI_API_KEY", "note"), ("GITHUB_TOKEN", "review")}
+
+
 def suggested(output):
     lines = re.findall(r"^ {2,4}(envaudit .*)$", output, re.M)
     return [shlex.split(line)[1:] for line in lines]

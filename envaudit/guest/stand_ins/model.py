@@ -122,6 +122,7 @@ class Model:
         self._asked[asker] += 1
         texts = marker_answers(self._marker) if is_policy else [*VERDICTS, self._marker]
         text = texts[turn % len(texts)]
+        text = text.upper() if text == "yes" and "YES" in str(prompt) else text
         tools = [] if has_called else [t.get("function", t) for t in request.get("tools") or ()]
         calls = [
             (tool["name"], instance_of(_schema_in(tool) or {"type": "object"}, text, variant=turn))

@@ -21,6 +21,7 @@ _MOST_CAUSES = 15
 _MOST_SUGGESTED = 8
 _GRANTABLE = {
     Capability.NETWORK: re.compile(r"[a-z0-9][a-z0-9.-]{0,99}(:\d{1,5})?"),
+    Capability.SECRETS: re.compile(r"[A-Z_]{1,40}_API_KEY"),
     # A grant covers every argument, and these run whatever their arguments say.
     Capability.PROCESS: re.compile(
         r"(?!(\w{0,2}sh|python[\d.]*|pip\d?|uvx?|env|sudo|xargs|node|np[mx]|perl|ruby|java|git|make"
