@@ -55,6 +55,7 @@ def vet_asking(folder, *requirements, **request):
         ("def text(m):\n    return m['b']\ntext(row['a'])", "a", {"b": "1"}),
         ("(x if row['a'] else y)['b']", "a", "1"),
         ("a = row['a']\na = json.loads(a)\na['b']", "a", '{"b": "1"}'),
+        ("rows.map(f, remove_columns=['a']).rename_column('b', 'a')", "a", "1"),
         ("state['info']", "info", None),
     ],
 )

@@ -23,7 +23,7 @@ def row_for(trees: list[ast.Module]) -> dict[str, Any]:
     """A row with each key that the source reads from a variable. Spare columns do no harm."""
     uses = _Uses(trees)
     reads: dict[str, list[ast.AST]] = {name: [] for name in USUAL_COLUMNS}
-    new_names = set()
+    new_names, removed = set(), set()
     for node in uses.parents:
         if isinstance(node, ast.Name) and node.id not in NOT_ROWS:
             key, read = uses.lookup(node)
@@ -32,7 +32,9 @@ def row_for(trees: list[ast.Module]) -> dict[str, Any]:
         elif isinstance(node, ast.Call):
             old, new = _columns_named(node)
             new_names.update(new)
+            removed.update(_texts(k for k in node.keywords if k.arg == "remove_columns"))
             reads.update((name, []) for name in old if name not in reads)
+    new_names -= removed  # Such a column is there at first, and is then replaced.
     return {key: uses.value(nodes, 0) for key, nodes in reads.items() if key not in new_names}
 
 
