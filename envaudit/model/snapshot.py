@@ -145,7 +145,8 @@ class Snapshot:
     """Finder's files, which are installed with the rest but are not in `root`."""
 
     def read(self, path: str) -> bytes:
-        return (self.root / path).read_bytes()
+        with open(f"{self.root}/{path}", "rb", buffering=0) as file:
+            return file.read()
 
     def of_kind(self, *kinds: FileKind) -> list[SnapshotFile]:
         return [file for file in self.files.values() if file.kind in kinds]

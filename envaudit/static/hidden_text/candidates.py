@@ -195,8 +195,10 @@ def _surroundings(run: re.Match[str]) -> tuple[str, str]:
 def _look_alikes(text: SourceText) -> Iterator[Candidate]:
     to_latin = str.maketrans(settings().look_alikes, settings().look_like)
     in_use: set[str] = set()
+    end = 0
     for line in re.finditer(r"[^\x00-\x7f][^\r\n]*", text.content):
-        start = line.start() - text.position(line.start())[1]
+        start = max(text.content.rfind(mark, end, line.start()) for mark in "\r\n") + 1
+        end = line.end()
         for found in re.compile(r"\w{3,}").finditer(text.content, start, line.end()):
             word = found[0]
             if word.isascii():
@@ -231,6 +233,8 @@ def _pushed_right(text: SourceText) -> Iterator[Candidate]:
     limits, content = settings(), text.content
     shortest = limits.blank_columns_at_semicolon
     has_tabs = "\t" in content or "\f" in content
+    if not has_tabs and " " * shortest not in content:
+        return
     pattern = f"[ \t\f]{{{shortest // _TAB_COLUMNS},}}" if has_tabs else " " * shortest + " *"
     for gap in re.finditer(pattern, content):
         width = len(gap[0]) + gap[0].count("\t") * (_TAB_COLUMNS - 1)

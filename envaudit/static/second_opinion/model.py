@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from functools import cache
 
 from envaudit.knowledge.files import load
@@ -61,11 +62,11 @@ def chosen_tests() -> dict[str, ChosenTest]:
     return {test_id: entry for entry in _entries() for test_id in entry.ids}
 
 
-def can_fire(text: str) -> bool:
+def can_fire(text: str, entries: Sequence[ChosenTest] = ()) -> bool:
     """A cheap check of whether a chosen test could report anything, before parsing."""
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text)  # As Python does with names.
     return any(
         any(word in text for word in entry.words) and re.search(entry.pattern, text)
-        for entry in _entries()
+        for entry in entries or _entries()
     )

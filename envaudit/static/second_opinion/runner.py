@@ -13,11 +13,11 @@ from functools import cache
 from typing import Any
 
 from envaudit.static.columns import Columns
-from envaudit.static.second_opinion.model import SHOWN_TEXT, Issue, chosen_tests
+from envaudit.static.second_opinion.model import SHOWN_TEXT, Issue, can_fire, chosen_tests
 
 _format_warning = warnings.formatwarning
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # From its plugins.
-    from bandit.core import config, metrics, node_visitor, test_set
+    from bandit.core import config, metrics, node_visitor, test_set, utils
 warnings.formatwarning = _format_warning  # Importing bandit replaces it for the whole process.
 
 _NAME = "submission/module.py"  # bandit looks around the path that it is given.
@@ -49,9 +49,17 @@ def run_bandit(text: str, tree: ast.Module | None = None) -> tuple[Issue, ...]:
     errors: list[tuple[str, Exception]] = []
     visitor.tester.report_error = lambda test, _, error: errors.append((test, error))
 
+    # Only a test that goes by a method's name can report a callee that has none of the words.
+    tests = chosen_tests().values()
+    by_method = can_fire(text, [test for test in tests if test.method])
+    names = re.compile("|".join({"import", *(word for test in tests for word in test.words)}), re.I)
     issues = []
     wanted = [node for node in nodes if type(node) in _VISITED]
     for node in sorted(wanted, key=lambda node: (node.lineno, node.col_offset)):
+        if type(node) is ast.Call and not by_method:
+            callee = utils.get_call_name(node, visitor.import_aliases)
+            if not names.search(callee):
+                continue
         visitor.pre_visit(node)
         visitor.visit(node)
         visitor.post_visit(node)

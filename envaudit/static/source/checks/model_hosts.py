@@ -17,6 +17,7 @@ from envaudit.static.source.linking.program import Unit
 from envaudit.static.source.linking.values import DictValue, Values
 
 _ADDRESS = ("base_url", "api_base")
+_SETTERS = {"setdefault", "putenv", "setattr", "update"}
 _DETOURS = {"http_client", "proxies", "proxy", "transport"}
 _ADDRESS_SETTING = re.compile(r"_?(base_url|api_base)|\w+_(BASE_URL|API_BASE)|(?i:\w+_proxy)")
 
@@ -75,10 +76,11 @@ def _hosts(context: Context, sites: list[tuple[CallSite, Api]]) -> Iterator[str]
         yield from [f.HOLE] * len(_DETOURS.intersection(site.call.keywords))
     # The address of a client can also be set when it is copied, or afterwards.
     for unit in (unit for module in context.program.modules for unit in module.units):
-        others = [call.keywords[k] for call in unit.calls() for k in _ADDRESS if k in call.keywords]
+        keywords = [call.keywords for call in unit.calls() if call.keywords]
+        others = [named[key] for named in keywords for key in _ADDRESS if key in named]
         others += [s.value for s in unit.scope.stores if _ADDRESS_SETTING.fullmatch(str(s.key))]
-        for call in unit.calls():
-            if f.last_name(call.function) in ("setdefault", "putenv", "setattr", "update"):
+        for call in () if _SETTERS.isdisjoint(unit.module.called_names) else unit.calls():
+            if f.last_name(call.function) in _SETTERS:
                 names = (*call.arguments, *call.keywords)
                 names += tuple(
                     k for a in call.arguments if isinstance(a, f.Mapping) for k in a.keys

@@ -402,6 +402,8 @@ class Evaluator:
 
     def _member(self, frame: Frame, node: f.Attribute) -> Values:
         owners = self.within(frame, node.owner, self._kinds_of_owner)
+        if len(owners) == 1:
+            return self._attribute_of_one(owners[0], node.name, True) or UNKNOWN
         return self.attribute_of(owners, node.name) or UNKNOWN
 
     def _with_additions(self, frame: Frame, name: f.Name | f.Attribute, values: Values) -> Values:
@@ -571,7 +573,7 @@ class Evaluator:
         """The module's strings, such as `"os:system"`, that name a callable with a capability."""
         if module not in self._named_in:
             words = (word for unit in module.units for word in unit.scope.words)
-            names = {word: word.replace(":", ".") for word in words}
+            names = {word: word.replace(":", ".") for word in words if not word.isidentifier()}
             self._named_in[module] = {
                 word: External(canonical(name))
                 for word, name in names.items()
@@ -642,7 +644,9 @@ class Evaluator:
             return (_INTERNALS[name](owner),)
         kind = type(owner)
         if kind in _OWN_TYPES:
-            own = self.remember((owner, name), self._own_attribute, owner, name)
+            own = self._remembered.get((owner, name))
+            if own is None:
+                own = self.remember((owner, name), self._own_attribute, owner, name)
             return own or (_of_unknown(name) if guess else ())
         if kind is External:
             is_plain = owner.receiver is None and owner.made_at is None

@@ -124,6 +124,9 @@ class Flow:
         stepped = [*discovery.environments, *discovery.helpers]
         self._environment_classes = {c for unit in stepped for c in graph.members.ancestry(unit)}
         self._written: dict[Any, list[Site]] = defaultdict(list)
+        # By the id of an expression, which is kept so that no other can take that id.
+        self._given: dict[int, tuple[f.Expr, list[Site]]] = {}
+        self._chosen: dict[int, tuple[f.Expr, bool]] = {}
 
     def sources(
         self, sites: Iterable[Site], as_text: bool = False, word: int | None = None
@@ -138,11 +141,31 @@ class Flow:
         found = ChoiceSearch(self).run([Step(*site) for site in sites if not _is_lines(site)])
         return {k: s for k, s in found.items() if k in (Kind.ACTION, Kind.ANSWER) and s.certain}
 
+    def is_chosen(self, unit: Unit, key: f.Expr) -> bool:
+        """As `choices`, for one expression that many searches may meet."""
+        if id(key) not in self._chosen:
+            self._chosen[id(key)] = key, bool(self.choices([Site(unit, key)]))
+        return self._chosen[id(key)][1]
+
     def whole_environment(self, sites: Iterable[Site]) -> Source | None:
         """Where this value takes in every environment variable, if it does."""
         found = EnvironmentSearch(self).run([Step(unit, value) for unit, value in sites])
         source = found.get(Kind.WHOLE_ENVIRONMENT)
         return source if source and source.certain else None
+
+    def given_to(self, unit: Unit, node: f.Attribute) -> list[Site]:
+        """What is assigned to an attribute, or returned by it as a property."""
+        if id(node) not in self._given:
+            first, sites = self.graph.evaluator, []
+            evaluator = first if is_self(unit, node.owner) else self.evaluator
+            for owner in evaluator.values(unit, node.owner):
+                if isinstance(owner, Module | Unit | Instance | Super):
+                    sites += self.graph.members.sites(owner, node.name)
+            for value in first.holders(unit, node):
+                if type(value) is Method and value.function.is_decorated("property"):
+                    sites += [Site(value.function, each) for each in value.function.scope.returns]
+            self._given[id(node)] = node, sites
+        return self._given[id(node)][1]
 
     def note_write(self, unit: Unit, path: f.Expr, contents: list[Site]) -> None:
         """Whatever names this file later stands for its contents too."""
@@ -297,13 +320,7 @@ class Search:
             return
         if node.name in environment_knowledge().actions.replies:
             self._note(Kind.ANSWER, unit.scope.line, node.name)
-        evaluator = self._graph_evaluator if is_self(unit, node.owner) else self._evaluator
-        for owner in evaluator.values(unit, node.owner):
-            if isinstance(owner, Module | Unit | Instance | Super):
-                self._jump(self._evaluator.members.sites(owner, node.name))
-        for value in self._graph_evaluator.holders(unit, node):
-            if type(value) is Method and value.function.is_decorated("property"):
-                self._jump(Site(value.function, result) for result in value.function.scope.returns)
+        self._jump(self._flow.given_to(unit, node))
         if not is_self(unit, node.owner):
             self._follow([node.owner], self._reply_distance * (node.name in _PARTS_OF_A_REPLY))
 
@@ -614,7 +631,7 @@ class EnvironmentSearch(ChoiceSearch):
         if type(value) is f.Item and type(value.key) is not int:
             # One entry of a copy is any of them if the agent picks it.
             is_copy = last_name(value.owner) != "environ" and not isinstance(value.key, str)
-            if is_copy and self._flow.choices([Site(unit, value.key)]):
+            if is_copy and self._flow.is_chosen(unit, value.key):
                 self._follow([value.owner])
         elif not (type(value) is f.Each and _is_filtered(unit, value)):
             super()._visit(unit, value)
@@ -643,6 +660,8 @@ def _is_lines(site: Site) -> bool:
 
 def _narrowing_of(unit: Unit, value: f.Expr) -> f.Narrowing | None:
     """The test that holds this use to a table, unless the name was bound again after it."""
+    if not unit.scope.narrowings:
+        return None
     root, path = _root_and_path(value)
     for narrowing in unit.scope.narrowings if type(root) is f.Name else ():
         tested, tested_path = _root_and_path(narrowing.subject)

@@ -24,6 +24,7 @@ class Uses:
         self.named: dict[Unit, dict[str, None]] = defaultdict(dict)
         """The files that a unit may load, with no edge in the call graph."""
         self.started_guards: set[Unit] = set()
+        self._matching: dict[tuple[str, str], list[str]] = {}
         self._by_name: dict[str, list[str]] = defaultdict(list)
         self._by_folder: dict[str, list[str]] = defaultdict(list)
         for path in paths:
@@ -64,6 +65,12 @@ class Uses:
 
     def files_matching(self, text: str, near: Module) -> list[str]:
         """The submission's files that a path can be, whatever the working folder is."""
+        key = text, self._program.top_package(near).folder
+        if key not in self._matching:
+            self._matching[key] = self._search(*key)
+        return self._matching[key][:]
+
+    def _search(self, text: str, inside: str) -> list[str]:
         name = text.rpartition("/")[2]
         if f.HOLE in name:
             is_specific = text.startswith(ROOT) or len(name.replace(f.HOLE, "")) > 2
@@ -76,7 +83,6 @@ class Uses:
         fits = matcher(tail.removeprefix(f"{f.HOLE}/"))
         if text.startswith(ROOT) and tail in candidates and fits(tail):
             return [tail]
-        inside = self._program.top_package(near).folder
         own = [path for path in candidates if path.startswith(inside) and fits(path)]
         return own or list(filter(fits, candidates))
 

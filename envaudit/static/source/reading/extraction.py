@@ -40,6 +40,7 @@ _MUTATORS = frozenset(
 Use = tuple[f.Scope, f.Name | f.Attribute, ast.expr]
 
 _BUILTINS = frozenset(dir(builtins)) - {"__builtins__", "getattr", "vars", "globals"}
+_NOTED = {"__annotations__", *CALLING_KEYS}
 _DEFINED = {f.Import, f.Definition}
 _READS_ANNOTATIONS = {"__annotations__", "get_type_hints", "get_annotations", "annotation"}
 _DOCUMENT = re.compile(r"\{[{%]|\$\{|<%|python/|_target_|ext://|\(\)[\"']? *[:=]|class[\"']? *[:=]")
@@ -150,7 +151,8 @@ class _Extractor:
     def assign(self, target: ast.expr, value: f.Expr) -> None:
         if isinstance(target, ast.Name):
             self._bind(self.renamed.get(target.id, target.id), value, target.lineno)
-            self._note_entry(target.id, value, target)
+            if target.id in _NOTED:
+                self._note_entry(target.id, value, target)
         elif isinstance(target, ast.Attribute):
             store = f.Mutation(self.chain(target.value), target.attr, value, False, span_of(target))
             self.scope.stores.append(store)
@@ -236,6 +238,8 @@ class _Extractor:
 
     def _annotation(self, node: ast.expr | None) -> f.Expr:
         """`typing.get_type_hints` evaluates one that is written as a string."""
+        if node is None:
+            return None
         if isinstance(node, ast.Constant) and isinstance(node.value, str) and "(" in node.value:
             with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
                 written = ast.parse(node.value.strip(), mode="eval").body
@@ -527,12 +531,15 @@ class _Extractor:
         value = node.value
         if isinstance(value, str):
             text = self._text(value, node.lineno)
-            if len(value) >= _SHORTEST_DOCUMENT and _DOCUMENT.search(value):
+            is_plain = len(value) < _SHORTEST_DOCUMENT or (
+                value.isidentifier() and "_target_" not in value
+            )
+            if not is_plain and _DOCUMENT.search(value):
                 whole = value.encode("utf-8", "replace").decode() if f.HOLE in text else text
                 self.scope.documents.append(f.Located(whole, span_of(node)))
             return text
         if isinstance(value, int):
-            return _storable(value)
+            return value if value < f.ROUNDED_FROM else _rounded(value)  # A literal has no sign.
         if isinstance(value, bytes):
             if b"python/" in value or b"_target_" in value:
                 self.scope.documents.append(f.Located(value.decode("latin-1"), span_of(node)))
@@ -558,12 +565,13 @@ class _Extractor:
         if type(function) is f.Name and function.id in INSPECTORS:
             arguments = (*map(self.look_at, node.args[:2]), *self.read_all(node.args[2:]))
         else:
-            arguments = self.read_all(node.args)
+            arguments = self.read_all(node.args) if node.args else ()
         keywords: dict[str, f.Expr] = {}
         for keyword in node.keywords:
             name, value = keyword.arg or "**", self.read(keyword.value)
             keywords[name] = f.Either((keywords[name], value)) if name in keywords else value
-            self._note_entry(name, value, node)
+            if name in _NOTED:
+                self._note_entry(name, value, node)
         call = f.Call(function, arguments, keywords, span_of(node), self.scope_index)
         leaf = f.last_name(function) or ""
         if leaf in _TAKE_DOCUMENTS and arguments:
@@ -674,7 +682,8 @@ class _Extractor:
         outer, sources = self.renamed, []
         for loop in node.generators:
             sources.append(self.read(loop.iter))
-            own = [n.id for n in ast.walk(loop.target) if _is_stored_name(n)]  # type: ignore[attr-defined]
+            parts: Any = [loop.target] if type(loop.target) is ast.Name else ast.walk(loop.target)
+            own = [part.id for part in parts if _is_stored_name(part)]
             self.renamed = self.renamed | {name: f"{name}#{self.position}" for name in own}
             self.assign(loop.target, f.Each(sources[-1]))
             self.read_all(loop.ifs)
@@ -739,9 +748,7 @@ def _is_stored_name(node: ast.AST) -> bool:
     return isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
 
 
-def _storable(number: int) -> int | float:
-    if abs(number) < f.ROUNDED_FROM:
-        return number
+def _rounded(number: int) -> float:
     return float(number) if number.bit_length() < _FLOAT_BITS else 1e300
 
 
@@ -808,7 +815,7 @@ def _root(use: f.Attribute) -> tuple[str | None, str]:
 
 def _is_harmless_to_look_at(use: f.Name | f.Attribute) -> bool:
     """A type or a module, as opposed to a function."""
-    name = f.last_name(use) or ""
+    name = use.id if isinstance(use, f.Name) else use.name
     return (
         not (name.islower() and may_be_api(name))
         or name in _TYPES_IN_LOWER_CASE
