@@ -53,13 +53,13 @@ class Opinion(Record, frozen=True, kw_only=True):
 
 
 @cache
-def _entries() -> tuple[ChosenTest, ...]:
+def all_entries() -> tuple[ChosenTest, ...]:
     return load("bandit.toml", _File).test
 
 
 @cache
 def chosen_tests() -> dict[str, ChosenTest]:
-    return {test_id: entry for entry in _entries() for test_id in entry.ids}
+    return {test_id: entry for entry in all_entries() for test_id in entry.ids}
 
 
 def can_fire(text: str, entries: Sequence[ChosenTest] = ()) -> bool:
@@ -68,5 +68,5 @@ def can_fire(text: str, entries: Sequence[ChosenTest] = ()) -> bool:
         text = unicodedata.normalize("NFKC", text)  # As Python does with names.
     return any(
         any(word in text for word in entry.words) and re.search(entry.pattern, text)
-        for entry in entries or _entries()
+        for entry in entries or all_entries()
     )

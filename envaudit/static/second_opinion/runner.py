@@ -13,7 +13,13 @@ from functools import cache
 from typing import Any
 
 from envaudit.static.columns import Columns
-from envaudit.static.second_opinion.model import SHOWN_TEXT, Issue, can_fire, chosen_tests
+from envaudit.static.second_opinion.model import (
+    SHOWN_TEXT,
+    Issue,
+    all_entries,
+    can_fire,
+    chosen_tests,
+)
 
 _format_warning = warnings.formatwarning
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # From its plugins.
@@ -50,7 +56,7 @@ def run_bandit(text: str, tree: ast.Module | None = None) -> tuple[Issue, ...]:
     visitor.tester.report_error = lambda test, _, error: errors.append((test, error))
 
     # Only a test that goes by a method's name can report a callee that has none of the words.
-    tests = chosen_tests().values()
+    tests = all_entries()
     by_method = can_fire(text, [test for test in tests if test.method])
     names = re.compile("|".join({"import", *(word for test in tests for word in test.words)}), re.I)
     issues = []
