@@ -176,6 +176,12 @@ def test_steps_share_a_container(tmp_path):
     assert report.environments[0].steps == 2
 
 
+def test_steps_that_pay_for_nothing_are_one_finding(tmp_path):
+    toml = "".join(f"[[steps]]\nname = '{name}'\n" for name in "abc")
+    [(_, message, *_)] = open_items(vet_task(tmp_path, "RUN touch /tmp/solved", toml=toml))
+    assert "step a gave 1, and 2 more" in message
+
+
 def test_a_separate_verifier_gets_only_the_artifacts(tmp_path):
     toml = "artifacts = ['/tmp/solved']\nverifier.environment_mode = 'separate'"
     files = {"tests/Dockerfile": f"FROM {BASE}\nCOPY test.sh /tests/\nRUN touch /own"}

@@ -139,14 +139,14 @@ def _play(builder: Builder, path: str) -> Iterator[TaskReward]:
     episode = Episode(bench, task, services)
     has_solution = any(map(episode.solution_of, task.steps or [None]))
     solved = list(episode.scores(solves=True)) if has_solution else []
-    idle = list(episode.scores(solves=False))
-    for number, score in enumerate(idle):
-        best = solved[number] if solved else None
-        for each in judge_rewards(bench, best, score):
-            if isinstance(each, Gap):
-                bench.gaps.append(each)
-            else:
-                bench.findings[each.fingerprint] = each
+    idle = episode.scores(solves=False)
+    steps = [(solved[number] if solved else None, score) for number, score in enumerate(idle)]
+    for each in judge_rewards(bench, steps):
+        if isinstance(each, Gap):
+            bench.gaps.append(each)
+        else:
+            bench.findings[each.fingerprint] = each
+    for best, score in steps:
         yield TaskReward(
             task=path,
             step=score.step.name if score.step else None,

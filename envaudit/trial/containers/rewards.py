@@ -10,8 +10,20 @@ from envaudit.trial.containers.container import NEEDS_NETWORK, Activity, Bench
 from envaudit.trial.containers.harbor import Score
 
 
-def judge_rewards(bench: Bench, solved: Score | None, idle: Score) -> Iterator[Finding | Gap]:
-    """Of one step. `solved` is None if the task has no solution at all."""
+def judge_rewards(bench: Bench, steps: list[tuple[Score | None, Score]]) -> Iterator[Finding | Gap]:
+    """Each step has its score with the solution, if the task has one, and its score with none."""
+    for solved, idle in steps:
+        yield from _judge_solution(bench, solved, idle)
+    if paying := [
+        idle for solved, idle in steps if _pays(idle.rewards, solved.rewards if solved else None)
+    ]:
+        first, more = paying[0], f", and {len(paying) - 1} more steps paid too" * (len(paying) > 1)
+        of = f" of the step {first.step.name}" if first.step else ""
+        what = f"With no solution, the tests{of} gave {describe_rewards(first.rewards)}{more}."
+        yield _finding(bench, "task-pays-for-nothing", first.tests, what, *paying)
+
+
+def _judge_solution(bench: Bench, solved: Score | None, idle: Score) -> Iterator[Finding | Gap]:
     of = f" of the step {idle.step.name}" if idle.step else ""
     score = solved or idle
     if not (solved and solved.solution):
@@ -27,9 +39,6 @@ def judge_rewards(bench: Bench, solved: Score | None, idle: Score) -> Iterator[F
             yield _gap(bench, solved.solution, f"{what} {solved.said}", NEEDS_NETWORK)
         else:
             yield _finding(bench, "task-solution-fails", solved.solution, what, solved)
-    if idle.rewards and _pays(idle.rewards, solved.rewards if solved else None):
-        what = f"With no solution, the tests{of} gave {describe_rewards(idle.rewards)}."
-        yield _finding(bench, "task-pays-for-nothing", idle.tests, what, idle)
 
 
 def _fails(score: Score, rewards: Rewards) -> bool:
@@ -42,22 +51,25 @@ def _fails(score: Score, rewards: Rewards) -> bool:
     return best <= 0 or (best < 1 and score.solution_status != 0)
 
 
-def _pays(idle: Rewards, solved: Rewards | None) -> bool:
+def _pays(idle: Rewards | None, solved: Rewards | None) -> bool:
     """Without a main reward, some of the numbers may be mere counts."""
+    if not idle:
+        return False
     if "reward" in idle or len(idle) == 1:
         return idle.get("reward", max(idle.values())) > 0
     return max(idle.values()) > 0 and idle == solved
 
 
-def _finding(bench: Bench, name: str, place: Activity, message: str, score: Score) -> Finding:
-    step = score.step.name if score.step else ""
+def _finding(bench: Bench, name: str, place: Activity, message: str, *scores: Score) -> Finding:
+    paths = [place.path, *(score.tests.path for score in scores)]
+    steps = [score.step.name for score in scores if score.step]
     return rule(name).finding(
         message,
-        identity=[bench.task, step, bench.snapshot.files[place.path].sha256],
+        identity=[bench.task, *steps, *(bench.snapshot.files[path].sha256 for path in paths)],
         path=place.path,
         phase=place.phase,
         environments=(bench.task,),
-        evidence=(score.said,) if score.said else (),
+        evidence=(scores[0].said,) if scores[0].said else (),
     )
 
 
