@@ -208,4 +208,4 @@ def _sets_only_arguments(inputs: Inputs) -> bool:
 
 
 def _place(guess: Guess) -> object:
-    return guess.condition.test if guess.condition else next(iter(guess.inputs))
+    return guess.condition.test if guess.condition else next(iter(guess.inputs), None)

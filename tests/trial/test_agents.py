@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from envaudit.guest import search
 from envaudit.guest.stand_ins.rows import row_for
 from envaudit.model.errors import UsageError
 from envaudit.model.trial import local_copies
@@ -207,3 +208,7 @@ def load_environment():
 def test_openenv_passes_only_the_arguments_that_reset_takes():
     report = vet(CASES / "openenv-no-seed", SLOW)
     assert (set(statuses(report).values()), report.verdict) == ({"exercised"}, "approve")
+
+
+def test_a_guided_run_with_no_inputs_has_a_place():
+    assert search._place(search.Guess(search.JOINED, "id", {})) is None
