@@ -19,7 +19,11 @@ from .own_code import own_modules
 from .scenario import Example
 
 MOST_GUESSES = 6
-_COUNT = re.compile(r"n|(n|num|max)_\w+|(\w+_)?(size|width|height|rows|cols|length|dim|seed|steps)")
+_COUNT = re.compile(
+    r"n|(n|num|max)_\w+|(\w+_)?(size|width|height|rows|cols|length|dim|seed|steps|count|frequency"
+    r"|freq|interval|period|horizon|depth|limit|capacity|budget)"
+)
+_FRACTION = re.compile(r"p|dt|(\w+_)?(prob|probability|rate|ratio|alpha|beta|gamma|epsilon|noise)")
 _REACHES_OUT = re.compile(r"(\w+_)?(host|hostname|ip|address|url|uri|endpoint|server|command|cmd)")
 _BY_TYPE = {bool: False, int: 4, float: 0.5, str: "default"}
 # An example may also download its data, or open a window. That would be blamed on the submission.
@@ -109,9 +113,9 @@ def _value_for(parameter: inspect.Parameter, creator: Any) -> Any:
     if _REACHES_OUT.fullmatch(parameter.name):  # A look-up of our guess would be a finding.
         raise LookupError(parameter.name)
     if kind is parameter.empty:
-        if not _COUNT.fullmatch(parameter.name):
+        kind = float if _FRACTION.fullmatch(parameter.name) else int
+        if kind is int and not _COUNT.fullmatch(parameter.name):
             raise LookupError(parameter.name)
-        kind = int
     elif isinstance(kind, str):
         kind = eval(kind, vars(sys.modules[creator.__module__]))
     return _instance(kind)

@@ -129,6 +129,7 @@ def test_an_unknown_import_is_installed_only_by_the_suggested_command(tmp_path, 
     ("body", "files", "remedy"),
     [
         ("import nowhere", {}, "The index has no nowhere"),
+        ("assert 0, 'SERVER_URL is required'", {}, "asks for a setting"),
         (
             "assert 0, \"No such file or directory: 'data/prices.csv'\"",
             {},
@@ -286,10 +287,10 @@ class Sized(Game):
             "from tests/test_it.py: level=7",
         ),
         (
-            'n_rooms, mode: \'Literal["a", "b"]\', moves: Moves',
+            'n_rooms, slip_prob, mode: \'Literal["a", "b"]\', moves: Moves',
             "n_rooms > 1 and mode == 'a' and moves.sample",
             {},
-            "from its signature: n_rooms=4, mode='a', moves=Moves()",
+            "from its signature: n_rooms=4, slip_prob=0.5, mode='a', moves=Moves()",
         ),
     ],
 )
