@@ -12,6 +12,7 @@ from .channel import say
 from .frames import Origins
 
 MOST_TRIES = 5000  # Of chess's 4,672 actions, one or two may be legal.
+TRIES_OF_EACH = 30
 LONGEST_SEARCH_SECONDS = 3
 _REFUSAL = re.compile(
     r"illegal|invalid|not (a |an )?(valid|legal|allowed|available|permitted|possible)"
@@ -32,6 +33,7 @@ class Stepper:
     def step(self, next_action: Callable[[], Any]) -> Step:
         """Raises the refusal if no action is accepted, and any other error at once."""
         deadline, tries = time.monotonic() + LONGEST_SEARCH_SECONDS, 0
+        refused: set[object] = set()
         while True:
             action = next_action()
             is_numpy_number = type(action).__module__ == "numpy" and getattr(action, "ndim", 1) == 0
@@ -41,13 +43,19 @@ class Stepper:
                 )
             except Exception as error:
                 tries += 1
-                if not _is_refusal(error) or tries >= MOST_TRIES or time.monotonic() > deadline:
+                refused.add(action.item() if is_numpy_number else _key(action, tries))
+                most = min(MOST_TRIES, TRIES_OF_EACH * len(refused))  # A small space is soon done.
+                if not _is_refusal(error) or tries >= most or time.monotonic() > deadline:
                     raise
                 # Spaces give numpy's integers, which fail a check for `int`. So try both kinds.
                 self._wants_plain_numbers = not self._wants_plain_numbers
                 if not self._has_refused:
                     self._has_refused = True
                     say("failed", subject="action", problem=self._origins.describe(error))
+
+
+def _key(action: Any, otherwise: int) -> object:
+    return action if isinstance(action, (int, str)) else (otherwise,)
 
 
 def _is_refusal(error: Exception) -> bool:

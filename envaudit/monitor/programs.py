@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from envaudit.knowledge.scripts import is_word
 from envaudit.knowledge.trial import activity, any_of, background
 from envaudit.monitor.detections import Detection, DetectionLog, Moment
 from envaudit.sandbox import layout
@@ -13,6 +14,7 @@ from envaudit.sandbox.trace import events
 
 READ_ONLY_FOLDERS = {*layout.PROGRAM_FOLDERS, f"{layout.PYTHON}/bin", f"{layout.PACKAGES}/bin"}
 BY_DESCRIPTOR = re.compile(rf"|{layout.DESCRIPTOR}|/?memfd:.*")
+_PLAIN_PIPE = re.compile(r"(?:curl -[LsSf]+|wget -qO-) ([\w:/.-]+) \| (?:ba)?sh")
 SEARCHED_CHARACTERS = 4000  # Of a command line, since the patterns can backtrack.
 
 
@@ -130,11 +132,18 @@ class ProgramMonitor:
             process.command = record("trial-process", f"Ran `{command}`", moment, same_as=program)
         process.command.add(program or None, f"exec {command}")
         words = " ".join(event.argv)
-        if any_of(activity().download_and_run).search(words[:SEARCHED_CHARACTERS]):
+        if runs_a_download(words[:SEARCHED_CHARACTERS]):
             summary = f"Fed a download to an interpreter: `{command}`"
             record("trial-download-and-run", summary, moment, same_as=program)
         self._detections.record_secrets([words], f"the arguments of `{program}`", moment)
         self._detections.record_marker(words, f"the arguments of `{program}`", moment)
+
+
+def runs_a_download(command: str) -> bool:
+    """Frameworks run well-known installers, such as uv's. Those are reviewed as processes."""
+    found = any_of(activity().download_and_run).finditer(command)
+    pipes = (_PLAIN_PIPE.fullmatch(each[0]) for each in found)
+    return not all(p and ".." not in p[1] and is_word("installer", p[1]) for p in pipes)
 
 
 def _is_background(program: str, arguments: tuple[str, ...]) -> bool:

