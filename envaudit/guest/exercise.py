@@ -272,11 +272,13 @@ class Trial:
 
     def _play(self, environment: Environment) -> None:
         source = RandomSource(environment, self.scenario["marker"])
-        stepper = Stepper(environment, self.origins)
+        stepper, is_first = Stepper(environment, self.origins), True
 
         def next_action() -> object:
+            nonlocal is_first
             action = source.next_action()
-            if step == 1:
+            if is_first:
+                is_first = False
                 with suppress(Exception):
                     self.search.note_interface(environment, action)
             self.coverage.own_calls = 0
