@@ -2,13 +2,14 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.support import ENVAUDIT, ROOT
+from tests.support import ENVAUDIT, ROOT, run
 
 STEP = re.compile(r"```sh\n(.*?)```(?:\n\n```text\n(.*?)```)?", re.DOTALL)
 AUTHOR = {f"GIT_{who}_{what}": "a" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
@@ -60,3 +61,11 @@ def test_a_reader_can_follow_it(name, tmp_path):
         printed = re.sub(r"(?m)^\[ *\d+ s\] .*", "", printed)  # Progress, on a slow machine.
         for part in re.split(r"(?m)^\.\.\.$", shown):
             assert steady(part) in steady(printed), commands
+
+
+@pytest.mark.gvisor
+def test_what_ci_suggests_names_only_files_that_are_there(tmp_path):
+    steps = follow((ROOT / "docs/guard-a-repository.md").read_text("utf-8"), tmp_path)
+    suggested = re.findall(r"(?m)^ +envaudit (vet envs/corridor .*)", next(steps)[2])
+    assert run(*shlex.split(suggested[0]), cwd=tmp_path / "demo/hub").returncode == 0
+    assert "--policy .envaudit" not in list(steps)[-1][2]

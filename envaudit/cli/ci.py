@@ -123,14 +123,19 @@ def ci(
         jobs=jobs,
         use_cache=not no_cache,
     )
-    carried = options.carried(
-        dependencies,
-        policy=plan.policy_choice if is_profile else target_for(repository, plan.policy_choice),
-        waivers=waiver_file,
-    )
+    # The suggested commands read the working tree, and not the base commit.
+    own_policy = plan.policy_choice if is_profile else target_for(repository, plan.policy_choice)
+    has_policy, has_waivers = is_profile or os.path.isfile(own_policy), os.path.isfile(waiver_file)
+    if not has_policy:
+        notice = "To be told which commands to run next, merge the base: it has the policy."
+        click.echo(notice, err=True)
     display = Display(
         verbose=verbose,
-        carried_options=carried,
+        suggest_commands=has_policy,
+        carried_options=options.carried(
+            dependencies, policy=own_policy, waivers=has_waivers and waiver_file
+        ),
+        review_options=options.carried(waivers=not has_waivers and waiver_file),
         trial_options=request_options(request),
         policy_root=plan.policy.root or (str(repository.root) if is_usual else None),
     )

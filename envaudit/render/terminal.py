@@ -89,7 +89,7 @@ def _write_summary(page: Page, summary: causes.Summary) -> None:
             page.whole(f"    {line}", "bold")
     if summary.command:
         page.blank()
-        page.wrap("Decide what is repeated once:")
+        page.wrap("Review them together, deciding a repeated finding once:")
         page.whole(f"    {summary.command}", "bold")
 
 
@@ -375,7 +375,10 @@ def _write_waivers(page: Page, report: Report) -> None:
         if item.waiver:
             by_decision.setdefault(describe_waiver(item.waiver), []).append(label(item))
     for decision, places in list(by_decision.items())[:most]:
-        page.wrap((listing(places, most and 3), PLACE), lead=("  waived   ", COLORS["waived"]))
+        page.wrap(
+            (listing(list(dict.fromkeys(places)), most and 3), PLACE),
+            lead=("  waived   ", COLORS["waived"]),
+        )
         page.wrap(decision, lead=" " * 11)
     for kind, description in idle[:most]:
         page.wrap(description, lead=(f"  {kind:<9}", COLORS["review"]))

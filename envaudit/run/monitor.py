@@ -96,7 +96,7 @@ def violation(finding: Finding) -> SandboxViolation:
     about = ", ".join(filter(None, [finding.rule, *finding.targets, place]))
     return SandboxViolation(
         inert(f"The run was ended for what it may not do: {finding.message} ({about})"),
-        "If that is expected, grant it in the policy. With a store, its approval must accept it.",
+        "If that is expected, grant it in the policy, or have it approved if you use a store.",
         finding,
     )
 

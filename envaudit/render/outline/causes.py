@@ -41,7 +41,7 @@ class Cause:
 
     @property
     def detail(self) -> str:
-        return listing(self.targets, 3) + f"; all that is open in {self.alone}" * bool(self.alone)
+        return listing(self.targets, 3) + f"; the only cause in {self.alone}" * bool(self.alone)
 
 
 @dataclass(frozen=True)
@@ -146,5 +146,6 @@ def _review_command(reports: Sequence[Report], display: Display) -> str | None:
         return None
     static = ["--static"] * (reports[0].trial is None)
     targets = map(local_target, reports)
-    words = [*targets, *static, *display.trial_options, *display.carried_options]
+    words = [*targets, *static, *display.trial_options]
+    words += [*display.carried_options, *display.review_options]
     return shell_line(["envaudit", "review", *words])

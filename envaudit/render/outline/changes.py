@@ -34,7 +34,7 @@ def summary(changes: Changes) -> str:
             f"{count(len(files), 'file')} {'differs' if len(files) == 1 else 'differ'}"
         )
     if not changes.baseline_approved:
-        sentences.append("The baseline was not approved, so it excuses nothing")
+        sentences.append("The baseline was not approved, so what was open there is still open")
     return ". ".join(sentences) + "."
 
 

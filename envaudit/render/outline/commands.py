@@ -33,6 +33,7 @@ def next_commands(
             *request,
             *options,
             *display.carried_options,
+            *(display.review_options if verb == "review" else ()),
         ]
         return NextCommand(purpose, shell_line(words))
 
