@@ -75,9 +75,9 @@ class Round:
         return [gap for gap in self.gaps if gap.kind in FAILURES]
 
     @property
-    def score(self) -> tuple[int, int, bool]:
+    def score(self) -> tuple[int, int, bool, bool]:
         stepped = {r.entry_point for r in self.results if r.status is EnvironmentStatus.EXERCISED}
-        return len(stepped), -len(self.lock.missing), not self.failures
+        return len(stepped), -len(self.lock.missing), not self.failures, bool(self.results)
 
 
 def run_trial(plan: Plan, installer: Installer, progress: Progress) -> TrialOutcome:

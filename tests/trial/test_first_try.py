@@ -196,6 +196,18 @@ def test_versions_of_its_time_are_used_and_todays_are_still_scanned(tmp_path, in
     assert "process-start" in {f.rule for f in report.findings if f.package == "walls"}
 
 
+def test_the_report_is_of_the_versions_with_which_it_imports(tmp_path, index_server):
+    index_server.add_wheel("walls", "1", uploaded="2021-01-01")
+    index_server.add_wheel("walls", "2", {"walls.py": ""}, uploaded="2023-01-01")
+    source = "from walls import VERSION\n" + GAME.format(check="raise KeyError('melted')")
+    release = index_server.add_wheel(
+        "game", "1", {"game.py": source}, requires=["walls"], uploaded="2022-01-01"
+    )
+    (tmp_path / release.filename).write_bytes(release.content)
+    [gap] = vet(tmp_path / release.filename).gaps
+    assert "melted" in gap.reason
+
+
 def wheel_for(folder, minor, body):
     source = (write_patient(folder / "source", body) / "patient.py").read_text()
     requires = [f"walls; python_version == '{minor}'"]
