@@ -45,9 +45,10 @@ def build_guessing(
         kwargs.update(guess)
         try:
             built = candidate.build()
-        except (ImportError, MemoryError):
-            raise  # The arguments got it this far, and this is what stops it.
-        except Exception:
+        except Exception as error:
+            is_outdated = isinstance(error, AttributeError) and str(error).startswith("module '")
+            if is_outdated or isinstance(error, (ImportError, MemoryError)):
+                raise  # The arguments got it this far, and this is what stops it.
             kwargs.clear()
         else:
             shown = ", ".join(f"{name}={_shown(value)}" for name, value in guess.items())

@@ -314,3 +314,9 @@ def test_constructor_arguments_are_guessed_and_shown(tmp_path, parameters, holds
     assert f"The arguments of game:Sized were guessed {note}" in report.trial.notes
     chosen = vet(tmp_path, environments=("game:Sized",), env_kwargs={"level": 1})
     assert statuses(chosen) == {"game:Sized": "failed"}
+
+
+def test_a_guess_does_not_hide_what_a_library_lacks(tmp_path):
+    source = GAME.format(check="pass") + SIZED.format(parameters="size", holds="random.gone")
+    [gap] = vet(write_files(tmp_path, {"game.py": source}), environments=("game:Sized",)).gaps
+    assert "module 'random' has no attribute 'gone'" in gap.reason
