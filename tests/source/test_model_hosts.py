@@ -51,3 +51,19 @@ def test_a_default_counts_when_options_are_passed_on(tmp_path):
     )
     (finding,) = scan(write_files(tmp_path, {"env.py": source})).findings
     assert "a.invalid" in finding.targets
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def load_environment():\n    return vf.PythonEnv()",
+        "class Box(vf.SandboxEnv):\n    pass\ndef load_environment():\n    return Box()",
+        "from verifiers.envs.sandbox_env import SandboxEnv\nclass Box(SandboxEnv):\n"
+        "    def __init__(self):\n        super().__init__()",
+    ],
+)
+def test_a_remote_sandbox_is_network_use(tmp_path, source):
+    report = scan(write_files(tmp_path, {"env.py": f"import verifiers as vf\n{source}\n"}))
+    assert [(f.rule, f.targets) for f in report.findings] == [
+        ("network-access", ("api.primeintellect.ai",))
+    ]
