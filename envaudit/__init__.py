@@ -7,7 +7,7 @@ internal.
 # Import nothing here: under `python -m envaudit` the working folder, which may be a submission,
 # is still on sys.path while this file runs.
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
 
 __all__ = [
     "EnvauditError",
