@@ -285,7 +285,8 @@ def test_the_summary_and_what_it_suggests(tmp_path):
     output = run_here(*words, cwd=repo).stdout
     assert "6 targets: 5 review, 1 approve." in output
     assert re.search(r"5  process-start: sumo\n.*\n +3  network-access: 127.0.0.1:9\n", output)
-    assert "settle 8 of the open findings and gaps, and all of those in 3 targets" in output
+    unwrapped = " ".join(output.split())
+    assert "settle 8 of the open findings and gaps, and all of those in 3 targets" in unwrapped
     for name in ("markdown", "html"):
         assert "[[grant]]" in run_here(*words, f"--format={name}", cwd=repo).stdout
 
