@@ -99,7 +99,7 @@ def audit_snapshot(snapshot: Snapshot, options: AuditOptions) -> Report:
     if options.for_gate:
         from envaudit.static.documents import with_files
 
-        return with_files(report, snapshot, scan, trial.loaded_paths if trial else frozenset())
+        return with_files(report, snapshot, scan, opened)
     return report
 
 

@@ -6,7 +6,6 @@ import re
 import tarfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO, TypeVar, cast
@@ -46,7 +45,7 @@ def local_image(name: str, wanted: ImageReference, path: Path, store: LayerStore
             f"is pinned, and the copy that was given is {image.digest}",
             "Give an OCI layout of those bytes, as `skopeo copy --all --preserve-digests` makes.",
         )
-    return replace(image, source="copy")
+    return image
 
 
 def _read(name: str, wanted: ImageReference, path: Path, store: LayerStore) -> Image:
@@ -87,7 +86,7 @@ def _listed(
         }
         digest = _choose(labels, wanted)
         top = oci.read_document(partial(fetch, "manifests", digest), digest)
-        return oci.image_from(name, top, fetch, store, "copy")
+        return oci.image_from(name, top, fetch, store)
     if "manifest.json" in names and not names & {"bin", "usr", "etc"}:
         entries = oci.parse(oci.read_document(partial(opens, "manifest.json")), list[_Saved])
         saved = _choose({each: list(each.repo_tags or ()) for each in entries}, wanted)

@@ -56,6 +56,10 @@ class Settings(Record, frozen=True, kw_only=True, rename="pascal"):
     on_build: tuple[str, ...] | None = None
 
     @property
+    def shell_command(self) -> tuple[str, ...]:
+        return self.shell or ("/bin/sh", "-c")
+
+    @property
     def variables(self) -> dict[str, str]:
         return dict(each.partition("=")[::2] for each in self.env or ())
 
@@ -66,8 +70,8 @@ class Image:
     """Of what was named: an index or a manifest. A copy that has neither gives its nearest."""
     layers: tuple[Path, ...] = ()
     settings: Settings = Settings()  # noqa: RUF009 - it is immutable
-    source: str = "build"
-    """`registry`, `copy` or `build`."""
+    source: str = "copy"
+    """Or `registry`."""
     folders: tuple[tuple[str, str], ...] = ()
     """Each `WORKDIR` that is in no layer yet, with its owner. That alone needs no sandbox."""
     unread: tuple[str, ...] = ()
@@ -131,7 +135,7 @@ def parse(content: bytes, kind: type[T]) -> T:
         raise Damaged(f"a document is not of the OCI format: {error}") from error
 
 
-def image_from(name: str, top: bytes, fetch: Fetch, store: LayerStore, source: str) -> Image:
+def image_from(name: str, top: bytes, fetch: Fetch, store: LayerStore) -> Image:
     """`top` is an index or a manifest. All below it is checked against its digests."""
     manifest = parse(top, Manifest)
     for _ in range(MOST_NESTED_INDEXES):
@@ -149,7 +153,7 @@ def image_from(name: str, top: bytes, fetch: Fetch, store: LayerStore, source: s
     config = read_document(partial(fetch, "blobs", manifest.config.digest), manifest.config.digest)
     blobs = [(partial(fetch, "blobs", each.digest), each.digest) for each in manifest.layers or ()]
     layers, settings = contents(name, config, blobs, store)
-    return Image(digest=digest_of(top), layers=layers, settings=settings, source=source)
+    return Image(digest=digest_of(top), layers=layers, settings=settings)
 
 
 def contents(

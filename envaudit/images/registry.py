@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO, cast
@@ -46,7 +47,7 @@ def pull(name: str, reference: ImageReference, store: LayerStore) -> Image:
     with explained(name, reference.registry, store, remedy), requests.Session() as session:
         registry = _Repository(name, reference, session)
         top = read_document(partial(registry.open, "manifests", wanted), reference.digest)
-        return image_from(name, top, registry.open, store, "registry")
+        return replace(image_from(name, top, registry.open, store), source="registry")
 
 
 class _Repository:

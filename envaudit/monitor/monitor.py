@@ -22,6 +22,7 @@ from envaudit.sandbox.network import Network
 from envaudit.sandbox.session import KEPT_OUTPUT_BYTES, START_SECONDS, Listener
 from envaudit.sandbox.trace import events
 
+QUOTED_OUTPUT = 300
 NEW_NAMESPACES = 0x7E020000  # The CLONE_NEW* flags.
 
 # Actions that make no system call, by kind of hint: the capability, the rule and the summary.
@@ -110,6 +111,12 @@ class Monitor(Listener):
         text = (self.last_output[-64:] + data).decode("latin-1")
         self.detections.record_secrets([text], "its output", self.detections.moment_of(None))
         self.last_output = (self.last_output + data)[-KEPT_OUTPUT_BYTES:]
+
+    def last_words(self) -> str:
+        """A sentence that quotes the end of the output. Empty if there was none."""
+        output = self.identity.neutral(self.last_output.decode("utf-8", "replace"))
+        said = " ".join(output.split())[-QUOTED_OUTPUT:]
+        return said and f"Its last output: {said}"
 
     def on_connection(self, endpoint: Endpoint) -> Callable[[bytes], None]:
         return self._network.inspector(endpoint)

@@ -37,19 +37,24 @@ class Task:
     writable: tuple[str, ...] = ()
 
 
-def task_spec(task: Task, monitor: Monitor) -> SandboxSpec:
-    identity, limits = monitor.identity, monitor.limits
+def sandbox_limits(monitor: Monitor) -> Limits:
+    limits = monitor.limits
     totals = ("output_mib", "events", "cpu_seconds", "total_seconds")
+    return Limits(
+        memory_mib=limits.memory_mib,
+        disk_mib=limits.disk_mib,
+        processes=limits.processes,
+        **{name: getattr(limits, name) for name in totals if not monitor.is_open_ended},
+    )
+
+
+def task_spec(task: Task, monitor: Monitor) -> SandboxSpec:
+    identity = monitor.identity
     opengl = (v for name, v in runtime().software_opengl.items() if has_library(task.rootfs, name))
     spec = python_spec(
         task.interpreter,
         f"from {GUEST_PACKAGE}.supervisor import main; main()",
-        Limits(
-            memory_mib=limits.memory_mib,
-            disk_mib=limits.disk_mib,
-            processes=limits.processes,
-            **{name: getattr(limits, name) for name in totals if not monitor.is_open_ended},
-        ),
+        sandbox_limits(monitor),
         mounts=task.mounts,
         variables={
             **runtime().variables,

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from envaudit.formats.toml import parse_toml
 from envaudit.intake import syntax
-from envaudit.model.finding import Finding, Gap, fingerprint
+from envaudit.model.finding import fingerprint
 from envaudit.model.limits import MIB
 from envaudit.model.report import Report
 from envaudit.model.snapshot import (
@@ -47,8 +47,7 @@ def with_files(report: Report, snapshot: Snapshot, scan: StaticScan, opened: Set
     """Adds `files` and `behaviour_sha256`. `opened` is what the trial opened."""
     files, version = snapshot.files, snapshot.project.version
     words = _words_of_readers(snapshot, set(scan.loadable(opened)))
-    open_points: tuple[Finding | Gap, ...] = (*report.findings, *report.gaps)
-    involved = {item.path for item in open_points if not item.package and item.path}
+    involved = {item.path for item in report.items if not item.package and item.path}
     involved |= {place.path for finding in report.findings for place in finding.related}
     unread = {path for path in files if words.isdisjoint(_ways_to_name(path))}
     documents = {path for path in unread - involved - opened if _may_be_document(files[path])}

@@ -39,9 +39,9 @@ from envaudit.trial.containers.harbor import Episode
 from envaudit.trial.containers.rewards import judge_rewards
 from envaudit.trial.containers.services import service_of, untried
 from envaudit.trial.plan import Plan
+from envaudit.trial.results.summary import MOST_TIMELINE_ENTRIES
 
 OLDEST_GVISOR = "20240101"  # In older ones, even `ls` fails in a current Debian.
-MOST_TIMELINE_ENTRIES = 2000
 
 
 def with_tasks_tried(

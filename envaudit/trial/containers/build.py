@@ -135,7 +135,7 @@ class _StageBuild:
     def _run(self) -> tuple[Image, dict[str, str]]:
         build, file = self._build, self._file
         base, inherited = build.source(file.expand(self._stage.base, build.outer), self._number)
-        self._image, settings = replace(base, source="build"), base.settings
+        self._image, settings = base, base.settings
         environment = {"PATH": DEFAULT_PATH} | settings.variables
         self._variables = StageVariables(file, build.given, build.outer, inherited, environment)
         triggers = parse_dockerfile("\n".join(["FROM scratch", *(settings.on_build or ())]))
@@ -261,7 +261,7 @@ class _StageBuild:
         return container.run(command, variables, folder, user, "run_with_mounts", mounts=mounts)
 
     def _command(self, step: Instruction) -> tuple[str, ...]:
-        shell = self._settings.shell or ("/bin/sh", "-c")
+        shell = self._settings.shell_command
         return (*shell, step.script) if step.exec_form is None else step.exec_form
 
     def _root(self, container: Container, name: str | None) -> str:

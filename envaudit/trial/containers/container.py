@@ -23,18 +23,19 @@ from envaudit.model.trial import TimelineEntry
 from envaudit.model.vocabulary import Action, Phase
 from envaudit.monitor.container import ContainerMonitor
 from envaudit.monitor.findings import findings_at
+from envaudit.monitor.task import sandbox_limits
 from envaudit.sandbox import layout
 from envaudit.sandbox.bundle import CERTIFICATE_VARIABLES, hosts_file
 from envaudit.sandbox.gvisor.runsc import Runsc
 from envaudit.sandbox.interpreter import own_interpreter
-from envaudit.sandbox.limits import LimitExceeded, Limits, SessionEnded, Usage, timed_out
+from envaudit.sandbox.limits import LimitExceeded, SessionEnded, Usage, timed_out
 from envaudit.sandbox.network import Network, trusted_certificates
 from envaudit.sandbox.session import Session
 from envaudit.sandbox.spec import GUEST_PACKAGE, python_spec
+from envaudit.trial.results.environments import to_allow
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 SETTINGS = "/dev/.settings"  # Under /dev, so that it is in no layer.
-QUOTED_OUTPUT = 300
 NEEDS_NETWORK = (
     "It needs the network. Name a mirror in the policy, or open each host that you trust with "
     "`--allow-host`."
@@ -107,15 +108,7 @@ class Container:
         spec = python_spec(
             own_interpreter(),
             f"from {GUEST_PACKAGE}.container.supervisor import main; main()",
-            Limits(
-                memory_mib=self._memory_mib,
-                disk_mib=limits.disk_mib,
-                processes=limits.processes,
-                output_mib=limits.output_mib,
-                events=limits.events,
-                cpu_seconds=limits.cpu_seconds,
-                total_seconds=limits.total_seconds,
-            ),
+            replace(sandbox_limits(self._monitor), memory_mib=self._memory_mib),
             mounts={layout.SOURCE: bench.snapshot.root, **{_inside(p): p for p in layers}},
         )
         hostname = self._monitor.identity.hostname
@@ -272,9 +265,7 @@ class Container:
         return self._monitor.was_refused
 
     def last_words(self) -> str:
-        output = self._monitor.last_output.decode("utf-8", "replace")
-        said = " ".join(self._monitor.identity.neutral(output).split())[-QUOTED_OUTPUT:]
-        return said and f"Its last output: {said}"
+        return self._monitor.last_words()
 
     def _seconds_left(self) -> float:
         if (left := self._deadline - time.monotonic()) <= 0:
@@ -297,8 +288,8 @@ class Container:
         )
         bench.findings[finding.fingerprint] = finding
         bench.breached.add(error.limit)
-        remedy = f"If that much is expected, raise {limit} in the policy."
-        remedy = "If that much is expected, its author has to ask for more." if is_own else remedy
+        asks_too_little = "If that much is expected, its author has to ask for more."
+        remedy = asks_too_little if is_own else to_allow(error.limit)
         return Stopped(
             Gap(
                 path=None,

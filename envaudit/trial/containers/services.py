@@ -60,7 +60,7 @@ def _health(image: Image, main: compose.Service) -> tuple[str, ...]:
     kind, *command = _words(test) or (own and own.test) or ["NONE"]
     if kind == "NONE" or check.disable in (True, "true"):
         return ()
-    shell = image.settings.shell or ("/bin/sh", "-c")
+    shell = image.settings.shell_command
     return (*shell, *command) if kind == "CMD-SHELL" else tuple(command)
 
 
@@ -75,7 +75,7 @@ def _main_service(builder: Builder, source: ImageSource) -> compose.Service:
         file = compose.parse_compose(text)
         services = dict(file.services)
         main = services.pop("main", compose.Service())
-        _words(main.command), _words(main.entrypoint)
+        _words(main.command), _words(main.entrypoint)  # An open quote raises here, not later.
     except ValueError as error:
         raise untried(task, f"{source.compose} could not be read: {error}.") from error
     remedy = "Try it under Harbor on a machine that holds nothing of value, and waive this gap."

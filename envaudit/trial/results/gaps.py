@@ -48,9 +48,7 @@ def evidence_gaps(monitor: Monitor) -> Iterator[Gap]:
     elif not guest.done or guest.worker_status != 0:
         status = guest.worker_status
         how = "The sandbox died" if status is None else f"The guest {describe_status(status)}"
-        output = monitor.last_output.decode("utf-8", "replace")
-        said = " ".join(monitor.identity.neutral(output).split())[-300:]
-        reason = f"{how} at {guest.phase}." + (f" Its last output: {said}" if said else "")
+        reason = f"{how} at {guest.phase}. {monitor.last_words()}".rstrip()
         yield Gap(path=None, kind="early-exit", reason=reason)
     # A crash of a further id, or of a pickle, would otherwise pass for a mere failure.
     vanished = [a for a in guest.attempts.values() if a.status is not None and not a.reported]
